@@ -1,0 +1,1 @@
+//! hostq's wire types, state fold, signing and broker link.
