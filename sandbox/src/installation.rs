@@ -1,0 +1,114 @@
+use std::env;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use crate::error::Error;
+
+/// Where a prefix may keep the real scripts: itself, the generic tarball, conda-forge, Debian.
+const SCRIPT_FOLDERS: [&str; 5] =
+    ["", "sbin", "lib/rabbitmq/sbin", "lib/rabbitmq/bin", "usr/lib/rabbitmq/bin"];
+
+/// A RabbitMQ on this machine, and the Erlang that runs it.
+#[derive(Debug)]
+pub(crate) struct Installation {
+    pub scripts: PathBuf,
+    erlang: PathBuf,
+}
+
+impl Installation {
+    pub fn find() -> Result<Self, Error> {
+        let path: Vec<PathBuf> =
+            env::split_paths(&env::var_os("PATH").unwrap_or_default()).collect();
+        let scripts = match setting("HOSTQ_RABBITMQ") {
+            Some(folder) => scripts_near(&folder).ok_or(Error::WrongFolder(folder))?,
+            None => {
+                let cache = cache_folder();
+                let on_path = path.iter().filter(|folder| folder.join("rabbitmq-server").exists());
+                [&cache]
+                    .into_iter()
+                    .chain(on_path)
+                    .map(PathBuf::as_path)
+                    .chain([Path::new("/usr/lib/rabbitmq/bin")])
+                    .find_map(scripts_near)
+                    .ok_or(Error::NotInstalled { cache: cache.clone() })?
+            }
+        };
+        // Each RabbitMQ takes only a few versions of Erlang, so the one installed with it goes first.
+        let beside = scripts.ancestors().map(|prefix| prefix.join("bin"));
+        let erlang = beside
+            .chain(path.into_iter().filter(|folder| folder.is_absolute()))
+            .find(|folder| folder.join("erl").is_file() && folder.join("epmd").is_file())
+            .ok_or_else(|| Error::NoErlang(scripts.clone()))?;
+        Ok(Self { scripts, erlang })
+    }
+
+    pub fn epmd(&self) -> PathBuf {
+        self.erlang.join("epmd")
+    }
+
+    /// `PATH` for RabbitMQ's scripts.
+    pub fn search_path(&self) -> OsString {
+        let mut path = self.erlang.clone().into_os_string();
+        path.push(":/usr/bin:/bin");
+        if let Some(inherited) = setting("PATH") {
+            path.push(":");
+            path.push(inherited);
+        }
+        path
+    }
+}
+
+fn setting(name: &str) -> Option<PathBuf> {
+    env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
+}
+
+fn cache_folder() -> PathBuf {
+    let home = || env::home_dir().unwrap_or_else(|| "~".into()).join(".cache");
+    setting("XDG_CACHE_HOME").unwrap_or_else(home).join("hostq/rabbitmq")
+}
+
+/// Finds the real scripts from a prefix, or from a prefix's `bin` or `sbin`.
+///
+/// What packages put on `PATH` is a wrapper that switches to the system broker's user or folder.
+/// Only the real scripts have `rabbitmq-env` beside them.
+fn scripts_near(folder: &Path) -> Option<PathBuf> {
+    let folder = folder.canonicalize().ok()?;
+    let above = folder.parent().filter(|_| folder.ends_with("bin") || folder.ends_with("sbin"));
+    [folder.as_path()]
+        .into_iter()
+        .chain(above)
+        .flat_map(|prefix| SCRIPT_FOLDERS.map(|scripts| prefix.join(scripts)))
+        .filter_map(|scripts| {
+            Some(scripts.join("rabbitmq-server").canonicalize().ok()?.parent()?.to_owned())
+        })
+        .find(|scripts| scripts.join("rabbitmq-env").is_file())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+
+    #[test]
+    fn a_wrapper_on_path_leads_to_the_real_scripts() {
+        let root = tempfile::tempdir().unwrap();
+        let root = root.path().canonicalize().unwrap();
+        let real = root.join("lib/rabbitmq/sbin");
+        fs::create_dir_all(&real).unwrap();
+        fs::create_dir_all(root.join("bin")).unwrap();
+        fs::create_dir_all(root.join("share")).unwrap();
+        for file in [
+            real.join("rabbitmq-server"),
+            real.join("rabbitmq-env"),
+            root.join("bin/rabbitmq-server"),
+        ] {
+            fs::write(file, "").unwrap();
+        }
+
+        for start in [&root, &root.join("bin"), &real] {
+            assert_eq!(scripts_near(start).as_ref(), Some(&real), "from {start:?}");
+        }
+        assert_eq!(scripts_near(&root.join("share")), None);
+    }
+}
