@@ -1,0 +1,78 @@
+# shellcheck shell=bash
+# Functions that install what hostq's scripts need. Source it from the repository's root.
+
+cache=${XDG_CACHE_HOME:-$HOME/.cache}/hostq
+
+say() { printf '%s\n' "$*" >&2; }
+die() { say "error: $*"; exit 1; }
+have() { command -v "$1" >/dev/null; }
+
+apt_install() {
+    have apt-get || die "there is no apt-get here; install $* another way, then run this again"
+    local as_root=(env DEBIAN_FRONTEND=noninteractive)
+    if [ "$(id -u)" != 0 ]; then
+        have sudo || die "there is no sudo here; as root, run: apt-get install $*"
+        as_root=(sudo "${as_root[@]}")
+    fi
+    # One broken source fails the update, and the install may work all the same.
+    "${as_root[@]}" apt-get update -qq >&2 || true
+    "${as_root[@]}" apt-get install -y -qq --no-install-recommends "$@" >&2
+}
+
+have_conda() { have micromamba || have conda; }
+
+# conda_install NAME PACKAGE: makes the environment $cache/NAME.
+conda_install() {
+    local prefix=$cache/$1 tool=conda
+    have micromamba && tool=micromamba
+    mkdir -p "$cache"
+    # A half-made environment would pass for a whole one next time.
+    rm -rf "$prefix"
+    (
+        trap 'rm -rf "$prefix"' EXIT
+        "$tool" create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge "$2" >&2 || exit
+        trap - EXIT
+    )
+}
+
+need_rust() {
+    have cargo || die "there is no cargo on PATH; install Rust, then run this again"
+    if ! have cc; then
+        say "There is no C compiler, which the build needs. Installing Debian's."
+        apt_install gcc libc6-dev
+    fi
+}
+
+# Looks where the sandbox looks (sandbox/src/installation.rs).
+need_rabbitmq() {
+    if [ -n "${HOSTQ_RABBITMQ:-}" ] || compgen -G "$cache/rabbitmq/*bin/rabbitmq-server" >/dev/null ||
+        have rabbitmq-server || [ -x /usr/lib/rabbitmq/bin/rabbitmq-server ]; then
+        return
+    elif have_conda; then
+        say "RabbitMQ is not installed. Installing conda-forge's build into $cache/rabbitmq."
+        conda_install rabbitmq 'rabbitmq-server>=4,<5'
+    else
+        say "RabbitMQ is not installed. Installing Debian's package rabbitmq-server, which needs root."
+        say "Debian also starts it as a service. hostq's sandbox does not use that; to turn it off:"
+        say "    sudo systemctl disable --now rabbitmq-server"
+        apt_install rabbitmq-server
+    fi
+}
+
+# Puts a venv with tests/requirements.txt first on PATH.
+need_python_tools() {
+    local venv=$cache/venv
+    if ! cmp -s tests/requirements.txt "$venv/requirements.txt" || ! "$venv/bin/python" -c '' 2>/dev/null; then
+        if ! python3 -c 'import ensurepip' 2>/dev/null; then
+            say "Python's venv module is not installed. Installing Debian's."
+            apt_install python3-venv
+        fi
+        python3 -c 'import sys; sys.exit(sys.version_info < (3, 11))' ||
+            die "the tests need Python 3.11 or later as python3, for Ansible"
+        say "Installing the tests' Python packages into $venv."
+        python3 -m venv --clear "$venv"
+        "$venv/bin/pip" install --quiet --disable-pip-version-check --requirement tests/requirements.txt >&2
+        cp tests/requirements.txt "$venv/requirements.txt"
+    fi
+    export PATH=$venv/bin:$PATH
+}
