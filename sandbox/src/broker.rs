@@ -55,8 +55,8 @@ impl BrokerBuilder {
 
 /// A private RabbitMQ node on free loopback ports, with its data in a temporary folder.
 ///
-/// It needs no root, and shares nothing with a system RabbitMQ. It is killed, and its folder
-/// removed, when this value is dropped or its process dies.
+/// It needs no root, has no plugins, and shares nothing with a system RabbitMQ. It is killed, and
+/// its folder removed, when this value is dropped or its process dies.
 ///
 /// The installation is `$HOSTQ_RABBITMQ` (a prefix or an `sbin` folder), or else the first of
 /// `${XDG_CACHE_HOME:-~/.cache}/hostq/rabbitmq`, `PATH` and `/usr/lib/rabbitmq/bin` that has one.

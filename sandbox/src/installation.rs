@@ -1,6 +1,7 @@
-use std::env;
 use std::ffi::OsString;
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
+use std::{env, fs, io};
 
 use crate::error::Error;
 
@@ -46,6 +47,22 @@ impl Installation {
         self.erlang.join("epmd")
     }
 
+    /// Fills `folder` with links to the server and its libraries, but not to optional plugins.
+    ///
+    /// RabbitMQ reads every plugin that it can see, enabled or not, which doubles its start-up.
+    pub fn link_core_into(&self, folder: &Path) -> io::Result<()> {
+        fs::create_dir(folder)?;
+        for entry in fs::read_dir(self.scripts.with_file_name("plugins"))? {
+            let entry = entry?;
+            let name = entry.file_name();
+            let text = name.to_string_lossy();
+            if !text.starts_with("rabbitmq_") || text.starts_with("rabbitmq_prelaunch") {
+                symlink(entry.path(), folder.join(&name))?;
+            }
+        }
+        Ok(())
+    }
+
     /// `PATH` for RabbitMQ's scripts.
     pub fn search_path(&self) -> OsString {
         let mut path = self.erlang.clone().into_os_string();
@@ -86,8 +103,6 @@ fn scripts_near(folder: &Path) -> Option<PathBuf> {
 
 #[cfg(test)]
 mod tests {
-    use std::fs;
-
     use super::*;
 
     #[test]

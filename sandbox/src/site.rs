@@ -21,6 +21,8 @@ use crate::tether::Tethered;
 /// loopback alone, and sleep when idle, since spinning starves the workers on a small machine.
 const ERLANG_FLAGS: &str = "-start_epmd false -kernel inet_dist_use_interface {127,0,0,1} +sbwt none +sbwtdcpu none +sbwtdio none";
 
+const PLUGINS: &str = "plugins";
+
 /// Erlang spends time and memory on each possible descriptor, and some containers allow a billion.
 const MOST_DESCRIPTORS: u64 = 1 << 20;
 
@@ -40,6 +42,10 @@ pub(crate) struct Site {
 impl Site {
     pub fn open(folder: Arc<Folder>) -> Result<Self, Error> {
         let installation = Installation::find()?;
+        installation.link_core_into(&folder.path().join(PLUGINS)).trying_to(format!(
+            "link the libraries of the RabbitMQ in {:?}",
+            installation.scripts
+        ))?;
         let cookie = folder.path().join(".erlang.cookie");
         folder::write(&cookie, &secret())?;
         fs::set_permissions(&cookie, Permissions::from_mode(0o400))
@@ -69,6 +75,7 @@ impl Site {
             .env("PATH", self.installation.search_path())
             .env("HOME", self.folder.path())
             .env("LANG", "C.UTF-8")
+            .env("RABBITMQ_PLUGINS_DIR", self.folder.path().join(PLUGINS))
             .env("ERL_AFLAGS", ERLANG_FLAGS)
             .env("ERL_EPMD_PORT", self.epmd_port.number().to_string())
             .env("ERL_CRASH_DUMP_SECONDS", "0");

@@ -56,6 +56,13 @@ fn a_broker_listens_on_loopback_alone() {
     }
 }
 
+#[test]
+fn a_broker_has_streams() {
+    let (amqp, stream) = (Amqp::connect(&shared_broker().url()), unique_name());
+    amqp.declare_queue(&stream, "stream");
+    assert!(amqp.publish("", &stream, b"event"));
+}
+
 #[tokio::test]
 async fn the_plain_client_works_inside_a_runtime() {
     let (amqp, queue) = (Amqp::connect(&shared_broker().url()), unique_name());
@@ -75,6 +82,8 @@ async fn the_plain_client_works_inside_a_runtime() {
 #[test]
 fn a_killed_broker_comes_back_with_its_settings_and_data_and_a_dropped_one_leaves_nothing() {
     let mut broker = private_broker_with("heartbeat = 17");
+    // At once, so that its user must already be on disk.
+    broker.restart().unwrap();
     let amqp = Amqp::connect(&broker.url());
     amqp.declare_queue("kept", "quorum");
     assert!(amqp.publish("", "kept", b"before"));
@@ -88,13 +97,8 @@ fn a_killed_broker_comes_back_with_its_settings_and_data_and_a_dropped_one_leave
         broker.ctl(&["eval", "application:get_env(rabbit, heartbeat)."]).unwrap().trim(),
         "{ok,17}"
     );
-    assert!(
-        broker
-            .ctl(&["list_user_permissions", "nobody"])
-            .unwrap_err()
-            .to_string()
-            .contains("does not exist")
-    );
+    let refusal = broker.ctl(&["list_user_permissions", "nobody"]).unwrap_err().to_string();
+    assert!(refusal.contains("no_such_user"), "{refusal}");
 
     broker.restart_on_new_port().unwrap();
     assert_ne!(broker.port(), first_port);
