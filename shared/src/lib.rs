@@ -1,1 +1,22 @@
 //! hostq's wire types, state fold, signing and broker link.
+//!
+//! This crate is the inside of hostq and changes with it. Depend on `hostq-producer` or
+//! `hostq-worker`: what they re-export from here is stable, and the rest is not.
+
+mod broker;
+pub mod fold;
+mod job_id;
+mod key;
+pub mod limits;
+pub mod link;
+mod names;
+pub mod text;
+pub mod topology;
+pub mod trust;
+pub mod wire;
+
+pub use broker::{Broker, SettingsError};
+pub use job_id::{JobId, JobIdError};
+pub use key::{Key, KeyError, PublicKey, Seal, digest};
+pub use names::{HostName, NameError, Namespace, PoolName};
+pub use wire::State;

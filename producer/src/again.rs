@@ -1,0 +1,162 @@
+//! Sending a job again from its record: resume and retry.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use hostq_shared::{
+    JobId, State,
+    fold::JobFold,
+    link::BrokerError,
+    topology::Route,
+    wire::{self, Json, Record, Work},
+};
+
+use crate::{
+    Client, Error, Job, Watch,
+    job::Retry,
+    orders::{Payload, Sending, release},
+    rollout,
+    submit::unconfirmed,
+};
+
+type Secrets = BTreeMap<String, String>;
+
+impl Client {
+    /// Sends again whatever has no final result, and goes on driving a rollout for as long as the
+    /// watch lives. No host runs a task twice, and no deadline moves.
+    ///
+    /// `secret` gives the value of each secret variable, since no record keeps those.
+    pub async fn resume(
+        &self,
+        id: JobId,
+        secret: impl Fn(&str) -> Option<String>,
+    ) -> Result<Watch, Error> {
+        let live = self.0.tail.subscribe(self.link(), id).await?;
+        let fold = self.read_whole(id).await?;
+        if fold.is_finished() {
+            return Ok(Watch::new(self.clone(), fold, live, None));
+        }
+        let (record, work, _, secrets) = self.recover(&fold, secret)?;
+        let payload = Payload { work, secrets, hidden_items: None, traceparent: None };
+        let driver = if record.rollout.is_some() {
+            Some(rollout::drive(self.clone(), id, payload, self.take_the_wheel(id).await?))
+        } else {
+            self.send_again(&fold, &payload, true).await.map_err(unconfirmed(id))?;
+            None
+        };
+        Ok(Watch::new(self.clone(), fold, live, driver))
+    }
+
+    /// A new job, yet to be submitted, of the tasks of a finished one that did not succeed.
+    ///
+    /// `secret` gives the value of each secret variable, since no record keeps those.
+    pub async fn retry(
+        &self,
+        id: JobId,
+        secret: impl Fn(&str) -> Option<String>,
+    ) -> Result<Job, Error> {
+        let fold = self.read_whole(id).await?;
+        if !fold.is_finished() {
+            return Err(Error::NotFinished(id));
+        }
+        let failed: Vec<u32> =
+            fold.task_numbers().filter(|task| fold.state(*task) != State::Succeeded).collect();
+        if failed.is_empty() {
+            return Err(Error::NothingToRetry(id));
+        }
+        let (record, _, work, secrets) = self.recover(&fold, secret)?;
+        let mut job = Job::new(&record.target, work)
+            .start_within(Duration::from_millis(record.start_within_ms));
+        if let Some(rollout) = record.rollout {
+            job = job.serial(rollout.window).max_failures(rollout.max_failures);
+            job.skip_offline = rollout.skip_offline;
+        }
+        (job.name, job.tags, job.secrets) = (record.name.clone(), record.tags.clone(), secrets);
+        narrow(&mut job, record, &failed);
+        Ok(job)
+    }
+
+    fn recover<'a>(
+        &self,
+        fold: &'a JobFold,
+        secret: impl Fn(&str) -> Option<String>,
+    ) -> Result<(&'a Record, Json, Work, Secrets), Error> {
+        let id = fold.id();
+        let cannot = |why: &str| Error::Invalid(format!("job {id} cannot be sent again: {why}"));
+        let record = fold.record().ok_or_else(|| cannot("it has no record of its work"))?;
+        self.vouch_for(id, fold.signer())?;
+        let encoded =
+            record.work.clone().ok_or_else(|| cannot("its work was kept out of the history"))?;
+        let work: Work = encoded.parse().map_err(|_| cannot("its work needs a later hostq"))?;
+        let value = |name: &String| {
+            Ok((name.clone(), secret(name).ok_or_else(|| Error::MissingSecret(name.clone()))?))
+        };
+        let secrets = work.secret_env.iter().map(value).collect::<Result<_, Error>>()?;
+        Ok((record, encoded, work, secrets))
+    }
+
+    /// Sends the released tasks that have no result. A pool cannot tell a duplicate, so it gets
+    /// only tasks that nobody has taken, and unless `insist`, only if the first submit broke off.
+    pub(crate) async fn send_again(
+        &self,
+        fold: &JobFold,
+        payload: &Payload,
+        insist: bool,
+    ) -> Result<(), BrokerError> {
+        let Some(record) = fold.record() else { return Ok(()) };
+        let pool_has_all = !insist && (fold.is_submitted() || record.size() == 1);
+        let now = wire::now();
+        let sending = |task| {
+            let state = fold.state(task);
+            if !matches!(state, State::Queued | State::Running) {
+                return None;
+            }
+            let started = fold.status(task).attempts > 0;
+            let again = match record.route(task)? {
+                Route::Pool(_) if started || pool_has_all => return None,
+                // A temporary worker's journal has no identity on the roster to compare with.
+                Route::Local(_) => started,
+                _ => true,
+            };
+            let released_at = fold.facts(task).released_at().map_or(record.at, |at| at.min(now));
+            Some(Sending { task, released_at, again })
+        };
+        let tasks: Vec<Sending> = fold.task_numbers().filter_map(sending).collect();
+        if tasks.is_empty() {
+            return Ok(());
+        }
+        let key = self.0.key.as_ref();
+        if key.map(|key| key.public()) != fold.signer() {
+            // So that a rejection of this key counts. The earliest release is the one that holds.
+            let at = if record.rollout.is_some() { now } else { record.at };
+            self.link()
+                .publish([release(record.job, tasks.iter().map(|sending| sending.task), at, key)])
+                .await?;
+        }
+        self.link().publish(self.orders(record, payload).messages(tasks.into_iter())).await?;
+        self.mark_submitted(record.job).await
+    }
+}
+
+/// Gives `job` the hosts and items of the `failed` tasks, and picks those pairs among them.
+fn narrow(job: &mut Job, record: &Record, failed: &[u32]) {
+    let width = record.items.as_ref().map_or(1, Vec::len);
+    let pairs: Vec<usize> = failed.iter().map(|task| record.pair(*task) as usize).collect();
+    let distinct = |index: &dyn Fn(usize) -> usize| -> Vec<usize> {
+        pairs.iter().map(|pair| index(*pair)).collect::<BTreeSet<_>>().into_iter().collect()
+    };
+    let (rows, columns) = (distinct(&|pair| pair / width), distinct(&|pair| pair % width));
+    let rank = |among: &[usize], index| among.partition_point(|other| *other < index);
+    let pick = |pair: &usize| {
+        (rank(&rows, pair / width) * columns.len() + rank(&columns, pair % width)) as u32
+    };
+    let hosts: Vec<_> =
+        rows.iter().filter_map(|row| Some(record.hosts.get(*row)?.name.clone())).collect();
+    job.items = record
+        .items
+        .as_ref()
+        .map(|items| columns.iter().map(|column| items[*column].clone()).collect());
+    job.retry = Some(Retry { of: record.job, hosts, picks: pairs.iter().map(pick).collect() });
+}

@@ -1,0 +1,102 @@
+//! Cancelling tasks.
+
+use std::collections::HashMap;
+
+use hostq_shared::{
+    HostName, JobId,
+    link::{BrokerErrorKind, Outgoing},
+    topology::{CANCELS_KEY, Exchange, Route, Topic},
+    wire::{self, Cancel, CancelRequested},
+};
+
+use crate::{Client, Error, TaskStatus};
+
+/// Some or all of a job's tasks.
+#[derive(Debug, Clone, Default)]
+#[must_use]
+pub struct Selection {
+    host: Option<HostName>,
+    task: Option<u32>,
+}
+
+impl Selection {
+    /// Every task.
+    pub fn all() -> Self {
+        Self::default()
+    }
+
+    /// Only those on this host.
+    pub fn host(mut self, host: HostName) -> Self {
+        self.host = Some(host);
+        self
+    }
+
+    /// Only the one with this number.
+    pub fn task(mut self, task: u32) -> Self {
+        self.task = Some(task);
+        self
+    }
+
+    /// Whether it takes in `task`.
+    pub fn contains(&self, task: &TaskStatus) -> bool {
+        self.task.is_none_or(|number| number == task.task)
+            && (self.host.is_none() || self.host == task.host)
+    }
+
+    /// The error for a job that has no such task.
+    #[doc(hidden)]
+    pub fn matches_nothing(&self, job: JobId) -> Error {
+        let number = self.task.map(|task| format!(" {task}")).unwrap_or_default();
+        let place = self.host.as_ref().map(|host| format!(" on {host}")).unwrap_or_default();
+        Error::NoMatch(format!("job {job} has no task{number}{place}"))
+    }
+}
+
+impl Client {
+    /// Asks for tasks to be ended, or kept from starting, and says how many were unfinished.
+    ///
+    /// The request waits for an offline host, and wins over a task that waits there too. Each task
+    /// becomes `cancelled` when its worker has obeyed, unless it ends by itself first.
+    pub async fn cancel(&self, job: JobId, selection: Selection) -> Result<usize, Error> {
+        let key = self.key()?;
+        let fold = self.read_whole(job).await?;
+        let mut selected = fold
+            .task_numbers()
+            .map(|task| fold.status(task))
+            .filter(|t| selection.contains(t))
+            .peekable();
+        selected.peek().ok_or_else(|| selection.matches_nothing(job))?;
+
+        let (mut open, mut by_route) = (Vec::new(), HashMap::<Route, Vec<u32>>::new());
+        for task in selected.filter(|task| !task.state.is_final()) {
+            open.push(task.task);
+            let route = fold
+                .record()
+                .and_then(|record| record.route(task.task))
+                .or(task.host.map(Route::Host));
+            if let Some(route) = route {
+                by_route.entry(route).or_default().push(task.task);
+            }
+        }
+        if open.is_empty() {
+            return Ok(0);
+        }
+        let request = |(target, tasks): (Route, Vec<u32>)| {
+            let routing_key =
+                if let Route::Pool(_) = target { CANCELS_KEY.into() } else { target.to_string() };
+            let namespace = self.link().namespace().clone();
+            let cancel = Cancel { namespace, target, job, tasks: tasks.into_iter().collect() };
+            Outgoing::new(Exchange::Tasks, routing_key, cancel).signed(Some(key))
+        };
+        // The workers first: a rollout takes the note in the history to mean that they will hear.
+        match self.link().publish(by_route.into_iter().map(request).collect::<Vec<_>>()).await {
+            Err(error) if error.kind() == BrokerErrorKind::Missing => tracing::warn!("{error}"),
+            sent => sent?,
+        }
+        let requested = CancelRequested { tasks: open.iter().copied().collect(), at: wire::now() };
+        self.link()
+            .publish([Outgoing::new(Exchange::Results, Topic::Submitter(job), requested)])
+            .await?;
+        Ok(open.len())
+    }
+}

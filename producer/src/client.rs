@@ -1,0 +1,147 @@
+//! The handle that everything else hangs on.
+
+use std::{
+    collections::HashSet,
+    env,
+    path::PathBuf,
+    sync::{Arc, Mutex},
+};
+
+use hostq_shared::{
+    Broker, JobId, Key, PoolName, PublicKey,
+    link::{BrokerError, Link, Outage},
+    trust::Trust,
+};
+
+use crate::{
+    Error,
+    history::{Scanner, Tail},
+    roster::Roster,
+};
+
+/// A connection to hostq. Clones are cheap, and share the connection and one reader of results.
+///
+/// After the broker has been away, the next call connects again. A call made while it is away
+/// fails in bounded time, except that a [`Watch`](crate::Watch) waits for it to come back.
+#[derive(Clone)]
+pub struct Client(pub(crate) Arc<Inner>);
+
+pub(crate) struct Inner {
+    pub(crate) link: Link,
+    pub(crate) key: Option<Key>,
+    pub(crate) roster: Roster,
+    pub(crate) tail: Tail,
+    pub(crate) scanner: Scanner,
+    pub(crate) known_pools: Mutex<HashSet<PoolName>>,
+    pub(crate) submitter: String,
+    trust: Trust,
+    outage: tokio::sync::Mutex<Outage>,
+}
+
+/// The settings of a [`Client`].
+#[derive(Debug)]
+#[must_use]
+pub struct ClientBuilder {
+    broker: Broker,
+    key: Option<Key>,
+    trust_file: Option<PathBuf>,
+}
+
+impl ClientBuilder {
+    /// The key that signs jobs, cancels and log requests. Reading results needs none.
+    pub fn key(mut self, key: Key) -> Self {
+        self.key = Some(key);
+        self
+    }
+
+    /// Other people's keys, whose jobs this client may retry and resume under its own.
+    pub fn trust_file(mut self, path: impl Into<PathBuf>) -> Self {
+        self.trust_file = Some(path.into());
+        self
+    }
+
+    /// Connects, so that a wrong address or password shows at once.
+    pub async fn connect(self) -> Result<Client, Error> {
+        let trust = self.trust_file.as_deref().map(Trust::read).transpose();
+        let trust = trust.map_err(|error| Error::Invalid(error.to_string()))?.unwrap_or_default();
+        let submitter = who_am_i();
+        let link = Link::new(self.broker, &format!("hostq client {submitter}"));
+        link.connect().await?;
+        Ok(Client(Arc::new(Inner {
+            scanner: Scanner::start(link.clone()),
+            link,
+            key: self.key,
+            roster: Roster::default(),
+            tail: Tail::default(),
+            known_pools: Mutex::default(),
+            submitter,
+            trust,
+            outage: Default::default(),
+        })))
+    }
+}
+
+impl Client {
+    /// Starts the settings of a client of `broker`.
+    pub fn builder(broker: Broker) -> ClientBuilder {
+        ClientBuilder { broker, key: None, trust_file: None }
+    }
+
+    /// Connects with `HOSTQ_URL`, `HOSTQ_NAMESPACE` and, if it is set, the key file `HOSTQ_KEY`.
+    pub async fn from_env() -> Result<Self, Error> {
+        let builder = Self::builder(Broker::from_env()?);
+        match env::var_os("HOSTQ_KEY").filter(|path| !path.is_empty()) {
+            Some(path) => builder.key(Key::read(path)?).connect().await,
+            None => builder.connect().await,
+        }
+    }
+
+    /// Says goodbye to the broker, which otherwise logs a warning when the process exits.
+    pub async fn close(self) {
+        self.0.link.close().await;
+    }
+
+    pub(crate) fn link(&self) -> &Link {
+        &self.0.link
+    }
+
+    pub(crate) fn key(&self) -> Result<&Key, Error> {
+        self.0.key.as_ref().ok_or(Error::NoKey)
+    }
+
+    /// Refuses to put this client's signature on what a stranger, or a limited key, wrote.
+    pub(crate) fn vouch_for(&self, job: JobId, signer: Option<PublicKey>) -> Result<(), Error> {
+        let own = self.key()?.public();
+        let trusted =
+            |signer| self.0.trust.grant(&signer).is_some_and(|grant| grant.is_unlimited());
+        signer
+            .filter(|signer| *signer == own || trusted(*signer))
+            .map(drop)
+            .ok_or(Error::Untrusted(job))
+    }
+
+    /// Backs off. All who wait share one outage, so that it is logged once.
+    pub(crate) async fn back_off(&self, error: &BrokerError) {
+        match self.0.outage.try_lock() {
+            Ok(mut outage) => outage.wait(error).await,
+            Err(_) => drop(self.0.outage.lock().await),
+        }
+    }
+
+    pub(crate) async fn recovered(&self) {
+        self.0.outage.lock().await.over();
+    }
+}
+
+impl std::fmt::Debug for Client {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(formatter, "Client({:?})", self.0.link.broker())
+    }
+}
+
+fn who_am_i() -> String {
+    let uid = nix::unistd::getuid();
+    let user =
+        nix::unistd::User::from_uid(uid).ok().flatten().map_or(uid.to_string(), |user| user.name);
+    format!("{user}@{}", nix::unistd::gethostname().unwrap_or_default().to_string_lossy())
+}

@@ -1,0 +1,68 @@
+//! Everything that a call on the client can fail with.
+
+use hostq_shared::{JobId, KeyError, SettingsError, link::BrokerError};
+
+/// Why a call on a [`Client`](crate::Client) failed. A task that fails is not an error: it is a
+/// [`TaskStatus`](crate::TaskStatus) with a reason.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The request is malformed or past a limit. Nothing was sent.
+    #[error("{0}")]
+    Invalid(String),
+    /// A setting cannot be used.
+    #[error(transparent)]
+    Settings(#[from] SettingsError),
+    /// The key file cannot be used.
+    #[error(transparent)]
+    Key(#[from] KeyError),
+    /// The request must be signed, and the client has no key.
+    #[error("this needs a signing key: make one with `hostq keygen PATH`, and set HOSTQ_KEY=PATH")]
+    NoKey,
+    /// A term of the target matches no host, pool or task. Nothing was sent.
+    #[error("{0}")]
+    NoMatch(String),
+    /// The broker has never heard of the job.
+    #[error(
+        "no job {0} is known here; check the ID, the broker and the namespace (`hostq jobs` lists what is known)"
+    )]
+    UnknownJob(JobId),
+    /// The job is older than anything that the history keeps, and no collector has it.
+    #[error("job {job} dates from {time:.0}, and has aged out of the history; a store that `hostq collect` filled may have it", job = .0, time = .0.time())]
+    AgedOut(JobId),
+    /// The job must be finished for this.
+    #[error("job {0} is not finished; wait for it or cancel it first")]
+    NotFinished(JobId),
+    /// A retry was asked for, and every task has succeeded.
+    #[error("every task of job {0} succeeded, so there is nothing to retry")]
+    NothingToRetry(JobId),
+    /// The ID already belongs to different work. Nothing was sent.
+    #[error("job {0} already exists, with different work; use a new ID from `hostq id`")]
+    Conflict(JobId),
+    /// Someone else is driving this rollout or play.
+    #[error(
+        "job {0} is being driven by another process; if that has just lost its network, try again in 30 seconds"
+    )]
+    AlreadyDriven(JobId),
+    /// The job was signed by a key that is neither the client's nor in its trust file.
+    #[error(
+        "job {0} was not signed by your key, nor by one in your trust file, so hostq will not sign it again"
+    )]
+    Untrusted(JobId),
+    /// The job needs the value of this secret variable again.
+    #[error("the job needs its secret variable {0}, which no record keeps; set it again")]
+    MissingSecret(String),
+    /// The broker failed in the middle of a submit. Any of the job's tasks may have gone out.
+    /// Submitting again with [`Job::id`](crate::Job::id) runs nothing twice on a host.
+    #[error("job {job} was not confirmed, and any of its tasks may have gone out: {cause}")]
+    #[non_exhaustive]
+    Unconfirmed {
+        /// The job's ID.
+        job: JobId,
+        /// What the broker did.
+        cause: BrokerError,
+    },
+    /// The broker is unreachable, blocked or refuses.
+    #[error(transparent)]
+    Broker(#[from] BrokerError),
+}

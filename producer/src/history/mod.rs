@@ -1,0 +1,105 @@
+//! Finding a job: in a collector's store, in the history, and as it happens.
+
+mod lookup;
+mod scan;
+mod tail;
+
+use std::time::Duration;
+
+use hostq_shared::{
+    JobId,
+    fold::JobFold,
+    link::{BrokerError, Position},
+    topology::Stream,
+    wire,
+};
+pub(crate) use scan::{Scanner, read_to_the_end};
+pub(crate) use tail::{Subscription, Tail};
+
+use crate::{Client, Error};
+
+/// A job this young is found sooner by a scan than by asking.
+const YOUNG: Duration = Duration::from_secs(3);
+/// How far before the time in its ID to look for a job, since clocks differ.
+const LOOK_BACK_SECONDS: [u64; 3] = [0, 120, 3600];
+
+pub(crate) struct Reading {
+    pub(crate) fold: JobFold,
+    /// Why the reader could not make sure that it had caught up.
+    pub(crate) doubt: Option<BrokerError>,
+    /// Whether the scan began at the oldest message there has ever been.
+    from_the_start: bool,
+}
+
+/// Whether the message that a job or play begins with has been read.
+fn has_beginning(fold: &JobFold) -> bool {
+    fold.record().is_some() || fold.notes().iter().any(|(_, key, _)| key.is_empty())
+}
+
+impl Client {
+    /// All that can be found of a job, which may be nothing.
+    pub(crate) async fn search(&self, id: JobId) -> Result<Reading, BrokerError> {
+        let is_young = wire::later(id.time(), YOUNG) > wire::now();
+        if !is_young && let Some((fold, offset)) = lookup::ask_collectors(self.link(), id).await {
+            if fold.is_settled() {
+                return Ok(Reading { fold, doubt: None, from_the_start: false });
+            }
+            let from =
+                offset.map_or(Position::First, |offset| Position::Offset(offset.saturating_add(1)));
+            return self.0.scanner.scan(fold, from).await;
+        }
+        let scan = |seconds| {
+            let from = id.time().checked_sub(Duration::from_secs(seconds));
+            self.0.scanner.scan(JobFold::new(id), from.map_or(Position::First, Position::Time))
+        };
+        let mut reading = scan(LOOK_BACK_SECONDS[0]).await?;
+        for seconds in &LOOK_BACK_SECONDS[1..] {
+            if has_beginning(&reading.fold) || reading.from_the_start {
+                break;
+            }
+            reading = scan(*seconds).await?;
+        }
+        Ok(reading)
+    }
+
+    /// As [`Client::search`], but says why a job that is not there is not.
+    pub(crate) async fn read(&self, id: JobId) -> Result<Reading, Error> {
+        let reading = self.search(id).await?;
+        let fold = &reading.fold;
+        let lacks_tasks =
+            fold.size_of_missing_record().is_some_and(|size| fold.size() < size as usize);
+        if reading.doubt.is_some() || (fold.is_known() && !lacks_tasks) {
+            Ok(reading)
+        } else if !fold.notes().is_empty() {
+            Err(Error::Invalid(format!(
+                "{id} is a play, not a job; `hostq jobs --tag play={id}` lists its jobs, and \
+                 `hostq play FILE --resume {id}` goes on with it"
+            )))
+        } else if self.has_aged_out(id).await? {
+            Err(Error::AgedOut(id))
+        } else if fold.is_known() {
+            Ok(reading)
+        } else {
+            Err(Error::UnknownJob(id))
+        }
+    }
+
+    /// As [`Client::read`], for those who act on what they read and so must be sure of it.
+    pub(crate) async fn read_whole(&self, id: JobId) -> Result<JobFold, Error> {
+        let reading = self.read(id).await?;
+        reading.doubt.map_or(Ok(reading.fold), |doubt| Err(doubt.into()))
+    }
+
+    pub(crate) async fn has_aged_out(&self, id: JobId) -> Result<bool, BrokerError> {
+        let mut reader = self.link().read(Stream::History, Position::First).await?;
+        // A plain client may leave the time out, but the scan's own marker has one.
+        loop {
+            let oldest = reader.next_due().await?;
+            if oldest.offset == 0 {
+                return Ok(false);
+            } else if let Some(second) = oldest.sent_at {
+                return Ok(id.time().as_second() <= second.as_second());
+            }
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! From a job, and the hosts that it matched, to its record.
+
+use std::time::Duration;
+
+use hostq_shared::{
+    JobId, PoolName, limits,
+    wire::{self, Json, Record, RecordedHost, Rollout, milliseconds},
+};
+
+use super::Job;
+use crate::{Client, Error, orders::Payload};
+
+impl Job {
+    /// Splits the job into what everyone may read and what only its workers get.
+    pub(crate) fn into_record(
+        self,
+        client: &Client,
+        id: JobId,
+        work: Json,
+        (hosts, pool): (Vec<RecordedHost>, Option<PoolName>),
+    ) -> Result<(Record, Payload), Error> {
+        let start_within = self.start_limit(client.link().broker().retention())?;
+        let (items, hidden_items) = match self.items {
+            Some(items) if self.work.confidential => {
+                (Some(vec![String::new(); items.len()]), Some(items))
+            }
+            items => (items, None),
+        };
+        let mut record = Record {
+            job: id,
+            at: wire::now(),
+            by: client.0.submitter.clone(),
+            name: self.name,
+            tags: self.tags,
+            target: self.target,
+            hosts,
+            pool,
+            local_scope: self.local_scope,
+            items,
+            retry_of: self.retry.as_ref().map(|retry| retry.of),
+            picks: self.retry.map(|retry| retry.picks),
+            work: (!self.work.confidential).then(|| work.clone()),
+            start_after_ms: milliseconds(self.start_after),
+            start_within_ms: milliseconds(start_within),
+            rollout: None,
+        };
+        if !record.is_sound() {
+            let (hosts, items) = (record.hosts.len(), record.items.as_ref().map_or(1, Vec::len));
+            let limit = limits::TASKS;
+            return Err(Error::Invalid(format!(
+                "{hosts} hosts by {items} items is past the limit of {limit} tasks"
+            )));
+        }
+        let size = record.size();
+        record.rollout = self.serial.map(|window| Rollout {
+            window: window.of(size).max(1),
+            max_failures: self.max_failures.map_or(0, |budget| budget.of(size)),
+            skip_offline: self.skip_offline,
+        });
+        Ok((
+            record,
+            Payload { work, secrets: self.secrets, hidden_items, traceparent: self.traceparent },
+        ))
+    }
+
+    /// A task that started after its record had aged out could never be looked up.
+    fn start_limit(&self, retention: Duration) -> Result<Duration, Error> {
+        let room = retention.saturating_sub(self.start_after);
+        let limit = self.start_within.unwrap_or(limits::START_WITHIN.min(room));
+        if room.is_zero() || limit > room {
+            let hours = retention.as_secs_f64() / 3600.0;
+            return Err(Error::Invalid(format!(
+                "the start deadline is past the limit, which is the history's age of {hours:.0} hours"
+            )));
+        }
+        Ok(limit)
+    }
+}

@@ -1,0 +1,53 @@
+//! Submit jobs to a hostq fleet or pool, and read their results, now or days later.
+//!
+//! ```no_run
+//! use hostq_producer::{Client, Job};
+//!
+//! # async fn example() -> Result<(), hostq_producer::Error> {
+//! let client = Client::from_env().await?;
+//! let id = client.submit(Job::shell("web*", "apt-get -y upgrade")).await?;
+//!
+//! // Any process, on any machine, needs only the ID.
+//! for task in client.wait(id).await?.tasks {
+//!     println!("{:?}: {} {}", task.host, task.state, task.stdout);
+//! }
+//! # Ok(())
+//! # }
+//! ```
+
+mod again;
+mod background;
+mod cancel;
+mod client;
+mod error;
+mod history;
+mod hosts;
+mod job;
+mod ledger;
+mod listing;
+mod logs;
+mod orders;
+mod rollout;
+mod roster;
+mod status;
+mod submit;
+mod target;
+mod watch;
+
+pub use cancel::Selection;
+pub use client::{Client, ClientBuilder};
+pub use error::Error;
+pub use hostq_shared::{
+    Broker, HostName, JobId, JobIdError, Key, KeyError, NameError, PoolName, SettingsError, State,
+    fold::{AttemptError, TaskStatus},
+    link::{BrokerError, BrokerErrorKind},
+    wire::OutputStream,
+};
+pub use hosts::Host;
+pub use job::{Amount, Job};
+#[doc(hidden)]
+pub use ledger::Ledger;
+pub use listing::{JobFilter, JobSummary};
+pub use logs::{LogPiece, Logs};
+pub use status::JobStatus;
+pub use watch::Watch;

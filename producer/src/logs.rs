@@ -1,0 +1,233 @@
+//! Fetching a task's whole output from its host.
+
+use std::{collections::VecDeque, time::Duration};
+
+use hostq_shared::{
+    HostName, JobId, State,
+    fold::TaskStatus,
+    link::{Inbox, Outgoing},
+    topology::{Exchange, Route, reply_key},
+    wire::{self, Chunk, LogRequest, Message, OutputStream},
+};
+use tokio::time::timeout;
+use uuid::Uuid;
+
+use crate::{Client, Error, JobStatus, Selection, Watch};
+
+const ANSWER_LIMIT: Duration = Duration::from_secs(10);
+/// Long, because the host judges it by its own clock.
+const REQUEST_LASTS: Duration = Duration::from_secs(600);
+const FOLLOW_EVERY: Duration = Duration::from_millis(200);
+
+/// A piece of a task's output.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum LogPiece {
+    /// The next bytes, exactly as they were printed.
+    Bytes(Vec<u8>),
+    /// The host has dropped this many bytes here, to spare its disk.
+    Gap(u64),
+    /// The task is on another attempt, whose output follows from its start.
+    Attempt(u32),
+    /// The whole output cannot be had, for this reason. What the result holds came before.
+    Incomplete(String),
+}
+
+/// One output of one task, read a piece at a time.
+pub struct Logs {
+    client: Client,
+    job: JobId,
+    local_scope: Option<JobId>,
+    task: TaskStatus,
+    stream: OutputStream,
+    follows: bool,
+    watch: Option<Watch>,
+    answers: Option<(Uuid, HostName, Inbox)>,
+    attempt: u32,
+    offset: u64,
+    /// Where to stop when not following, since a task may print faster than it is read.
+    stop_at: Option<u64>,
+    pieces: VecDeque<LogPiece>,
+    is_over: bool,
+}
+
+impl Client {
+    /// One output of the task numbered `task`, as far as it has been printed.
+    pub fn logs(&self, job: &JobStatus, task: u32, stream: OutputStream) -> Result<Logs, Error> {
+        let index = job.tasks.binary_search_by_key(&task, |row| row.task);
+        let index = index.map_err(|_| Selection::all().task(task).matches_nothing(job.job))?;
+        Ok(Logs {
+            client: self.clone(),
+            job: job.job,
+            local_scope: job.local_scope,
+            task: job.tasks[index].clone(),
+            stream,
+            follows: false,
+            watch: None,
+            answers: None,
+            attempt: 0,
+            offset: 0,
+            stop_at: None,
+            pieces: VecDeque::new(),
+            is_over: false,
+        })
+    }
+}
+
+impl Logs {
+    /// Goes on until the task is final, waiting for it to start and for its host if need be.
+    #[must_use]
+    pub fn follow(mut self) -> Self {
+        self.follows = true;
+        self
+    }
+
+    /// The next piece, or `None` at the end.
+    pub async fn next(&mut self) -> Result<Option<LogPiece>, Error> {
+        while self.pieces.is_empty() && !self.is_over {
+            match self.advance().await {
+                Err(Error::Broker(error)) if self.follows && error.is_transient() => {
+                    self.answers = None;
+                    self.client.back_off(&error).await;
+                }
+                step => step?,
+            }
+        }
+        Ok(self.pieces.pop_front())
+    }
+
+    fn held_by_result(&self) -> &str {
+        if self.stream == OutputStream::Stdout { &self.task.stdout } else { &self.task.stderr }
+    }
+
+    async fn advance(&mut self) -> Result<(), Error> {
+        let (task, text) = (&self.task, self.held_by_result());
+        let is_final = task.state.is_final();
+        let is_exact =
+            is_final && task.state != State::Lost && !task.truncated && !text.contains('\u{fffd}');
+        if is_exact || (task.attempts == 0 && is_final) {
+            let (data, size) = (wire::Bytes(text.into()), text.len() as u64);
+            self.take(Chunk {
+                attempt: task.attempts,
+                offset: 0,
+                data,
+                size,
+                over: true,
+                error: None,
+            });
+            return Ok(());
+        }
+        match self.ask_host().await? {
+            Ok(chunk) => self.take(chunk),
+            Err(_) if self.follows && !is_final => {}
+            Err(why) => {
+                if self.offset == 0 && !self.held_by_result().is_empty() {
+                    self.pieces.push_back(LogPiece::Bytes(self.held_by_result().into()));
+                }
+                self.pieces.push_back(LogPiece::Incomplete(why));
+                self.is_over = true;
+            }
+        }
+        if self.pieces.is_empty() && !self.is_over {
+            self.pause().await?;
+        }
+        Ok(())
+    }
+
+    fn take(&mut self, mut chunk: Chunk) {
+        if chunk.attempt != self.attempt {
+            self.pieces.extend((self.offset > 0).then_some(LogPiece::Attempt(chunk.attempt)));
+            (self.attempt, self.offset, self.stop_at) = (chunk.attempt, 0, None);
+        }
+        self.pieces.extend(
+            (chunk.offset > self.offset).then(|| LogPiece::Gap(chunk.offset - self.offset)),
+        );
+        let (end, seen) = (
+            chunk.offset.saturating_add(chunk.data.0.len() as u64),
+            self.offset.saturating_sub(chunk.offset),
+        );
+        let fresh = chunk.data.0.split_off((seen as usize).min(chunk.data.0.len()));
+        let is_stuck = end <= self.offset;
+        self.pieces.extend((!fresh.is_empty()).then_some(LogPiece::Bytes(fresh)));
+        self.offset = self.offset.max(end);
+        let stop_at =
+            if self.follows { chunk.size } else { *self.stop_at.get_or_insert(chunk.size) };
+        self.is_over = (self.offset >= stop_at || is_stuck)
+            && (chunk.over || !self.follows || self.task.state.is_final());
+    }
+
+    /// Waits a little, and meanwhile keeps up with the task's state.
+    async fn pause(&mut self) -> Result<(), Error> {
+        let watch = match &mut self.watch {
+            Some(watch) => watch,
+            None => self.watch.insert(self.client.watch(self.job).await?),
+        };
+        let number = self.task.task;
+        let until_final = async {
+            while !watch.fold.state(number).is_final() && watch.next_changed().await?.is_some() {}
+            Ok::<_, Error>(())
+        };
+        timeout(FOLLOW_EVERY, until_final).await.unwrap_or(Ok(()))?;
+        self.task = watch.fold.status(number);
+        Ok(())
+    }
+
+    /// The next chunk, or why the host cannot give it.
+    async fn ask_host(&mut self) -> Result<Result<Chunk, String>, Error> {
+        let link = self.client.link();
+        let Some(host) = self.task.host.clone() else {
+            return Ok(Err("no worker has taken the task yet".into()));
+        };
+        let Some(key) = &self.client.0.key else {
+            return Ok(Err(
+                "the rest is on the host, and asking for it needs a key (HOSTQ_KEY)".into()
+            ));
+        };
+        let target = match self.local_scope {
+            Some(scope) if host == HostName::localhost() => Route::Local(scope),
+            _ => Route::Host(host.clone()),
+        };
+        let (reply, _, mut answers) =
+            match self.answers.take().filter(|(_, asked, _)| *asked == host) {
+                Some(listening) => listening,
+                None if !self.client.offline([target.clone()].into()).await?.is_empty() => {
+                    return Ok(Err(format!("{host} is offline")));
+                }
+                None => {
+                    let reply = Uuid::new_v4();
+                    (reply, host.clone(), link.listen(&reply_key(reply, Some(&host))).await?)
+                }
+            };
+        let request = LogRequest {
+            namespace: link.namespace().clone(),
+            target: target.clone(),
+            job: self.job,
+            task: self.task.task,
+            stream: self.stream,
+            attempt: self.attempt,
+            offset: self.offset,
+            reply,
+            expires: wire::later(wire::now(), REQUEST_LASTS),
+        };
+        let request = Outgoing::new(Exchange::Tasks, target, request).signed(Some(key));
+        link.publish([request.expiring_after(ANSWER_LIMIT)]).await?;
+        // After a silence the inbox is dropped, so that a late answer is not taken for the next.
+        let Ok(answer) = timeout(ANSWER_LIMIT, answers.next()).await else {
+            return Ok(Err(format!("{host} did not answer within {ANSWER_LIMIT:?}")));
+        };
+        let chunk = match Message::decode_delivery(&answer?.body) {
+            Ok(Message::Chunk(chunk)) => {
+                chunk.error.clone().map_or(Ok(*chunk), |why| Err(format!("{host}: {why}")))
+            }
+            _ => Err(format!("{host} gave an answer that cannot be read")),
+        };
+        self.answers = Some((reply, host, answers));
+        Ok(chunk)
+    }
+}
+
+impl std::fmt::Debug for Logs {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(formatter, "Logs(task {} of {})", self.task.task, self.job)
+    }
+}

@@ -1,0 +1,135 @@
+//! The messages that send a job's tasks, batched by queue.
+
+use std::collections::BTreeMap;
+
+use hostq_shared::{
+    JobId, Key, Namespace, State, limits,
+    link::Outgoing,
+    topology::{Exchange, Route, Topic},
+    wire::{self, Assignment, Decided, Json, Message, Order, Record, Released},
+};
+use jiff::Timestamp;
+
+/// Small enough that a worker with its prefetch full of orders stays small.
+const ORDER_BYTES: usize = 32 * 1024;
+const BYTES_AROUND_AN_ITEM: usize = 32;
+
+/// What workers get and the record may lack.
+pub(crate) struct Payload {
+    pub(crate) work: Json,
+    pub(crate) secrets: BTreeMap<String, String>,
+    pub(crate) hidden_items: Option<Vec<String>>,
+    pub(crate) traceparent: Option<String>,
+}
+
+/// One task to send.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Sending {
+    pub(crate) task: u32,
+    pub(crate) released_at: Timestamp,
+    /// Whether a journal that does not know the task must take it for lost.
+    pub(crate) again: bool,
+}
+
+pub(crate) struct Orders<'a> {
+    pub(crate) namespace: &'a Namespace,
+    pub(crate) key: Option<&'a Key>,
+    pub(crate) record: &'a Record,
+    pub(crate) payload: &'a Payload,
+}
+
+impl Orders<'_> {
+    /// Encodes and signs as it is read, so that a million tasks are never all encoded at once.
+    pub(crate) fn messages<'a>(
+        &'a self,
+        tasks: impl Iterator<Item = Sending> + Send + 'a,
+    ) -> Box<dyn Iterator<Item = Outgoing> + Send + 'a> {
+        let mut tasks = tasks.peekable();
+        let orders = std::iter::from_fn(move || {
+            let first = tasks.next()?;
+            let mut order = self.order(first)?;
+            // Large work is repeated in each order, so it gets as many bytes of tasks to carry.
+            let mut room = ORDER_BYTES.max(self.payload.work.as_str().len().min(limits::RESULT));
+            let host = |task| self.record.place(task).host.map(|host| &host.name);
+            let joins = |next: &Sending| {
+                (host(next.task), next.released_at, next.again)
+                    == (host(first.task), first.released_at, first.again)
+            };
+            while room > 0
+                && self.record.pool.is_none()
+                && let Some(next) = tasks.next_if(joins)
+            {
+                let assignment = self.assignment(next.task);
+                let size = BYTES_AROUND_AN_ITEM + assignment.item.as_ref().map_or(0, String::len);
+                room = room.saturating_sub(size);
+                order.tasks.push(assignment);
+            }
+            Some(order)
+        });
+        Box::new(orders.flat_map(|order| {
+            let (target, message) = (order.target.clone(), Message::from(order));
+            // Parts would scatter among a pool's workers.
+            let bodies = match target {
+                Route::Pool(_) => vec![message.encode()],
+                _ => wire::split(self.record.job, &message),
+            };
+            let key = self.key;
+            bodies
+                .into_iter()
+                .map(move |body| Outgoing::raw(Exchange::Tasks, &target, body, None).signed(key))
+        }))
+    }
+
+    fn order(&self, first: Sending) -> Option<Order> {
+        let (not_before, deadline) = self.record.start_window(first.released_at);
+        Some(Order {
+            namespace: self.namespace.clone(),
+            target: self.record.route(first.task)?,
+            job: self.record.job,
+            deadline,
+            not_before,
+            work: self.payload.work.clone(),
+            tasks: vec![self.assignment(first.task)],
+            secrets: self.payload.secrets.clone(),
+            job_size: Some(self.record.size()),
+            journal: self.record.place(first.task).host.and_then(|host| host.journal),
+            again: first.again,
+            traceparent: self.payload.traceparent.clone(),
+        })
+    }
+
+    fn assignment(&self, task: u32) -> Assignment {
+        let item = match &self.payload.hidden_items {
+            Some(items) => items.get(self.record.pair(task) as usize % items.len()).cloned(),
+            None => self.record.place(task).item.map(String::from),
+        };
+        Assignment { task, item }
+    }
+}
+
+/// A submitter's message for the history, in parts if it is large.
+pub(crate) fn about_job(job: JobId, message: &Message, key: Option<&Key>) -> Vec<Outgoing> {
+    let outgoing =
+        |body| Outgoing::raw(Exchange::Results, Topic::Submitter(job), body, None).signed(key);
+    wire::split(job, message).into_iter().map(outgoing).collect()
+}
+
+pub(crate) fn release(
+    job: JobId,
+    tasks: impl IntoIterator<Item = u32>,
+    at: Timestamp,
+    key: Option<&Key>,
+) -> Outgoing {
+    let released = Released { job, tasks: tasks.into_iter().collect(), at };
+    Outgoing::new(Exchange::Results, Topic::Submitter(job), released).signed(key)
+}
+
+pub(crate) fn decision(
+    job: JobId,
+    tasks: impl IntoIterator<Item = u32>,
+    state: State,
+    reason: String,
+) -> Outgoing {
+    let decided = Decided { tasks: tasks.into_iter().collect(), state, reason, at: wire::now() };
+    Outgoing::new(Exchange::Results, Topic::Submitter(job), decided)
+}

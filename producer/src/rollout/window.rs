@@ -1,0 +1,140 @@
+//! Which tasks of a rollout go next. It needs nothing but their states, so anyone can resume.
+
+use hostq_shared::{State, wire::Rollout};
+
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Seen {
+    pub(super) state: State,
+    pub(super) cancel_requested: bool,
+    pub(super) offline: bool,
+}
+
+impl Seen {
+    fn is_failure(self) -> bool {
+        let harmless = matches!(self.state, State::Succeeded | State::Skipped | State::Cancelled);
+        let given_up = self.state == State::Lost && self.cancel_requested;
+        self.state.is_final() && !harmless && !given_up
+    }
+}
+
+#[derive(Debug, Default, PartialEq)]
+pub(super) struct Moves {
+    pub(super) release: Vec<u32>,
+    pub(super) offline: Vec<u32>,
+    pub(super) over_budget: Vec<u32>,
+    pub(super) abandoned_queued: Vec<u32>,
+    pub(super) abandoned_running: Vec<u32>,
+}
+
+pub(super) struct Window {
+    rollout: Rollout,
+    size: u32,
+    next: u32,
+    open: Vec<u32>,
+    failures: u32,
+}
+
+impl Window {
+    pub(super) fn new(rollout: Rollout, size: u32) -> Self {
+        Self { rollout, size, next: 0, open: Vec::new(), failures: 0 }
+    }
+
+    /// The tasks that hold a slot.
+    pub(super) fn open(&self) -> &[u32] {
+        &self.open
+    }
+
+    pub(super) fn advance(&mut self, look: impl Fn(u32) -> Seen) -> Moves {
+        let mut moves = Moves::default();
+        self.open.retain(|&task| {
+            let seen = look(task);
+            self.failures += u32::from(seen.is_failure());
+            match seen.state {
+                state if state.is_final() => {}
+                _ if !(seen.cancel_requested && seen.offline) => return true,
+                State::Running => moves.abandoned_running.push(task),
+                _ => moves.abandoned_queued.push(task),
+            }
+            false
+        });
+        while self.next < self.size {
+            let (task, seen) = (self.next, look(self.next));
+            if seen.state.is_final() {
+                self.failures += u32::from(seen.is_failure());
+            } else if seen.state != State::Held {
+                self.open.push(task);
+            } else if self.failures > self.rollout.max_failures {
+                moves.over_budget.push(task);
+            } else if self.open.len() >= self.rollout.window as usize {
+                break;
+            } else if self.rollout.skip_offline && seen.offline {
+                moves.offline.push(task);
+            } else {
+                self.open.push(task);
+                moves.release.push(task);
+            }
+            self.next += 1;
+        }
+        moves
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{collection, prelude::*, sample::Index, test_runner::RngSeed};
+
+    use super::*;
+
+    #[test]
+    fn an_offline_host_keeps_its_slot_until_its_task_is_cancelled() {
+        let mut window =
+            Window::new(Rollout { window: 1, max_failures: 0, skip_offline: false }, 2);
+        let first_is = |state, cancel_requested| {
+            move |task| match task {
+                0 => Seen { state, cancel_requested, offline: true },
+                _ => Seen { state: State::Held, cancel_requested: false, offline: false },
+            }
+        };
+        assert_eq!(window.advance(first_is(State::Held, false)).release, [0]);
+        assert_eq!(window.advance(first_is(State::Queued, false)), Moves::default());
+        let freed = Moves { release: vec![1], abandoned_queued: vec![0], ..Moves::default() };
+        assert_eq!(window.advance(first_is(State::Queued, true)), freed);
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn order_window_and_budget_hold_across_any_resumes(
+            fails in collection::vec(any::<bool>(), 1..20),
+            steps in collection::vec((any::<Index>(), any::<bool>()), 20),
+            width in 1..4_u32,
+            max_failures in 0..4_u32,
+        ) {
+            let (rollout, size) = (Rollout { window: width, max_failures, skip_offline: false }, fails.len() as u32);
+            let mut states = vec![State::Held; fails.len()];
+            let (mut window, mut released) = (Window::new(rollout, size), Vec::new());
+            for (which, resume) in steps {
+                if resume {
+                    window = Window::new(rollout, size);
+                }
+                let moves = window.advance(|task| Seen { state: states[task as usize], cancel_requested: false, offline: false });
+                let failed = states.iter().filter(|state| **state == State::Failed).count() as u32;
+                let wrong = if failed > max_failures { &moves.release } else { &moves.over_budget };
+                prop_assert!(wrong.is_empty());
+                moves.release.iter().for_each(|task| states[*task as usize] = State::Running);
+                moves.over_budget.iter().for_each(|task| states[*task as usize] = State::Skipped);
+                released.extend(moves.release);
+                let running: Vec<_> = (0..states.len()).filter(|task| states[*task] == State::Running).collect();
+                prop_assert!(running.len() <= width as usize);
+                prop_assert!(running.len() == width as usize || !states.contains(&State::Held));
+                if !running.is_empty() {
+                    let task = *which.get(&running);
+                    states[task] = if fails[task] { State::Failed } else { State::Succeeded };
+                }
+            }
+            prop_assert!(states.iter().all(|state| state.is_final()));
+            prop_assert!(released.iter().copied().eq(0..released.len() as u32));
+        }
+    }
+}

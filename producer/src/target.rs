@@ -1,0 +1,184 @@
+//! Which hosts a target means.
+
+use std::collections::{BTreeMap, HashSet};
+
+use globset::{GlobBuilder, GlobMatcher};
+use hostq_shared::{
+    HostName, PoolName,
+    text::{quoted, suggestion},
+    wire::Announcement,
+};
+
+use crate::Error;
+
+pub(crate) type Announced = BTreeMap<HostName, Announcement>;
+
+const LONGEST_GLOB: usize = 500;
+
+#[derive(Debug)]
+pub(crate) enum Target {
+    Pool(PoolName),
+    Hosts(Vec<Term>),
+}
+
+#[derive(Debug)]
+pub(crate) struct Term {
+    typed: String,
+    excludes: bool,
+    test: Test,
+}
+
+#[derive(Debug)]
+enum Test {
+    All,
+    Name(HostName),
+    Glob(GlobMatcher),
+    Label(String, String),
+}
+
+fn invalid(error: impl ToString) -> Error {
+    Error::Invalid(error.to_string())
+}
+
+impl Target {
+    pub(crate) fn parse(typed: &str) -> Result<Self, Error> {
+        let terms: Vec<&str> =
+            split(typed).map(str::trim).filter(|term| !term.is_empty()).collect();
+        match terms.as_slice() {
+            [] => Err(invalid("the target is empty; name a host, or say `all`")),
+            [only] if only.starts_with("pool:") => {
+                only["pool:".len()..].parse().map(Self::Pool).map_err(invalid)
+            }
+            _ => terms.into_iter().map(Term::parse).collect::<Result<_, _>>().map(Self::Hosts),
+        }
+    }
+
+    pub(crate) fn names_localhost(&self) -> bool {
+        matches!(self, Self::Hosts(terms) if terms.iter().any(|term| term.is_localhost() && !term.excludes))
+    }
+
+    /// The hosts, in the order of the terms, and within a term as people count: web2 before web10.
+    pub(crate) fn select(&self, roster: &Announced) -> Result<Vec<HostName>, Error> {
+        let terms = match self {
+            Self::Hosts(terms) => terms,
+            Self::Pool(pool) => {
+                let members = in_order(roster, |_, host| host.pools.contains(pool));
+                let none =
+                    || Error::NoMatch(format!("no host serves the pool {}", quoted(pool.as_str())));
+                return if members.is_empty() { Err(none()) } else { Ok(members) };
+            }
+        };
+        let only_excludes = terms.iter().all(|term| term.excludes);
+        let mut chosen = if only_excludes { in_order(roster, |_, _| true) } else { Vec::new() };
+        let mut left_out = HashSet::new();
+        for term in terms {
+            let matches = term.matches(roster);
+            if matches.is_empty() {
+                return Err(Error::NoMatch(term.explain_miss(roster)));
+            } else if term.excludes {
+                left_out.extend(matches);
+            } else {
+                chosen.extend(matches);
+            }
+        }
+        chosen.retain(|host| left_out.insert(host.clone()));
+        if chosen.is_empty() {
+            return Err(Error::NoMatch("no host is left after the target's exclusions".into()));
+        }
+        Ok(chosen)
+    }
+}
+
+impl Term {
+    fn parse(typed: &str) -> Result<Self, Error> {
+        let body = typed.strip_prefix('!').unwrap_or(typed);
+        let test = if body.starts_with("pool:") {
+            return Err(invalid(format!("{} must be the whole target", quoted(typed))));
+        } else if let Some((key, value)) = body.split_once('=') {
+            Test::Label(key.into(), value.into())
+        } else if body == "*" || body.eq_ignore_ascii_case("all") {
+            Test::All
+        } else if body.contains(['*', '?', '[', '{']) && body.len() <= LONGEST_GLOB {
+            Test::Glob(glob(body)?)
+        } else {
+            Test::Name(body.parse().map_err(invalid)?)
+        };
+        Ok(Self { typed: body.into(), excludes: body.len() < typed.len(), test })
+    }
+
+    fn is_localhost(&self) -> bool {
+        matches!(&self.test, Test::Name(name) if name.as_str() == "localhost")
+    }
+
+    fn matches(&self, roster: &Announced) -> Vec<HostName> {
+        match &self.test {
+            Test::Name(name) if self.is_localhost() || roster.contains_key(name) => {
+                vec![name.clone()]
+            }
+            Test::Name(_) => Vec::new(),
+            Test::All => in_order(roster, |_, _| true),
+            Test::Glob(glob) => in_order(roster, |name, _| glob.is_match(name.as_str())),
+            Test::Label(key, value) => {
+                in_order(roster, |_, host| host.labels.get(key) == Some(value))
+            }
+        }
+    }
+
+    fn explain_miss(&self, roster: &Announced) -> String {
+        let hint = if roster.is_empty() {
+            " (no worker has announced itself in this namespace)".into()
+        } else if let Test::Label(..) = self.test {
+            let labels = roster.values().flat_map(|host| &host.labels);
+            let labels: Vec<_> = labels.map(|(key, value)| format!("{key}={value}")).collect();
+            suggestion(&self.typed, labels.iter().map(String::as_str))
+        } else {
+            suggestion(&self.typed, roster.keys().map(HostName::as_str))
+        };
+        format!("no host matches {}{hint}", quoted(&self.typed))
+    }
+}
+
+fn glob(pattern: &str) -> Result<GlobMatcher, Error> {
+    let unusable =
+        |why: &str| invalid(format!("{} is not a usable pattern: {why}", quoted(pattern)));
+    if pattern.contains("{{") {
+        return Err(unusable("it looks like a variable that was never expanded"));
+    }
+    let glob = GlobBuilder::new(pattern).case_insensitive(true).build();
+    let glob = glob.map_err(|error| unusable(&error.kind().to_string()))?;
+    // A set reports a pattern that is too deep to compile, where a lone matcher would panic.
+    globset::GlobSet::new([&glob]).map_err(|_| unusable("it is nested too deeply"))?;
+    Ok(glob.compile_matcher())
+}
+
+/// Splits at commas, except those inside `{a,b}`.
+fn split(target: &str) -> impl Iterator<Item = &str> {
+    let mut depth = 0_usize;
+    target.split(move |c| {
+        depth = match c {
+            '{' => depth + 1,
+            '}' => depth.saturating_sub(1),
+            _ => depth,
+        };
+        c == ',' && depth == 0
+    })
+}
+
+pub(crate) fn in_order(
+    roster: &Announced,
+    wanted: impl Fn(&HostName, &Announcement) -> bool,
+) -> Vec<HostName> {
+    let matching = roster.iter().filter(|(name, host)| wanted(name, host));
+    let mut names: Vec<_> = matching.map(|(name, _)| name.clone()).collect();
+    names.sort_by_cached_key(|name| {
+        let runs =
+            name.as_str().as_bytes().chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit());
+        let width = |run: &[u8]| if run[0].is_ascii_digit() { run.len() } else { usize::MAX };
+        runs.map(|run| (width(run), run.to_vec())).collect::<Vec<_>>()
+    });
+    names
+}
+
+#[cfg(test)]
+#[path = "target_tests.rs"]
+mod tests;

@@ -1,0 +1,87 @@
+use proptest::{collection, prelude::*, test_runner::RngSeed};
+
+use super::*;
+
+fn roster<'a>(names: impl IntoIterator<Item = &'a str>) -> Announced {
+    let announce = |name: &str| Announcement {
+        at: jiff::Timestamp::UNIX_EPOCH,
+        version: String::new(),
+        journal: uuid::Uuid::nil(),
+        labels: [("role".into(), name[..1].into())].into(),
+        pools: Vec::new(),
+        drained: false,
+        problem: None,
+    };
+    names.into_iter().map(|name| (name.parse().unwrap(), announce(name))).collect()
+}
+
+fn select(target: &str, roster: &Announced) -> Result<Vec<String>, Error> {
+    Ok(Target::parse(target)?.select(roster)?.iter().map(HostName::to_string).collect())
+}
+
+#[test]
+fn hosts_come_in_the_order_typed_and_as_people_count() {
+    let roster = roster(["web10", "web2", "web1", "db1"]);
+    for (target, hosts) in [
+        ("WEB*", "web1 web2 web10"),
+        ("web2, db1,web2,", "web2 db1"),
+        ("!web2,all", "db1 web1 web10"),
+        ("!role=w", "db1"),
+        ("web{1,2},localhost", "web1 web2 localhost"),
+    ] {
+        assert_eq!(select(target, &roster).unwrap().join(" "), hosts);
+    }
+}
+
+#[test]
+fn a_term_that_matches_nothing_is_an_error_with_the_nearest_name() {
+    let roster = roster(["web1", "web2"]);
+    for target in ["web1,wbe2", "all,!wbe2"] {
+        let message = select(target, &roster).unwrap_err().to_string();
+        assert_eq!(message, r#"no host matches "wbe2" (did you mean "web2"?)"#);
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+    #[test]
+    fn a_target_is_its_inclusions_less_its_exclusions(
+        names in collection::btree_set("[ab][0-9]{1,2}", 1..12),
+        terms in collection::vec((any::<bool>(), "[ab][0-9]?", 0..3), 1..5),
+    ) {
+        let hit = |(_, stem, form): &(bool, String, i32), name: &str| match form {
+            0 => name == stem,
+            1 => name.starts_with(stem.as_str()),
+            _ => name[..1] == stem[..1],
+        };
+        let typed: Vec<_> = terms.iter().map(|(excludes, stem, form)| {
+            let body = [stem.to_uppercase(), format!("{stem}*"), format!("role={}", &stem[..1])];
+            format!("{}{}", if *excludes { "!" } else { "" }, body[*form as usize])
+        }).collect();
+        let any_term = |excludes, name: &str| terms.iter().any(|term| term.0 == excludes && hit(term, name));
+        let expected: Vec<_> = names.iter()
+            .filter(|name| (terms.iter().all(|term| term.0) || any_term(false, name)) && !any_term(true, name))
+            .cloned().collect();
+        let every_term_hits = terms.iter().all(|term| names.iter().any(|name| hit(term, name)));
+
+        match select(&typed.join(","), &roster(names.iter().map(String::as_str))) {
+            Ok(mut hosts) => {
+                hosts.sort();
+                prop_assert!(every_term_hits);
+                prop_assert_eq!(hosts, expected);
+            }
+            Err(error) => {
+                prop_assert!(matches!(error, Error::NoMatch(_)));
+                prop_assert!(!every_term_hits || expected.is_empty());
+            }
+        }
+    }
+
+    #[test]
+    fn any_text_selects_known_hosts_or_is_refused(target in r"[a-c0-9*?\[\]{},!=:\\ é^-]{0,24}") {
+        if let Ok(hosts) = select(&target, &roster(["a1", "b2"])) {
+            prop_assert!(!hosts.is_empty() && hosts.iter().all(|host| host == "a1" || host == "b2"));
+        }
+    }
+}

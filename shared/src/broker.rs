@@ -1,0 +1,202 @@
+//! Where the broker is, and how hostq lays itself out there.
+
+use std::{env, fmt, fs, path::Path, time::Duration};
+
+use lapin::{
+    tcp::{OwnedIdentity, OwnedTLSConfig},
+    uri::{AMQPScheme, AMQPUri},
+};
+
+use crate::{NameError, Namespace};
+
+const DEFAULT_URL: &str = "amqp://127.0.0.1:5672";
+const HEARTBEAT_SECONDS: u16 = 10;
+
+/// How to reach RabbitMQ. Printing it never shows the password.
+#[derive(Clone)]
+pub struct Broker {
+    pub(crate) addresses: Vec<AMQPUri>,
+    pub(crate) tls: OwnedTLSConfig,
+    pub(crate) namespace: Namespace,
+    pub(crate) retention: Duration,
+    pub(crate) history_bytes: u64,
+    pub(crate) classic_queues: bool,
+}
+
+/// A setting that cannot be used.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct SettingsError(String);
+
+impl From<NameError> for SettingsError {
+    fn from(error: NameError) -> Self {
+        Self(error.to_string())
+    }
+}
+
+impl Broker {
+    /// One `amqp://` or `amqps://` URL, or those of a cluster's nodes with commas between them.
+    pub fn new(urls: &str) -> Result<Self, SettingsError> {
+        Ok(Self {
+            addresses: split_urls(urls).map(parse_url).collect::<Result<_, _>>()?,
+            tls: OwnedTLSConfig::default(),
+            namespace: Namespace::default(),
+            retention: Duration::from_secs(7 * 24 * 3600),
+            history_bytes: 8 << 30,
+            classic_queues: false,
+        })
+    }
+
+    /// Reads `HOSTQ_URL` (by default `amqp://127.0.0.1:5672`) and `HOSTQ_NAMESPACE`.
+    pub fn from_env() -> Result<Self, SettingsError> {
+        let set = |name| env::var(name).ok().filter(|value| !value.is_empty());
+        let broker = Self::new(set("HOSTQ_URL").as_deref().unwrap_or(DEFAULT_URL))?;
+        match set("HOSTQ_NAMESPACE") {
+            Some(namespace) => broker.namespace(&namespace),
+            None => Ok(broker),
+        }
+    }
+
+    /// The prefix of every exchange and queue; `hostq` by default.
+    pub fn namespace(mut self, namespace: &str) -> Result<Self, SettingsError> {
+        self.namespace = namespace.parse()?;
+        Ok(self)
+    }
+
+    /// Trusts the certificate authorities in a PEM file, besides the system's.
+    pub fn tls_ca(mut self, file: impl AsRef<Path>) -> Result<Self, SettingsError> {
+        self.tls.cert_chain = Some(read_pem(file.as_ref(), "CERTIFICATE")?);
+        Ok(self)
+    }
+
+    /// Presents a client certificate, from PEM files. The key is unencrypted PKCS #8.
+    pub fn tls_identity(
+        mut self,
+        certificate: impl AsRef<Path>,
+        key: impl AsRef<Path>,
+    ) -> Result<Self, SettingsError> {
+        self.tls.identity = Some(OwnedIdentity::PKCS8 {
+            pem: read_pem(certificate.as_ref(), "CERTIFICATE")?.into(),
+            key: read_pem(key.as_ref(), "PRIVATE KEY")?.into(),
+        });
+        Ok(self)
+    }
+
+    /// How long the history keeps results; 7 days by default. It caps start deadlines, and
+    /// applies to the history only when this program is the one that creates it.
+    pub fn history_age(mut self, age: Duration) -> Self {
+        self.retention = age.max(Duration::from_secs(1));
+        self
+    }
+
+    /// The size past which the history drops its oldest results; 8 GiB by default. It applies
+    /// only when this program is the one that creates the history.
+    pub fn history_bytes(mut self, bytes: u64) -> Self {
+        self.history_bytes = bytes;
+        self
+    }
+
+    /// Creates task queues as classic queues, which are lighter than quorum queues but are neither
+    /// replicated nor fsynced before the confirm.
+    pub fn classic_queues(mut self, classic: bool) -> Self {
+        self.classic_queues = classic;
+        self
+    }
+
+    #[doc(hidden)]
+    pub fn names(&self) -> &Namespace {
+        &self.namespace
+    }
+
+    #[doc(hidden)]
+    pub fn retention(&self) -> Duration {
+        self.retention
+    }
+
+    #[doc(hidden)]
+    pub fn uses_tls(&self) -> bool {
+        self.addresses.iter().all(|uri| uri.scheme == AMQPScheme::AMQPS)
+    }
+}
+
+/// Splits only where another URL begins, since a password may hold a comma.
+fn split_urls(urls: &str) -> impl Iterator<Item = &str> {
+    let mut rest = Some(urls);
+    std::iter::from_fn(move || {
+        let text = rest?;
+        let begins_url = |after: &str| ["amqp://", "amqps://"].iter().any(|s| after.starts_with(s));
+        let comma = text.match_indices(',').find(|(at, _)| begins_url(text[at + 1..].trim_start()));
+        rest = comma.map(|(at, _)| &text[at + 1..]);
+        Some(&text[..comma.map_or(text.len(), |(at, _)| at)])
+    })
+}
+
+fn parse_url(url: &str) -> Result<AMQPUri, SettingsError> {
+    let invalid = |why: &str| {
+        SettingsError(format!(
+            "the broker URL is not valid ({why}); write amqp://USER:PASSWORD@HOST:PORT/VHOST, \
+             with any of @ / # ? % in the password percent-encoded"
+        ))
+    };
+    // lapin's messages leave the URL, and so the password, out.
+    let mut uri: AMQPUri = url.parse().map_err(|why: String| invalid(&why))?;
+    // Otherwise the pieces of a password with a slash in it would be shown as port and vhost.
+    let after_authority = url.split_once("://").and_then(|(_, rest)| rest.split_once(['/', '?']));
+    if after_authority.is_some_and(|(_, rest)| rest.contains('@')) {
+        return Err(invalid("it has an @ after the host"));
+    }
+    if uri.vhost.is_empty() {
+        uri.vhost = "/".into();
+    }
+    uri.query.heartbeat.get_or_insert(HEARTBEAT_SECONDS);
+    Ok(uri)
+}
+
+fn read_pem(path: &Path, label: &str) -> Result<String, SettingsError> {
+    let unusable = |why| SettingsError(format!("cannot use {}: {why}", path.display()));
+    let text = fs::read_to_string(path).map_err(|error| unusable(error.to_string()))?;
+    if text.contains(&format!("{label}-----")) {
+        Ok(text)
+    } else {
+        Err(unusable(format!("it holds no {label} in PEM form")))
+    }
+}
+
+pub(crate) fn address(uri: &AMQPUri) -> String {
+    format!("{}://{}:{}", uri.scheme, uri.authority.host, uri.authority.port)
+}
+
+impl fmt::Display for Broker {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&self.addresses.iter().map(address).collect::<Vec<_>>().join(", "))
+    }
+}
+
+impl fmt::Debug for Broker {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "Broker({self}, namespace {})", self.namespace)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn several_urls_are_split_but_a_password_is_not() {
+        let broker = Broker::new("amqp://u:a,b@one:1/, amqps://u:p@two").unwrap();
+        assert_eq!(broker.to_string(), "amqp://one:1, amqps://two:5671");
+        assert_eq!(broker.addresses[0].authority.userinfo.password, "a,b");
+        assert_eq!(broker.addresses[0].vhost, "/");
+    }
+
+    #[test]
+    fn the_password_is_in_no_message() {
+        assert!(!format!("{:?}", Broker::new("amqp://u:hunter2@h").unwrap()).contains("hunter2"));
+        for bad in
+            ["amqp://u:hunter2@h:x", "u:hunter2@h", "amqp://u:1/hunter2@h", "amqp://u:hunter2#@h"]
+        {
+            assert!(!Broker::new(bad).unwrap_err().to_string().contains("hunter2"), "{bad}");
+        }
+    }
+}

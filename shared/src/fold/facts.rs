@@ -1,0 +1,234 @@
+//! Everything known about one task, and the state that follows from it.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use crate::{
+    HostName, PublicKey,
+    wire::{Event, Record, RecordedHost, State},
+};
+
+/// An event, with who said it.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Report {
+    /// The event.
+    pub event: Event,
+    /// The host of its routing key.
+    pub host: HostName,
+    /// The journal that it came from.
+    pub journal: Option<Uuid>,
+}
+
+/// One thing learnt about a task.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Fact {
+    /// A host's event.
+    Reported(Box<Report>),
+    /// Someone is sending it.
+    Released {
+        /// When.
+        at: Timestamp,
+        /// Under which key.
+        signer: Option<PublicKey>,
+    },
+    /// Someone has asked for it to end.
+    CancelRequested {
+        /// When.
+        at: Timestamp,
+    },
+    /// It was ended with no word from its host.
+    Decided {
+        /// How.
+        state: State,
+        /// Why.
+        reason: Arc<str>,
+        /// When, if that is known.
+        at: Option<Timestamp>,
+    },
+}
+
+/// What the job's record says about one task.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Context<'a> {
+    /// The only host whose word counts; any host's does if there is none.
+    pub host: Option<&'a RecordedHost>,
+    /// The record's signer. Only a rejection of their order counts; any does if there is none.
+    pub signer: Option<&'a PublicKey>,
+    /// Whether the task waits for a rollout to release it.
+    pub in_rollout: bool,
+}
+
+impl<'a> Context<'a> {
+    /// The context of `task` in a record.
+    pub fn of(record: &'a Record, signer: Option<&'a PublicKey>, task: u32) -> Self {
+        Self { host: record.place(task).host, signer, in_rollout: record.rollout.is_some() }
+    }
+}
+
+/// A task's state, and the evidence for it.
+#[derive(Debug, Clone, Copy)]
+pub struct Verdict<'a> {
+    /// The state.
+    pub state: State,
+    /// The host's latest or best report.
+    pub report: Option<&'a Report>,
+    /// The reason and time of an end that no host reported.
+    pub decision: Option<(&'a str, Option<Timestamp>)>,
+}
+
+/// The set of facts about one task.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct TaskFacts(Vec<Fact>);
+
+impl TaskFacts {
+    /// Adds a fact, and says whether it was news.
+    pub fn add(&mut self, fact: Fact) -> bool {
+        if self.0.iter().any(|known| *known == fact || supersedes(known, &fact)) {
+            return false;
+        }
+        self.0.retain(|known| !supersedes(&fact, known));
+        // Most tasks have one fact, and a job can have millions of tasks.
+        self.0.reserve_exact(1);
+        self.0.push(fact);
+        true
+    }
+
+    /// Adds all of `other`, and says whether any was news.
+    pub fn absorb(&mut self, other: Self) -> bool {
+        other.0.into_iter().map(|fact| self.add(fact)).filter(|news| *news).count() > 0
+    }
+
+    /// The reports that count.
+    pub fn reports<'a>(&'a self, context: Context<'a>) -> impl Iterator<Item = &'a Report> + Clone {
+        let reports = self.0.iter().filter_map(|fact| match fact {
+            Fact::Reported(report) => Some(&**report),
+            _ => None,
+        });
+        reports
+            .filter(move |report| context.host.is_none_or(|host| host.name == report.host))
+            .filter(move |report| {
+                report.event.state != State::Rejected || self.is_ours(report, context)
+            })
+    }
+
+    fn is_ours(&self, rejected: &Report, context: Context<'_>) -> bool {
+        let Some(submitter) = context.signer else { return true };
+        let Some(named) = rejected.event.rejection.as_ref().and_then(|what| what.signer) else {
+            return false;
+        };
+        let released_by =
+            |fact: &Fact| matches!(fact, Fact::Released { signer, .. } if *signer == Some(named));
+        named == *submitter || self.0.iter().any(released_by)
+    }
+
+    /// When the task was first released.
+    pub fn released_at(&self) -> Option<Timestamp> {
+        let time = |fact: &Fact| match fact {
+            Fact::Released { at, .. } => Some(*at),
+            _ => None,
+        };
+        self.0.iter().filter_map(time).min()
+    }
+
+    /// When its cancel was first asked for.
+    pub fn cancel_requested_at(&self) -> Option<Timestamp> {
+        let time = |fact: &Fact| match fact {
+            Fact::CancelRequested { at } => Some(*at),
+            _ => None,
+        };
+        self.0.iter().filter_map(time).min()
+    }
+
+    /// The state that the facts add up to.
+    pub fn verdict<'a>(&'a self, context: Context<'a>) -> Verdict<'a> {
+        let reports = self.reports(context);
+        let latest =
+            reports.clone().filter(|report| !report.event.is_result()).max_by_key(|report| {
+                let event = &report.event;
+                (event.attempt, event.retry_at.is_some(), event.state, event.at, *report)
+            });
+        // A rejection means "never started", so it says nothing of an attempt that did.
+        let started = |attempt| {
+            latest.is_some_and(|l| l.event.started_at.is_some() && l.event.attempt >= attempt)
+        };
+        let result = reports
+            .filter(|report| report.event.is_result())
+            .filter(|report| {
+                report.event.state != State::Rejected || !started(report.event.attempt)
+            })
+            .max_by_key(|report| {
+                (weight(&report.event), report.event.attempt, std::cmp::Reverse(*report))
+            });
+        if let Some(report) = result {
+            return Verdict { state: report.event.state, report: result, decision: None };
+        }
+
+        let decisions = self.0.iter().filter_map(|fact| match fact {
+            Fact::Decided { state, reason, at } => Some((*state, &**reason, *at)),
+            _ => None,
+        });
+        let held = context.in_rollout && latest.is_none() && self.released_at().is_none();
+        let cancelled = self.cancel_requested_at().filter(|_| held);
+        let cancelled =
+            cancelled.map(|at| (State::Cancelled, "cancelled before its turn", Some(at)));
+        if let Some((state, reason, at)) = decisions.chain(cancelled).min() {
+            return Verdict { state, report: latest, decision: Some((reason, at)) };
+        }
+        let state = match latest {
+            Some(report) if report.event.state == State::Running => State::Running,
+            _ if held => State::Held,
+            _ => State::Queued,
+        };
+        Verdict { state, report: latest, decision: None }
+    }
+
+    /// Whether nothing that may still arrive would change the verdict.
+    pub fn is_settled(&self, context: Context<'_>) -> bool {
+        let verdict = self.verdict(context);
+        let seen_to_end = |report: &Report| report.event.is_result() && weight(&report.event) > 1;
+        verdict.state == State::Succeeded
+            || (context.host.is_some() && verdict.report.is_some_and(seen_to_end))
+    }
+
+    /// Ends the task if it was in the hands of a journal of `host` other than the new one.
+    pub fn journal_replaced(&mut self, context: Context<'_>, host: &HostName, new: Uuid) -> bool {
+        let Some(assigned) = context.host.filter(|assigned| assigned.name == *host) else {
+            return false;
+        };
+        let verdict = self.verdict(context);
+        let holder = verdict.report.and_then(|report| report.journal).or(assigned.journal);
+        let under_way = matches!(verdict.state, State::Queued | State::Running);
+        let known_to_new = self.reports(context).any(|report| report.journal == Some(new));
+        if !under_way || known_to_new || holder.is_none_or(|holder| holder == new) {
+            return false;
+        }
+        let reason =
+            format!("{host} lost its journal, so what became of the task is unknown").into();
+        self.add(Fact::Decided { state: State::Lost, reason, at: None })
+    }
+}
+
+/// A success outranks any other observed end, and those outrank an end that nobody saw.
+fn weight(event: &Event) -> u8 {
+    match event.state {
+        State::Succeeded => 3,
+        State::Failed | State::TimedOut => 2,
+        State::Cancelled if event.started_at.is_some() => 2,
+        State::Rejected => 0,
+        _ => 1,
+    }
+}
+
+/// Of one attempt's progress reports only the last matters, and a check can send many.
+fn supersedes(newer: &Fact, older: &Fact) -> bool {
+    let (Fact::Reported(newer), Fact::Reported(older)) = (newer, older) else { return false };
+    let run = |report: &Report| (report.journal, report.event.attempt, report.event.state);
+    newer.event.state == State::Running
+        && newer.host == older.host
+        && run(newer) == run(older)
+        && newer.event > older.event
+}

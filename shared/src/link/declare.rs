@@ -1,0 +1,245 @@
+//! Making, inspecting and deleting exchanges and queues.
+
+use lapin::{
+    ExchangeKind,
+    options::{
+        BasicConsumeOptions, ExchangeDeclareOptions, QueueBindOptions, QueueDeclareOptions,
+        QueueDeleteOptions,
+    },
+    types::{AMQPValue, FieldTable},
+};
+
+use super::{BrokerError, BrokerErrorKind, Inbox, Link, Outgoing, error::call};
+use crate::{
+    PoolName,
+    topology::{self, Exchange, Route, Stream},
+    wire::Marker,
+};
+
+const DAY_SECONDS: u64 = 24 * 3600;
+/// Hosts announce themselves every week, so only one that has been away this long drops off.
+const ROSTER_DAYS: u64 = 90;
+const SMALL_STREAM_BYTES: u64 = 256 << 20;
+const LARGEST_SEGMENT: u64 = 32 << 20;
+
+/// What a queue holds right now.
+#[derive(Debug, Clone, Copy)]
+pub struct QueueState {
+    /// Messages that wait for delivery.
+    pub messages: u32,
+    /// Consumers.
+    pub consumers: u32,
+}
+
+/// A name that nobody else can take while this lives and its connection lasts.
+pub struct Lock(Inbox);
+
+impl Lock {
+    /// Whether it is still held, as far as this end knows.
+    pub fn is_held(&self) -> bool {
+        self.0.is_open()
+    }
+
+    /// Waits until the lock is lost.
+    pub async fn lost(&mut self) -> BrokerError {
+        loop {
+            if let Err(error) = self.0.next().await {
+                return error;
+            }
+        }
+    }
+}
+
+fn table<const N: usize>(entries: [(&str, AMQPValue); N]) -> FieldTable {
+    let mut table = FieldTable::default();
+    for (name, value) in entries {
+        table.insert(name.into(), value);
+    }
+    table
+}
+
+fn text(value: impl ToString) -> AMQPValue {
+    AMQPValue::LongString(value.to_string().into())
+}
+
+fn number(value: u64) -> AMQPValue {
+    AMQPValue::LongLongInt(value.try_into().unwrap_or(i64::MAX))
+}
+
+impl Link {
+    /// Runs `operation`. If it finds something missing, declares what all share and runs it again.
+    pub async fn declaring<T, F>(&self, operation: impl Fn() -> F) -> Result<T, BrokerError>
+    where
+        F: Future<Output = Result<T, BrokerError>>,
+    {
+        match operation().await {
+            Err(missing) if missing.kind() == BrokerErrorKind::Missing => {
+                Box::pin(self.declare_shared()).await.map_err(|error| {
+                    BrokerError::new(error.kind(), format!("{missing}; {error}"))
+                })?;
+                operation().await
+            }
+            outcome => outcome,
+        }
+    }
+
+    /// Declares the exchanges and streams.
+    pub async fn declare_shared(&self) -> Result<(), BrokerError> {
+        let connection = self.consuming.get().await?;
+        for exchange in Exchange::ALL {
+            let name = exchange.name(self.namespace());
+            let options = ExchangeDeclareOptions { durable: true, ..Default::default() };
+            let name = name.as_str();
+            let declare = |channel: lapin::Channel| async move {
+                channel.exchange_declare(name.into(), ExchangeKind::Topic, options, table([])).await
+            };
+            connection.ask(&format!("declare {name}"), declare).await?;
+        }
+        for stream in Stream::ALL {
+            let (name, (exchange, key)) = (stream.name(self.namespace()), stream.source());
+            let created = self.declare_queue(&name, self.stream_arguments(stream)).await?;
+            self.bind(&name, exchange, key).await?;
+            if created {
+                self.publish([Outgoing::new(exchange, stream.marker_key(), Marker::fresh())])
+                    .await?;
+            }
+            if created && stream == Stream::Roster {
+                // Hosts that are up were on the roster that went. That there are none is no error.
+                let call = Outgoing::new(Exchange::Tasks, topology::ROLL_CALL_KEY, Marker::fresh());
+                let _ = self.publish([call]).await;
+            }
+        }
+        Ok(())
+    }
+
+    fn stream_arguments(&self, stream: Stream) -> FieldTable {
+        let retention = self.broker.retention.as_secs();
+        let (seconds, bytes, segment) = match stream {
+            Stream::History => {
+                let bytes = self.broker.history_bytes;
+                (retention, bytes, (bytes / 16).clamp(1, LARGEST_SEGMENT))
+            }
+            Stream::Roster => (ROSTER_DAYS * DAY_SECONDS, SMALL_STREAM_BYTES, 1 << 20),
+            Stream::Cancels => (retention + DAY_SECONDS, SMALL_STREAM_BYTES, 1 << 20),
+        };
+        table([
+            ("x-queue-type", text("stream")),
+            ("x-max-age", text(format!("{seconds}s"))),
+            ("x-max-length-bytes", number(bytes)),
+            ("x-stream-max-segment-size-bytes", number(segment)),
+        ])
+    }
+
+    /// Declares and binds a task queue. Only its workers do, so that a typo makes none.
+    pub async fn declare_route(&self, route: &Route) -> Result<(), BrokerError> {
+        let arguments = match route {
+            Route::Local(_) => table([
+                ("x-queue-type", text("classic")),
+                ("x-expires", number(DAY_SECONDS * 1000)),
+            ]),
+            _ if self.broker.classic_queues => table([("x-queue-type", text("classic"))]),
+            // RabbitMQ 4 would otherwise drop a task after 20 deliveries; 3.10 refuses "-1".
+            _ => table([
+                ("x-queue-type", text("quorum")),
+                ("x-delivery-limit", number(1_000_000_000)),
+            ]),
+        };
+        let (queue, key) = (route.queue(self.namespace()), route.to_string());
+        self.declare_queue(&queue, arguments).await?;
+        self.declaring(|| self.bind(&queue, Exchange::Tasks, &key)).await?;
+        if let Route::Host(_) = route {
+            self.bind(&queue, Exchange::Tasks, topology::ROLL_CALL_KEY).await?;
+        }
+        Ok(())
+    }
+
+    /// Declares the queue from which tasks return to `pool` after `seconds`.
+    pub async fn declare_wait(&self, pool: &PoolName, seconds: u32) -> Result<(), BrokerError> {
+        let key = topology::wait_key(pool, seconds);
+        let queue = format!("{}.{key}", self.namespace());
+        let arguments = table([
+            ("x-queue-type", text("quorum")),
+            ("x-message-ttl", number(u64::from(seconds) * 1000)),
+            ("x-dead-letter-exchange", text(Exchange::Tasks.name(self.namespace()))),
+            ("x-dead-letter-routing-key", text(Route::Pool(pool.clone()))),
+            ("x-dead-letter-strategy", text("at-least-once")),
+            ("x-overflow", text("reject-publish")),
+        ]);
+        self.declare_queue(&queue, arguments).await?;
+        self.bind(&queue, Exchange::Tasks, &key).await
+    }
+
+    /// Says whether it was created. One that exists is used as it is, whatever its arguments.
+    async fn declare_queue(&self, name: &str, arguments: FieldTable) -> Result<bool, BrokerError> {
+        if self.inspect(name).await?.is_some() {
+            return Ok(false);
+        }
+        let options = QueueDeclareOptions { durable: true, ..Default::default() };
+        let declare = |channel: lapin::Channel| async move {
+            channel.queue_declare(name.into(), options, arguments).await
+        };
+        self.consuming.get().await?.ask(&format!("declare {name}"), declare).await.map(|_| true)
+    }
+
+    async fn bind(&self, queue: &str, exchange: Exchange, key: &str) -> Result<(), BrokerError> {
+        let exchange = exchange.name(self.namespace());
+        let doing = format!("bind {queue} to {exchange}");
+        let bind = |channel: lapin::Channel| async move {
+            let options = QueueBindOptions::default();
+            channel.queue_bind(queue.into(), exchange.into(), key.into(), options, table([])).await
+        };
+        self.consuming.get().await?.ask(&doing, bind).await
+    }
+
+    /// What a queue holds, or `None` if there is no such queue.
+    pub async fn inspect(&self, name: &str) -> Result<Option<QueueState>, BrokerError> {
+        let options = QueueDeclareOptions { passive: true, ..Default::default() };
+        let inspect = |channel: lapin::Channel| async move {
+            channel.queue_declare(name.into(), options, table([])).await
+        };
+        match self.consuming.get().await?.ask(&format!("inspect {name}"), inspect).await {
+            Ok(queue) => Ok(Some(QueueState {
+                messages: queue.message_count(),
+                consumers: queue.consumer_count(),
+            })),
+            Err(error) if error.kind() == BrokerErrorKind::Missing => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Deletes a task queue, with whatever it holds.
+    pub async fn delete_route(&self, route: &Route) -> Result<(), BrokerError> {
+        let name = route.queue(self.namespace());
+        let doing = format!("delete {name}");
+        let delete = |channel: lapin::Channel| async move {
+            channel.queue_delete(name.into(), QueueDeleteOptions::default()).await
+        };
+        self.consuming.get().await?.ask(&doing, delete).await.map(drop)
+    }
+
+    /// Takes the lock `<namespace>.lock.<name>`, or fails with [`BrokerErrorKind::InUse`].
+    pub async fn lock(&self, name: &str) -> Result<Lock, BrokerError> {
+        self.private_queue(&format!("{}.lock.{name}", self.namespace())).await.map(Lock)
+    }
+
+    /// A queue that lasts as long as the inbox, for what is sent to `key` on the replies exchange.
+    /// Its deliveries need no acknowledgement.
+    pub async fn listen(&self, key: &str) -> Result<Inbox, BrokerError> {
+        let queue = format!("{}.reply.{}", self.namespace(), uuid::Uuid::new_v4().simple());
+        let inbox = self.private_queue(&queue).await?;
+        self.declaring(|| self.bind(&queue, Exchange::Replies, key)).await?;
+        Ok(inbox)
+    }
+
+    async fn private_queue(&self, name: &str) -> Result<Inbox, BrokerError> {
+        let channel = self.consuming.get().await?.channel().await?;
+        let options =
+            QueueDeclareOptions { exclusive: true, auto_delete: true, ..Default::default() };
+        let arguments = table([("x-queue-type", text("classic"))]);
+        call(&format!("declare {name}"), channel.queue_declare(name.into(), options, arguments))
+            .await?;
+        // The exclusive queue keeps other connections out, and the exclusive consumer this one.
+        let options = BasicConsumeOptions { exclusive: true, no_ack: true, ..Default::default() };
+        Inbox::open(channel, name, options, table([])).await
+    }
+}

@@ -1,0 +1,104 @@
+//! What can go wrong with the broker, in words that name the cause.
+
+use std::time::Duration;
+
+use lapin::{
+    ErrorKind,
+    protocol::{AMQPErrorKind, AMQPHardError, AMQPSoftError},
+};
+
+pub(super) const CALL_LIMIT: Duration = Duration::from_secs(15);
+
+/// The broker could not be reached, or would not do what was asked.
+#[derive(Debug, Clone, thiserror::Error)]
+#[error("{message}")]
+pub struct BrokerError {
+    kind: BrokerErrorKind,
+    message: String,
+}
+
+/// The kinds of [`BrokerError`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum BrokerErrorKind {
+    /// No connection, a broken one, or no answer in time.
+    Unreachable,
+    /// The user name, password or virtual host was refused.
+    Login,
+    /// The TLS handshake failed.
+    Tls,
+    /// The broker takes no messages, because it is short of memory or disk.
+    Blocked,
+    /// The broker refused the request, most often for want of a permission.
+    Refused,
+    /// A queue or exchange does not exist.
+    Missing,
+    /// Someone else holds the lock.
+    InUse,
+}
+
+impl BrokerError {
+    /// Which kind of failure this is.
+    pub fn kind(&self) -> BrokerErrorKind {
+        self.kind
+    }
+
+    /// Whether the same request may well work a little later.
+    pub fn is_transient(&self) -> bool {
+        use BrokerErrorKind::*;
+        matches!(self.kind, Unreachable | Blocked | Missing)
+    }
+
+    #[doc(hidden)]
+    pub fn new(kind: BrokerErrorKind, message: String) -> Self {
+        Self { kind, message }
+    }
+
+    pub(super) fn during(doing: &str, error: &lapin::Error) -> Self {
+        use BrokerErrorKind::*;
+        let (kind, cause) = match error.kind() {
+            ErrorKind::ProtocolError(amqp) => {
+                let said = amqp.get_message().as_str();
+                let kind = match amqp.kind() {
+                    // A stream or quorum queue answers 404 while it starts or elects a leader.
+                    AMQPErrorKind::Soft(AMQPSoftError::NOTFOUND) => {
+                        let absent = said.contains("no queue") || said.contains("no exchange");
+                        if absent { Missing } else { Unreachable }
+                    }
+                    AMQPErrorKind::Soft(AMQPSoftError::RESOURCELOCKED) => InUse,
+                    AMQPErrorKind::Soft(_) if said.contains("in exclusive use") => InUse,
+                    AMQPErrorKind::Soft(_) if said.contains("timed out") => Unreachable,
+                    AMQPErrorKind::Soft(_) if said.contains("running replica") => Unreachable,
+                    AMQPErrorKind::Soft(_) | AMQPErrorKind::Hard(AMQPHardError::NOTALLOWED) => {
+                        Refused
+                    }
+                    AMQPErrorKind::Hard(_) => Unreachable,
+                };
+                (kind, format!("the broker said {said}"))
+            }
+            ErrorKind::MissingHeartbeatError => {
+                (Unreachable, "the broker's heartbeats stopped".into())
+            }
+            ErrorKind::IOError(io) => (Unreachable, io.to_string()),
+            ErrorKind::InvalidChannelState(..) | ErrorKind::InvalidConnectionState(_) => {
+                (Unreachable, "the connection to the broker was lost".into())
+            }
+            _ => (Unreachable, error.to_string()),
+        };
+        Self::new(kind, format!("cannot {doing}: {cause}"))
+    }
+}
+
+/// Runs one lapin call within the time limit. `doing` completes "cannot …".
+pub(super) async fn call<T>(
+    doing: &str,
+    call: impl Future<Output = lapin::Result<T>>,
+) -> Result<T, BrokerError> {
+    match tokio::time::timeout(CALL_LIMIT, call).await {
+        Ok(outcome) => outcome.map_err(|error| BrokerError::during(doing, &error)),
+        Err(_) => Err(BrokerError::new(
+            BrokerErrorKind::Unreachable,
+            format!("cannot {doing}: the broker did not answer within {CALL_LIMIT:?}"),
+        )),
+    }
+}

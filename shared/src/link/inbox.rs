@@ -1,0 +1,168 @@
+//! Consuming a queue.
+
+use std::collections::BTreeMap;
+
+use futures_util::{FutureExt, StreamExt};
+use lapin::{
+    Acker, Channel, Consumer,
+    options::{BasicAckOptions, BasicCancelOptions, BasicConsumeOptions, BasicQosOptions},
+    types::{AMQPValue, FieldTable, ShortString},
+};
+
+use super::{
+    Link,
+    error::{BrokerError, BrokerErrorKind, call},
+    publish::{KEY_HEADER, SIGNATURE_HEADER},
+};
+use crate::Seal;
+
+/// Longer header values are no key or signature, and would not fit a frame when passed on.
+const LONGEST_SEAL_HEADER: usize = 1024;
+
+/// One consumer, on a channel of its own. The channel lasts as long as any of its receipts.
+pub struct Inbox {
+    queue: String,
+    channel: Channel,
+    consumer: Consumer,
+}
+
+/// A message from a queue.
+pub struct Delivery {
+    /// Its routing key.
+    pub key: String,
+    /// Its body.
+    pub body: Vec<u8>,
+    /// Its signature, unverified.
+    pub seal: Option<Seal>,
+    /// Whether it was delivered before.
+    pub redelivered: bool,
+    /// When it was published, in seconds by the publisher's clock.
+    pub sent_at: Option<u64>,
+    /// The way to acknowledge it.
+    pub receipt: Receipt,
+    numbers: BTreeMap<ShortString, i64>,
+}
+
+impl Delivery {
+    /// A header that holds a whole number.
+    pub fn number(&self, header: &str) -> Option<i64> {
+        self.numbers.get(header).copied()
+    }
+}
+
+/// Acknowledges one delivery. If that fails, the broker delivers the message again.
+#[derive(Clone)]
+pub struct Receipt {
+    acker: Acker,
+    channel: Channel,
+}
+
+impl Receipt {
+    /// Acknowledges this delivery.
+    pub async fn ack(&self) {
+        let _ = call("acknowledge", self.acker.ack(BasicAckOptions { multiple: false })).await;
+    }
+
+    /// Acknowledges this delivery and all before it from the same inbox.
+    pub async fn ack_through(&self) {
+        let _ = call("acknowledge", self.acker.ack(BasicAckOptions { multiple: true })).await;
+    }
+
+    /// Whether the broker still counts the delivery as held here.
+    pub fn is_live(&self) -> bool {
+        self.channel.status().connected()
+    }
+}
+
+impl Link {
+    /// Consumes `queue`, with at most `prefetch` deliveries unacknowledged.
+    pub async fn consume(&self, queue: &str, prefetch: u16) -> Result<Inbox, BrokerError> {
+        self.consume_with(queue, prefetch, FieldTable::default()).await
+    }
+
+    pub(super) async fn consume_with(
+        &self,
+        queue: &str,
+        prefetch: u16,
+        arguments: FieldTable,
+    ) -> Result<Inbox, BrokerError> {
+        let channel = self.consuming.get().await?.channel().await?;
+        call("set the prefetch", channel.basic_qos(prefetch, BasicQosOptions::default())).await?;
+        Inbox::open(channel, queue, BasicConsumeOptions::default(), arguments).await
+    }
+}
+
+impl Inbox {
+    pub(super) async fn open(
+        channel: Channel,
+        queue: &str,
+        options: BasicConsumeOptions,
+        arguments: FieldTable,
+    ) -> Result<Self, BrokerError> {
+        let consuming = channel.basic_consume(queue.into(), "".into(), options, arguments);
+        let consumer = call(&format!("read {queue}"), consuming).await?;
+        Ok(Self { queue: queue.into(), channel, consumer })
+    }
+
+    /// The next delivery. It is safe to drop this future.
+    pub async fn next(&mut self) -> Result<Delivery, BrokerError> {
+        match self.consumer.next().await {
+            Some(Ok(delivery)) => Ok(self.convert(delivery)),
+            Some(Err(error)) => Err(BrokerError::during(&format!("read {}", self.queue), &error)),
+            None => Err(BrokerError::new(
+                BrokerErrorKind::Unreachable,
+                format!(
+                    "the broker stopped delivering {}: it was deleted or went down",
+                    self.queue
+                ),
+            )),
+        }
+    }
+
+    /// A delivery that has already arrived.
+    pub fn next_ready(&mut self) -> Result<Option<Delivery>, BrokerError> {
+        self.next().now_or_never().transpose()
+    }
+
+    /// Stops consuming, and gives what was already on its way. Receipts stay good.
+    pub async fn stop(mut self) -> Result<Vec<Delivery>, BrokerError> {
+        let cancel = self.channel.basic_cancel(self.consumer.tag(), BasicCancelOptions::default());
+        call(&format!("stop reading {}", self.queue), cancel).await?;
+        Ok(std::iter::from_fn(|| self.next_ready().ok().flatten()).collect())
+    }
+
+    pub(super) fn is_open(&self) -> bool {
+        self.channel.status().connected()
+    }
+
+    fn convert(&self, delivery: lapin::message::Delivery) -> Delivery {
+        let headers = delivery.properties.headers().as_ref().map(FieldTable::inner);
+        let text = |name: &str| {
+            let bytes = match headers?.get(name)? {
+                AMQPValue::LongString(text) => text.as_bytes(),
+                AMQPValue::ByteArray(bytes) => bytes.as_slice(),
+                _ => return None,
+            };
+            str::from_utf8(bytes)
+                .ok()
+                .filter(|text| text.len() <= LONGEST_SEAL_HEADER)
+                .map(String::from)
+        };
+        let numbers = headers.into_iter().flatten().filter_map(|(name, value)| match *value {
+            AMQPValue::LongLongInt(number) => Some((name.clone(), number)),
+            AMQPValue::LongInt(number) => Some((name.clone(), number.into())),
+            _ => None,
+        });
+        Delivery {
+            key: delivery.routing_key.to_string(),
+            seal: text(KEY_HEADER)
+                .zip(text(SIGNATURE_HEADER))
+                .map(|(key, signature)| Seal { key, signature }),
+            numbers: numbers.collect(),
+            redelivered: delivery.redelivered,
+            sent_at: *delivery.properties.timestamp(),
+            body: delivery.data,
+            receipt: Receipt { acker: delivery.acker, channel: self.channel.clone() },
+        }
+    }
+}

@@ -1,0 +1,69 @@
+//! The connection to RabbitMQ. Every call has a time limit, and lapin's types stay in here.
+//!
+//! A link connects when it is first used, and again on the first use after a failure. Publishing
+//! has a connection of its own, because one that the broker has blocked cannot even acknowledge.
+
+mod connection;
+mod declare;
+mod error;
+mod inbox;
+mod outage;
+mod publish;
+mod stream;
+
+use std::sync::Arc;
+
+pub use declare::{Lock, QueueState};
+pub use error::{BrokerError, BrokerErrorKind};
+pub use inbox::{Delivery, Inbox, Receipt};
+pub use outage::Outage;
+pub use publish::Outgoing;
+pub use stream::{Entry, Position, StreamReader};
+
+use self::connection::Line;
+use crate::{Broker, Namespace};
+
+/// A cloneable handle on one broker.
+#[derive(Clone)]
+pub struct Link {
+    broker: Arc<Broker>,
+    consuming: Arc<Line>,
+    publishing: Arc<Line>,
+    channels: publish::ChannelPool,
+}
+
+impl Link {
+    /// A link that the broker lists under `name`. Nothing is opened yet.
+    pub fn new(broker: Broker, name: &str) -> Self {
+        let broker = Arc::new(broker);
+        let line = |role| Arc::new(Line::new(broker.clone(), format!("{name} ({role})")));
+        let (consuming, publishing) = (line("consuming"), line("publishing"));
+        Self { channels: publish::channel_pool(publishing.clone()), broker, consuming, publishing }
+    }
+
+    /// Opens both connections now, side by side.
+    pub async fn connect(&self) -> Result<(), BrokerError> {
+        tokio::try_join!(self.consuming.get(), self.publishing.get()).map(drop)
+    }
+
+    /// Closes both connections, which frees every lock and returns unacknowledged deliveries.
+    pub async fn close(&self) {
+        tokio::join!(self.consuming.close(), self.publishing.close());
+    }
+
+    /// The settings.
+    pub fn broker(&self) -> &Broker {
+        &self.broker
+    }
+
+    /// The prefix of every name.
+    pub fn namespace(&self) -> &Namespace {
+        &self.broker.namespace
+    }
+}
+
+impl std::fmt::Debug for Link {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(formatter, "Link({:?})", self.broker)
+    }
+}

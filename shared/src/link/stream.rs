@@ -1,0 +1,146 @@
+//! Reading a stream, which consumes nothing.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use lapin::types::{AMQPValue, FieldTable};
+use tokio::time::timeout;
+
+use super::{BrokerError, BrokerErrorKind, Delivery, Inbox, Link, Outgoing, error::CALL_LIMIT};
+use crate::{Seal, topology::Stream, wire::Marker};
+
+const PREFETCH: u16 = 256;
+const ACK_EVERY: u16 = 64;
+/// A stream that has said nothing for this long is taken to be empty.
+const SILENCE: Duration = Duration::from_millis(300);
+
+/// Where to start reading. The broker silently clamps a position that is out of range.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Position {
+    /// The oldest message kept.
+    First,
+    /// What is published from now on.
+    Next,
+    /// One offset.
+    Offset(u64),
+    /// The start of the second that holds this time, by the broker's clock.
+    Time(Timestamp),
+}
+
+/// One message of a stream.
+#[derive(Debug, Clone)]
+pub struct Entry {
+    /// Its place in the stream.
+    pub offset: u64,
+    /// Its routing key.
+    pub key: String,
+    /// Its body.
+    pub body: Vec<u8>,
+    /// Its signature, unverified.
+    pub seal: Option<Seal>,
+    /// When it was published, by the publisher's clock.
+    pub sent_at: Option<Timestamp>,
+}
+
+impl From<Delivery> for Entry {
+    fn from(delivery: Delivery) -> Self {
+        let seconds = delivery.sent_at.and_then(|seconds| seconds.try_into().ok());
+        Self {
+            offset: delivery.number("x-stream-offset").unwrap_or(0).unsigned_abs(),
+            sent_at: seconds.and_then(|seconds| Timestamp::from_second(seconds).ok()),
+            key: delivery.key,
+            body: delivery.body,
+            seal: delivery.seal,
+        }
+    }
+}
+
+/// A reader at some place in a stream.
+pub struct StreamReader {
+    name: String,
+    inbox: Inbox,
+    unacknowledged: u16,
+}
+
+impl StreamReader {
+    /// The next message, however long that takes. It is safe to drop this future.
+    pub async fn next(&mut self) -> Result<Entry, BrokerError> {
+        let delivery = self.inbox.next().await?;
+        Ok(self.count(delivery))
+    }
+
+    /// The next message, where one is known to exist.
+    pub async fn next_due(&mut self) -> Result<Entry, BrokerError> {
+        timeout(CALL_LIMIT, self.next()).await.unwrap_or_else(|_| {
+            let message = format!("cannot read {}: it gave nothing for {CALL_LIMIT:?}", self.name);
+            Err(BrokerError::new(BrokerErrorKind::Unreachable, message))
+        })
+    }
+
+    /// A message that has already arrived.
+    pub fn next_ready(&mut self) -> Result<Option<Entry>, BrokerError> {
+        Ok(self.inbox.next_ready()?.map(|delivery| self.count(delivery)))
+    }
+
+    /// On a stream, an acknowledgement only asks for more.
+    fn count(&mut self, delivery: Delivery) -> Entry {
+        self.unacknowledged += 1;
+        if self.unacknowledged == ACK_EVERY {
+            self.unacknowledged = 0;
+            let receipt = delivery.receipt.clone();
+            tokio::spawn(async move { receipt.ack_through().await });
+        }
+        delivery.into()
+    }
+}
+
+impl Link {
+    /// Starts reading `stream`, which is declared if it does not exist.
+    pub async fn read(&self, stream: Stream, from: Position) -> Result<StreamReader, BrokerError> {
+        let offset = match from {
+            Position::First => AMQPValue::LongString("first".into()),
+            Position::Next => AMQPValue::LongString("next".into()),
+            Position::Offset(offset) => {
+                AMQPValue::LongLongInt(offset.try_into().unwrap_or(i64::MAX))
+            }
+            Position::Time(time) => AMQPValue::Timestamp(time.as_second().try_into().unwrap_or(0)),
+        };
+        let inbox = self.attach(stream, offset, PREFETCH).await?;
+        Ok(StreamReader { name: stream.name(self.namespace()), inbox, unacknowledged: 0 })
+    }
+
+    /// The offset of the stream's last message. This adds nothing to a stream that has one.
+    pub async fn last_offset(&self, stream: Stream) -> Result<u64, BrokerError> {
+        // "last" is the last chunk of messages, which the broker sends in one go, so the answer to
+        // a cancel that is sent after the first of them comes after all of them.
+        let inbox = self.attach(stream, AMQPValue::LongString("last".into()), u16::MAX).await?;
+        let mut reader =
+            StreamReader { name: stream.name(self.namespace()), inbox, unacknowledged: 0 };
+        let first = match timeout(SILENCE, reader.next()).await {
+            Ok(entry) => entry?,
+            Err(_) => tokio::select! {
+                entry = reader.next_due() => entry?,
+                Err(error) = self.mark(stream, Marker::fresh()) => return Err(error),
+            },
+        };
+        Ok(reader.inbox.stop().await?.pop().map_or(first, Entry::from).offset)
+    }
+
+    /// Appends a marker to `stream`.
+    pub async fn mark(&self, stream: Stream, marker: Marker) -> Result<(), BrokerError> {
+        self.publish_declaring(&[Outgoing::new(stream.source().0, stream.marker_key(), marker)])
+            .await
+    }
+
+    async fn attach(
+        &self,
+        stream: Stream,
+        offset: AMQPValue,
+        prefetch: u16,
+    ) -> Result<Inbox, BrokerError> {
+        let name = stream.name(self.namespace());
+        let mut arguments = FieldTable::default();
+        arguments.insert("x-stream-offset".into(), offset);
+        self.declaring(|| self.consume_with(&name, prefetch, arguments.clone())).await
+    }
+}

@@ -1,0 +1,133 @@
+//! People's text: reading it as it was saved, and showing it safely.
+
+use std::{borrow::Cow, fmt::Write};
+
+/// A file that is not text.
+#[derive(Debug, thiserror::Error)]
+#[error("line {line} {fault}; save the file as UTF-8")]
+pub struct NotText {
+    line: usize,
+    fault: &'static str,
+}
+
+/// Reads UTF-8 or UTF-16, with or without a byte order mark, and ends every line with `\n`.
+pub fn decode(bytes: &[u8]) -> Result<String, NotText> {
+    let text = match bytes {
+        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes)?,
+        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes)?,
+        [1..0x80, 0, 1..0x80, 0, ..] => utf16(bytes, u16::from_le_bytes)?,
+        [0, 1..0x80, 0, 1..0x80, ..] => utf16(bytes, u16::from_be_bytes)?,
+        _ => str::from_utf8(bytes)
+            .map_err(|error| fault_after(&bytes[..error.valid_up_to()], "is not UTF-8"))?
+            .to_owned(),
+    };
+    let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
+    match text.find('\0') {
+        Some(at) => Err(fault_after(&text.as_bytes()[..at], "has a NUL byte")),
+        None => Ok(text),
+    }
+}
+
+fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, NotText> {
+    let (pairs, odd) = bytes.as_chunks();
+    let mut text = String::new();
+    let whole = char::decode_utf16(pairs.iter().copied().map(unit))
+        .all(|decoded| decoded.map(|c| text.push(c)).is_ok());
+    if whole && odd.is_empty() {
+        Ok(text)
+    } else {
+        Err(fault_after(text.as_bytes(), "is not UTF-16"))
+    }
+}
+
+fn fault_after(good: &[u8], fault: &'static str) -> NotText {
+    NotText { line: 1 + good.iter().filter(|byte| **byte == b'\n').count(), fault }
+}
+
+/// Escapes what a terminal would act on. Newlines and tabs stay.
+pub fn printable(text: &str) -> Cow<'_, str> {
+    let reorders = |c| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    let acts = |c: char| (c.is_control() && c != '\n' && c != '\t') || reorders(c);
+    if !text.contains(acts) {
+        return text.into();
+    }
+    let mut safe = String::with_capacity(text.len());
+    for c in text.chars() {
+        let _ = match c {
+            '\r' => safe.write_str("\\r"),
+            _ if !acts(c) => safe.write_char(c),
+            '\0'..='\x7f' => write!(safe, "\\x{:02x}", c as u32),
+            _ => write!(safe, "\\u{{{:x}}}", c as u32),
+        };
+    }
+    safe.into()
+}
+
+/// The start of `text`, at most `bytes` long, with `…` where it was cut.
+pub fn shortened(text: &str, bytes: usize) -> Cow<'_, str> {
+    if text.len() <= bytes {
+        text.into()
+    } else {
+        format!("{}…", &text[..text.floor_char_boundary(bytes)]).into()
+    }
+}
+
+/// A value as an error message shows it: short, escaped and in quotes.
+pub fn quoted(text: &str) -> String {
+    format!("{:?}", shortened(text, 200))
+}
+
+/// The candidate that `word` is most likely a slip for.
+pub fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let word = shortened(word, 200).to_lowercase();
+    candidates
+        .into_iter()
+        .map(|candidate| (strsim::osa_distance(&word, &candidate.to_lowercase()), candidate))
+        .filter(|(distance, _)| *distance <= word.len().div_ceil(3))
+        .min()
+        .map(|(_, candidate)| candidate)
+}
+
+/// ` (did you mean "web1"?)`, or nothing where no candidate is near.
+pub fn suggestion<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> String {
+    nearest(word, candidates).map(|near| format!(" (did you mean {near:?}?)")).unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_reads_the_same_however_it_was_saved() {
+        let wide = |text: &str, unit: fn(u16) -> [u8; 2]| -> Vec<u8> {
+            text.encode_utf16().flat_map(unit).collect()
+        };
+        for saved in [
+            "ab\né\n".into(),
+            "\u{feff}ab\r\né\r\n".into(),
+            "ab\ré\r".into(),
+            wide("\u{feff}ab\r\né\r\n", u16::to_le_bytes),
+            wide("\u{feff}ab\né\n", u16::to_be_bytes),
+            wide("ab\né\n", u16::to_le_bytes),
+        ] {
+            assert_eq!(decode(&saved).unwrap(), "ab\né\n");
+        }
+    }
+
+    #[test]
+    fn a_file_that_is_not_text_is_refused_with_its_line() {
+        assert!(decode(b"a\nb\xe9\n").unwrap_err().to_string().starts_with("line 2 is not UTF-8"));
+        assert!(decode(b"a\n\nb\0").unwrap_err().to_string().starts_with("line 3 has a NUL"));
+    }
+
+    #[test]
+    fn control_characters_are_escaped() {
+        assert_eq!(printable("a\x1b[2J\r\u{9b}\u{202e}\té\n"), "a\\x1b[2J\\r\\u{9b}\\u{202e}\té\n");
+    }
+
+    #[test]
+    fn only_a_near_name_is_suggested() {
+        assert_eq!(nearest("wbe2", ["web1", "web2", "db1"]), Some("web2"));
+        assert_eq!(nearest("mail", ["web1", "db1"]), None);
+    }
+}

@@ -1,0 +1,201 @@
+//! The name of every exchange, queue and routing key.
+
+use std::{fmt, str::FromStr};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use crate::{HostName, JobId, Namespace, PoolName};
+
+/// The key of a message that only marks a place in a stream.
+pub const MARKER_KEY: &str = "marker";
+/// The key, on the tasks exchange, that asks every host to announce itself again.
+pub const ROLL_CALL_KEY: &str = "rollcall";
+/// The key, on the tasks exchange, of the stream of pools' cancels.
+pub const CANCELS_KEY: &str = "cancels";
+/// The key, on the replies exchange, that collectors answer.
+pub const LOOKUP_KEY: &str = "lookup";
+/// Stands for the job in the key of a message about a whole host.
+pub const NO_JOB: &str = "00000000-0000-0000-0000-000000000000";
+
+/// One of the four topic exchanges.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Exchange {
+    /// Orders and requests, on their way to workers.
+    Tasks,
+    /// Records and events, keyed by job ID.
+    Results,
+    /// Hosts' announcements.
+    Hosts,
+    /// Logs and look-ups, which nothing keeps.
+    Replies,
+}
+
+impl Exchange {
+    /// All four.
+    pub const ALL: [Self; 4] = [Self::Tasks, Self::Results, Self::Hosts, Self::Replies];
+
+    /// Its name on the broker.
+    pub fn name(self, namespace: &Namespace) -> String {
+        let suffix = match self {
+            Self::Tasks => "tasks",
+            Self::Results => "results",
+            Self::Hosts => "hosts",
+            Self::Replies => "replies",
+        };
+        format!("{namespace}.{suffix}")
+    }
+}
+
+/// One of the three streams.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Stream {
+    /// Everything published to the results exchange.
+    History,
+    /// Everything published to the hosts exchange.
+    Roster,
+    /// Cancels of pool tasks.
+    Cancels,
+}
+
+impl Stream {
+    /// All three.
+    pub const ALL: [Self; 3] = [Self::History, Self::Roster, Self::Cancels];
+
+    /// Its name on the broker.
+    pub fn name(self, namespace: &Namespace) -> String {
+        let suffix = match self {
+            Self::History => "history",
+            Self::Roster => "roster",
+            Self::Cancels => "cancels",
+        };
+        format!("{namespace}.{suffix}")
+    }
+
+    /// The exchange and binding key that feed it.
+    pub fn source(self) -> (Exchange, &'static str) {
+        match self {
+            Self::History => (Exchange::Results, "#"),
+            Self::Roster => (Exchange::Hosts, "#"),
+            Self::Cancels => (Exchange::Tasks, CANCELS_KEY),
+        }
+    }
+
+    /// The routing key of a marker in it.
+    pub fn marker_key(self) -> &'static str {
+        if self == Self::Cancels { CANCELS_KEY } else { MARKER_KEY }
+    }
+}
+
+/// A task queue, written as its routing key: `host.web1`, `pool.build` or `local.<ID>`.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(try_from = "String", into = "String")]
+pub enum Route {
+    /// One host's queue.
+    Host(HostName),
+    /// A pool's queue.
+    Pool(PoolName),
+    /// The queue of the temporary worker of one job or play.
+    Local(JobId),
+}
+
+impl Route {
+    /// The queue's name on the broker.
+    pub fn queue(&self, namespace: &Namespace) -> String {
+        format!("{namespace}.{self}")
+    }
+}
+
+impl fmt::Display for Route {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Host(host) => write!(formatter, "host.{host}"),
+            Self::Pool(pool) => write!(formatter, "pool.{pool}"),
+            Self::Local(scope) => write!(formatter, "local.{scope}"),
+        }
+    }
+}
+
+impl FromStr for Route {
+    type Err = String;
+
+    fn from_str(key: &str) -> Result<Self, String> {
+        let route = match key.split_once('.') {
+            Some(("host", name)) => name.parse().map(Self::Host).ok(),
+            Some(("pool", name)) => name.parse().map(Self::Pool).ok(),
+            Some(("local", scope)) => scope.parse().map(Self::Local).ok(),
+            _ => None,
+        };
+        route.ok_or_else(|| "a target is host.NAME or pool.NAME".into())
+    }
+}
+
+impl TryFrom<String> for Route {
+    type Error = String;
+
+    fn try_from(key: String) -> Result<Self, String> {
+        key.parse()
+    }
+}
+
+impl From<Route> for String {
+    fn from(route: Route) -> Self {
+        route.to_string()
+    }
+}
+
+/// Who speaks in the history, and about what. Readers believe this, never the body.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Topic {
+    /// `<job>`: a submitter, about a job.
+    Submitter(JobId),
+    /// `<job>.<host>`: a host, about its tasks in a job.
+    Tasks(JobId, HostName),
+    /// `00000000-….<host>`: a host, about itself.
+    Host(HostName),
+}
+
+impl Topic {
+    /// Reads a routing key of the results exchange.
+    pub fn parse(key: &str) -> Option<Self> {
+        let (job, host) = key.split_at_checked(NO_JOB.len())?;
+        let job_id = || Uuid::try_parse(job).ok().and_then(|_| job.parse().ok());
+        if host.is_empty() {
+            return job_id().map(Self::Submitter);
+        }
+        let host = host.strip_prefix('.')?.parse().ok()?;
+        if job == NO_JOB { Some(Self::Host(host)) } else { Some(Self::Tasks(job_id()?, host)) }
+    }
+
+    /// The job spoken of.
+    pub fn job(&self) -> Option<JobId> {
+        match self {
+            Self::Submitter(job) | Self::Tasks(job, _) => Some(*job),
+            Self::Host(_) => None,
+        }
+    }
+}
+
+impl fmt::Display for Topic {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Submitter(job) => write!(formatter, "{job}"),
+            Self::Tasks(job, host) => write!(formatter, "{job}.{host}"),
+            Self::Host(host) => write!(formatter, "{NO_JOB}.{host}"),
+        }
+    }
+}
+
+/// The key of an answer to the reader that chose `token`: from a host, or from a collector.
+pub fn reply_key(token: Uuid, host: Option<&HostName>) -> String {
+    match host {
+        Some(host) => format!("reply.{token}.{host}"),
+        None => format!("reply.{token}"),
+    }
+}
+
+/// The key of the queue in which a pool's task waits for `seconds`.
+pub fn wait_key(pool: &PoolName, seconds: u32) -> String {
+    format!("wait.{seconds}.{pool}")
+}

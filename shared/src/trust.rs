@@ -1,0 +1,156 @@
+//! Trust files: keys in `authorized_keys` form, each with what it may do.
+
+use std::{
+    collections::HashMap,
+    fs::File,
+    io::Read,
+    path::{Path, PathBuf},
+};
+
+use ssh_key::authorized_keys::ConfigOptsIter;
+
+use crate::{PublicKey, text};
+
+const LARGEST_FILE: u64 = 4 * 1024 * 1024;
+
+/// A trust file that cannot be used as it stands.
+#[derive(Debug, Clone, PartialEq, thiserror::Error)]
+#[error("cannot use the trust file {}: {why}", path.display())]
+pub struct TrustError {
+    path: PathBuf,
+    why: String,
+}
+
+/// What one key may do. `None` is no limit.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Grant {
+    /// The modules that it may run, where `command` stands for commands, shell text and scripts.
+    pub modules: Option<Vec<String>>,
+    /// The users that its processes may run as.
+    pub users: Option<Vec<String>>,
+}
+
+impl Grant {
+    /// Whether the key may do everything, to anyone's tasks and to the host.
+    pub fn is_unlimited(&self) -> bool {
+        self.modules.is_none() && self.users.is_none()
+    }
+}
+
+/// The keys of one trust file.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Trust(HashMap<PublicKey, Grant>);
+
+impl Trust {
+    /// Reads a whole file, or fails at its first bad line.
+    pub fn read(path: &Path) -> Result<Self, TrustError> {
+        match Self::read_good_lines(path) {
+            (trust, None) => Ok(trust),
+            (_, Some(error)) => Err(error),
+        }
+    }
+
+    /// Reads what can be read, so that a slip in one line neither keeps a revoked key alive nor
+    /// locks every key out.
+    pub fn read_good_lines(path: &Path) -> (Self, Option<TrustError>) {
+        let mut bytes = Vec::new();
+        let text = File::open(path)
+            .and_then(|file| file.take(LARGEST_FILE).read_to_end(&mut bytes))
+            .map_err(|error| error.to_string())
+            .and_then(|_| text::decode(&bytes).map_err(|error| error.to_string()));
+        let (trust, fault) = match text {
+            Ok(text) => Self::parse(&text),
+            Err(why) => (Self::default(), Some(why)),
+        };
+        (trust, fault.map(|why| TrustError { path: path.into(), why }))
+    }
+
+    /// Trusts one key with everything.
+    pub fn only(key: PublicKey) -> Self {
+        Self([(key, Grant::default())].into())
+    }
+
+    /// What `key` may do, if it is trusted at all.
+    pub fn grant(&self, key: &PublicKey) -> Option<&Grant> {
+        self.0.get(key)
+    }
+
+    fn parse(text: &str) -> (Self, Option<String>) {
+        let (mut keys, mut first_fault) = (HashMap::new(), None);
+        for (number, line) in (1..).zip(text.lines().map(str::trim)) {
+            if line.is_empty() || line.starts_with('#') {
+                continue;
+            }
+            let added = parse_line(line).and_then(|(key, grant)| {
+                let same = *keys.entry(key).or_insert_with(|| grant.clone()) == grant;
+                same.then_some(())
+                    .ok_or_else(|| "an earlier line gives this key other options".into())
+            });
+            if let Err(why) = added {
+                first_fault.get_or_insert(format!("line {number}: {why}"));
+            }
+        }
+        (Self(keys), first_fault)
+    }
+}
+
+fn parse_line(line: &str) -> Result<(PublicKey, Grant), String> {
+    if line.starts_with("-----BEGIN") {
+        return Err("this is a private key; use its .pub file".into());
+    }
+    let words: Vec<&str> = line.split_whitespace().collect();
+    let is_key_type = |word: &&str| ["ssh-", "ecdsa-", "sk-"].iter().any(|t| word.starts_with(t));
+    let start = words.iter().position(is_key_type).ok_or("expected `ssh-ed25519 AAAA…`")?;
+    let key = words[start..words.len().min(start + 2)].join(" ").parse()?;
+    let options = words[..start].join(" ");
+    let mut grant = Grant::default();
+    for option in
+        ConfigOptsIter::new(&options).map_err(|_| r#"write options as modules="a,b",users="c""#)?
+    {
+        let (name, list) = option.split_once('=').unwrap_or((option, ""));
+        let names =
+            list.trim_matches('"').split(',').map(str::trim).filter(|name| !name.is_empty());
+        let limit = match name {
+            "modules" => &mut grant.modules,
+            "users" => &mut grant.users,
+            _ => {
+                let name = text::quoted(name);
+                return Err(format!(
+                    "hostq does not enforce the option {name}, only modules and users"
+                ));
+            }
+        };
+        if limit.replace(names.map(String::from).collect()).is_some() {
+            return Err(format!("the option {name} is given twice"));
+        }
+    }
+    Ok((key, grant))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Key;
+
+    #[test]
+    fn options_limit_a_key() {
+        let key = Key::from_seed(&[1; 32]);
+        let line =
+            format!("# web\nmodules=\"ping, resize\",users=\"www\" {} a b\n", key.trust_line());
+        let (trust, fault) = Trust::parse(&line);
+        assert_eq!(fault, None);
+        let grant = trust.grant(&key.public()).unwrap();
+        assert_eq!(grant.modules.as_deref().unwrap(), ["ping", "resize"]);
+        assert_eq!(grant.users.as_deref().unwrap(), ["www"]);
+    }
+
+    #[test]
+    fn a_line_with_an_option_that_is_not_enforced_trusts_nobody() {
+        let (good, bad) = (Key::from_seed(&[1; 32]), Key::from_seed(&[2; 32]));
+        let text = format!("{}\nfrom=\"a\" {}\n", good.trust_line(), bad.trust_line());
+        let (trust, fault) = Trust::parse(&text);
+        assert!(fault.unwrap().starts_with("line 2: hostq does not enforce the option \"from\""));
+        assert!(trust.grant(&good.public()).unwrap().is_unlimited());
+        assert_eq!(trust.grant(&bad.public()), None);
+    }
+}

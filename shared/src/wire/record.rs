@@ -1,0 +1,211 @@
+//! What submitters say about a job.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use super::{Json, State, TaskSet, Work, is_default};
+use crate::{HostName, JobId, PoolName, limits, topology::Route};
+
+/// Signed. What a job is, by whom and for which targets. The first record of a job counts.
+///
+/// Tasks are numbered host by host, and within a host item by item.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Record {
+    /// The job.
+    pub job: JobId,
+    /// When it was submitted, by the submitter's clock.
+    pub at: Timestamp,
+    /// Who submitted it, by their own account.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub by: String,
+    /// A name to find it by.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub name: Option<String>,
+    /// Tags to find it by.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub tags: BTreeMap<String, String>,
+    /// The target, as it was written.
+    pub target: String,
+    /// The hosts that it matched, in order.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub hosts: Vec<RecordedHost>,
+    /// The pool, in place of hosts.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub pool: Option<PoolName>,
+    /// Whose temporary worker the host `localhost` is.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub local_scope: Option<JobId>,
+    /// The items. Those of a confidential job are empty here.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub items: Option<Vec<String>>,
+    /// If present, the job has only these of the host and item pairs, numbered anew from 0.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub picks: Option<Vec<u32>>,
+    /// What each task does; absent for a confidential job.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(with = "Option<Work>")]
+    pub work: Option<Json>,
+    /// How long after its release a task may first start.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub start_after_ms: u64,
+    /// How long it may then wait to start.
+    pub start_within_ms: u64,
+    /// Present if tasks are `held` until they are released.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub rollout: Option<Rollout>,
+    /// The job whose failures this one runs again.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub retry_of: Option<JobId>,
+}
+
+/// One targeted host.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct RecordedHost {
+    /// Its name.
+    pub name: HostName,
+    /// The identity of its journal at submit.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub journal: Option<Uuid>,
+}
+
+/// How a rollout releases its tasks.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Rollout {
+    /// How many may be under way at once.
+    pub window: u32,
+    /// How many may fail before the rest are skipped.
+    pub max_failures: u32,
+    /// Whether the tasks of offline hosts are skipped.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub skip_offline: bool,
+}
+
+/// Where one task runs, and on what.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Place<'a> {
+    /// Its host; none in a pool.
+    pub host: Option<&'a RecordedHost>,
+    /// Its item.
+    pub item: Option<&'a str>,
+}
+
+impl Record {
+    fn grid(&self) -> (usize, usize) {
+        let targets = if self.pool.is_some() { 1 } else { self.hosts.len() };
+        (targets, self.items.as_ref().map_or(1, Vec::len))
+    }
+
+    /// Whether it describes at least one task, and no more than a job may have.
+    pub fn is_sound(&self) -> bool {
+        let (targets, items) = self.grid();
+        let pairs = targets.saturating_mul(items);
+        let exist = |picks: &Vec<u32>| {
+            (1..=pairs).contains(&picks.len()) && picks.iter().all(|pick| (*pick as usize) < pairs)
+        };
+        (1..=limits::TASKS).contains(&pairs) && self.picks.as_ref().is_none_or(exist)
+    }
+
+    /// The number of tasks.
+    pub fn size(&self) -> u32 {
+        let (targets, items) = self.grid();
+        self.picks.as_ref().map_or(targets.saturating_mul(items), Vec::len) as u32
+    }
+
+    /// Which host and item pair a task is.
+    pub fn pair(&self, task: u32) -> u32 {
+        self.picks.as_ref().and_then(|picks| picks.get(task as usize).copied()).unwrap_or(task)
+    }
+
+    /// A task's host and item.
+    pub fn place(&self, task: u32) -> Place<'_> {
+        let (pair, items) = (self.pair(task) as usize, self.grid().1.max(1));
+        Place {
+            host: self.hosts.get(pair / items).filter(|_| self.pool.is_none()),
+            item: self.items.as_ref().and_then(|all| all.get(pair % items)).map(String::as_str),
+        }
+    }
+
+    /// The queue that a task goes to.
+    pub fn route(&self, task: u32) -> Option<Route> {
+        match &self.pool {
+            Some(pool) => Some(Route::Pool(pool.clone())),
+            None => self.place(task).host.map(|host| self.route_to(&host.name)),
+        }
+    }
+
+    /// The queue of one of the job's hosts.
+    pub fn route_to(&self, host: &HostName) -> Route {
+        match self.local_scope {
+            Some(scope) if host.as_str() == "localhost" => Route::Local(scope),
+            _ => Route::Host(host.clone()),
+        }
+    }
+
+    /// When tasks released at `release` may start, and by when they must.
+    pub fn start_window(&self, release: Timestamp) -> (Option<Timestamp>, Timestamp) {
+        let after = |time, ms| super::later(time, std::time::Duration::from_millis(ms));
+        let opens = after(release, self.start_after_ms);
+        ((self.start_after_ms > 0).then_some(opens), after(opens, self.start_within_ms))
+    }
+
+    /// One line that tells people which job this is.
+    pub fn summary(&self) -> String {
+        match self.work.as_ref().map(Json::parse::<Work>) {
+            Some(Ok(work)) => work.summary(),
+            Some(Err(_)) => "(work of a later hostq)".into(),
+            None => "(confidential)".into(),
+        }
+    }
+}
+
+/// The broker has confirmed every order of the job. A job of one task may leave this out.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Submitted {}
+
+/// Signed. Tasks are about to be sent, by a rollout or by a resume.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Released {
+    /// The job.
+    pub job: JobId,
+    /// The tasks.
+    pub tasks: TaskSet,
+    /// The time that their start deadline counts from.
+    pub at: Timestamp,
+}
+
+/// A cancel is on its way to these tasks.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct CancelRequested {
+    /// The tasks.
+    pub tasks: TaskSet,
+    /// When.
+    pub at: Timestamp,
+}
+
+/// A submitter ends tasks that no host will answer for. A host's own result outranks this.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Decided {
+    /// The tasks.
+    pub tasks: TaskSet,
+    /// `skipped`, `cancelled` or `lost`.
+    pub state: State,
+    /// Why.
+    pub reason: String,
+    /// When.
+    pub at: Timestamp,
+}
+
+/// Signed. Something that a play must remember to be resumed.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Note {
+    /// The play's ID.
+    pub job: JobId,
+    /// What it is about. The last note under a key counts.
+    pub key: String,
+    /// The value.
+    pub value: Json,
+}

@@ -1,0 +1,69 @@
+//! What travels on the replies exchange.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use super::{Bytes, is_default};
+use crate::{JobId, Seal};
+
+/// A host's answer to a log request.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Chunk {
+    /// The attempt that the bytes are from; 0 before the first.
+    pub attempt: u32,
+    /// Where the bytes start. It is past the offset asked for if the host dropped that part.
+    pub offset: u64,
+    /// The bytes.
+    pub data: Bytes,
+    /// How many bytes the task has printed so far.
+    pub size: u64,
+    /// Whether the task is over, so that `size` will not grow.
+    pub over: bool,
+    /// Why the host cannot give the output.
+    #[serde(skip_serializing_if = "is_default")]
+    pub error: Option<String>,
+}
+
+/// Asks the collectors for a job, under the key `lookup`.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Lookup {
+    /// The job.
+    pub job: JobId,
+    /// The answer's routing key is `reply.<this>`.
+    pub reply: Uuid,
+    /// The `next` of the page before.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub page: Option<String>,
+}
+
+/// One page of what a collector has of a job. No messages means that it has nothing.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Found {
+    /// The job.
+    pub job: JobId,
+    /// The `page` that was asked for.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub page: Option<String>,
+    /// The job's messages, in the history's order.
+    pub messages: Vec<StoredMessage>,
+    /// What to ask for to get the next page, if there is one.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub next: Option<String>,
+    /// The offset of the last message in the history that the collector has read.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub offset: Option<u64>,
+}
+
+/// A message of the history, as it was published.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct StoredMessage {
+    /// Its routing key.
+    pub key: String,
+    /// Its exact body.
+    pub body: String,
+    /// Its signature.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub seal: Option<Seal>,
+}

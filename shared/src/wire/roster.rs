@@ -1,0 +1,38 @@
+//! What the roster holds.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use super::is_default;
+use crate::PoolName;
+
+/// A host's account of itself, under the key `host.<name>`. Its latest one counts.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Announcement {
+    /// When, by the host's clock.
+    pub at: Timestamp,
+    /// Its version of hostq.
+    pub version: String,
+    /// The identity of its journal.
+    pub journal: Uuid,
+    /// Its labels.
+    #[serde(default)]
+    pub labels: BTreeMap<String, String>,
+    /// The pools that it serves.
+    #[serde(default)]
+    pub pools: Vec<PoolName>,
+    /// Whether it has been told to start nothing.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub drained: bool,
+    /// Why it can take no work.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub problem: Option<String>,
+}
+
+/// Takes a host off the roster, under the key `forget.<name>`.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Forget {}

@@ -1,0 +1,139 @@
+//! What a task does.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Bytes, is_default};
+
+/// What every task of a job does. A worker rejects work with a field that it does not know.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Work {
+    /// What to run.
+    pub action: Action,
+    /// The shell for shell text and checks, and for a script with no `#!`; `/bin/sh` by default.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub executable: Option<String>,
+    /// Variables to add to the environment.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub env: BTreeMap<String, String>,
+    /// The names of secret variables. Their values are in the order alone.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub secret_env: Vec<String>,
+    /// The folder to start in; the user's home by default.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub cwd: Option<String>,
+    /// The user to run as; the worker's by default.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub user: Option<String>,
+    /// Standard input; empty by default.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub stdin: Option<Bytes>,
+    /// The time limit of each attempt, and of each try of a check.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub timeout_ms: Option<u64>,
+    /// Further attempts after one that failed or timed out.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub retries: u32,
+    /// The wait before the first retry, doubled for each later one; a second by default.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub retry_delay_ms: Option<u64>,
+    /// Tasks with the same lock run one at a time on a host.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub lock: Option<String>,
+    /// Of the tasks waiting on a host, the highest priority starts first.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub priority: i32,
+    /// A reboot after the action has succeeded.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub reboot: Option<Reboot>,
+    /// A check that must pass before the task counts as succeeded.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub until: Option<Check>,
+    /// Keeps the work and its items out of the history, and the output on the host.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub confidential: bool,
+}
+
+/// What a task runs.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
+pub enum Action {
+    /// A program and its arguments, with no shell.
+    Command(Vec<String>),
+    /// Text for the shell.
+    Shell(String),
+    /// A file that travels with the task.
+    Script {
+        /// The file.
+        content: Bytes,
+        /// Its arguments.
+        #[serde(default, skip_serializing_if = "is_default")]
+        args: Vec<String>,
+    },
+    /// A built-in, a handler or an executable module.
+    Module {
+        /// Its name.
+        name: String,
+        /// Its input.
+        #[serde(default)]
+        args: serde_json::Value,
+    },
+}
+
+/// Shell text that is tried until it exits 0.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Check {
+    /// The text.
+    pub shell: String,
+    /// How often to try in all.
+    pub tries: u32,
+    /// The wait between tries.
+    pub every_ms: u64,
+}
+
+/// A reboot of the host.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Reboot {
+    /// Shell text; the host reboots only if it exits 0.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub only_if: Option<String>,
+}
+
+impl Work {
+    /// `action`, with every option at its default.
+    pub fn new(action: Action) -> Self {
+        Self {
+            action,
+            executable: None,
+            env: BTreeMap::new(),
+            secret_env: Vec::new(),
+            cwd: None,
+            user: None,
+            stdin: None,
+            timeout_ms: None,
+            retries: 0,
+            retry_delay_ms: None,
+            lock: None,
+            priority: 0,
+            reboot: None,
+            until: None,
+            confidential: false,
+        }
+    }
+
+    /// One line that tells people which job this is.
+    pub fn summary(&self) -> String {
+        let whole = match &self.action {
+            Action::Command(argv) => argv.join(" "),
+            Action::Shell(text) => text.trim().replace('\n', "; "),
+            Action::Script { content, .. } => format!("a script of {} bytes", content.0.len()),
+            Action::Module { name, .. } => format!("-m {name}"),
+        };
+        crate::text::shortened(&whole, 200).into()
+    }
+}
