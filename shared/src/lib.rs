@@ -9,6 +9,7 @@ mod job_id;
 mod key;
 pub mod limits;
 pub mod link;
+pub mod monitor;
 mod names;
 pub mod text;
 pub mod topology;
