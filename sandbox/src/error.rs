@@ -27,6 +27,11 @@ pub enum Error {
     /// RabbitMQ was found, and the Erlang that runs it was not.
     #[error("found RabbitMQ in {0:?} but no Erlang to run it; put `erl` and `epmd` on PATH")]
     NoErlang(PathBuf),
+    /// The temporary folder's path would be misread by a shell.
+    #[error(
+        "RabbitMQ cannot run in {0:?}, whose path has a quote or another shell character; set TMPDIR to a plain path"
+    )]
+    UnsafeFolder(PathBuf),
     /// A process failed, or took too long.
     #[error("{what}; from its output:\n{output}")]
     Process {

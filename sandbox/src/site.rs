@@ -41,6 +41,10 @@ pub(crate) struct Site {
 
 impl Site {
     pub fn open(folder: Arc<Folder>) -> Result<Self, Error> {
+        // RabbitMQ pastes its folder into a shell command to run `df`, and hangs on a stray quote.
+        if folder.path().to_string_lossy().contains(['\'', '"', '`', '$', '\\', '\n']) {
+            return Err(Error::UnsafeFolder(folder.path().to_owned()));
+        }
         let installation = Installation::find()?;
         installation.link_core_into(&folder.path().join(PLUGINS)).trying_to(format!(
             "link the libraries of the RabbitMQ in {:?}",

@@ -132,3 +132,12 @@ fn a_folder_without_rabbitmq_is_named() {
     assert_ne!(output.code, 0);
     assert_nothing_left(&fleet, &sandbox);
 }
+
+#[test]
+fn a_temporary_folder_that_would_hang_rabbitmq_is_refused() {
+    let fleet = outside();
+    fs::create_dir(fleet.path("it's")).unwrap();
+    let output =
+        sandbox(&fleet, "1", "echo ran").env("TMPDIR", fleet.path("it's")).run().says("set TMPDIR");
+    assert_ne!(output.code, 0);
+}
