@@ -89,10 +89,24 @@ impl Watch {
         self.fold.size()
     }
 
+    #[doc(hidden)]
+    pub fn has_record(&self) -> bool {
+        self.fold.record().is_some()
+    }
+
+    #[doc(hidden)]
+    pub fn name(&self) -> Option<&str> {
+        self.fold.record()?.name.as_deref()
+    }
+
+    #[doc(hidden)]
+    pub fn is_rollout(&self) -> bool {
+        self.fold.record().is_some_and(|record| record.rollout.is_some())
+    }
+
     /// How many tasks are in `state`.
     pub fn count(&self, state: State) -> usize {
-        let in_rollout = self.fold.record().is_some_and(|record| record.rollout.is_some());
-        let untouched = if state == if in_rollout { State::Held } else { State::Queued } {
+        let untouched = if state == if self.is_rollout() { State::Held } else { State::Queued } {
             self.total().saturating_sub(self.states.len())
         } else {
             0

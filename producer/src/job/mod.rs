@@ -326,6 +326,11 @@ impl Job {
         self
     }
 
+    #[doc(hidden)]
+    pub fn is_rollout(&self) -> bool {
+        self.serial.is_some()
+    }
+
     /// Whether the job needs a temporary worker for `localhost`.
     #[doc(hidden)]
     pub fn targets_localhost(&self) -> bool {

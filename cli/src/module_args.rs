@@ -1,0 +1,73 @@
+//! A module's arguments, as `-a` spells them.
+
+use anyhow::{Context, Result, bail, ensure};
+use hostq_shared::text::{quoted, suggestion};
+use serde_json::{Map, Value};
+
+/// The input of `module`, from `key=value` words, whose values stay text, or from a JSON object.
+pub fn parse(module: &str, typed: &str) -> Result<Map<String, Value>> {
+    let args = if typed.trim_start().starts_with(['{', '[']) {
+        serde_json::from_str(typed).context("-a is not a JSON object")?
+    } else {
+        pairs(module, typed)?
+    };
+    if module == "ping"
+        && let Some(unknown) = args.keys().find(|key| *key != "data")
+    {
+        let near = suggestion(unknown, ["data"]);
+        bail!("ping has no argument {}{near}: it takes only data", quoted(unknown));
+    }
+    Ok(args)
+}
+
+fn pairs(module: &str, typed: &str) -> Result<Map<String, Value>> {
+    // shlex would take `#` for a comment. No argument holds a NUL, so that can stand in for it.
+    let words = shlex::split(&typed.replace('#', "\0"));
+    let mut args = Map::new();
+    for word in words.context("-a has a quote that is never closed, or ends in a backslash")? {
+        let word = word.replace('\0', "#");
+        let Ok((key, value)) = crate::units::pair(&word) else {
+            bail!(
+                "-a takes key=value words or a JSON object, and {} is neither; \
+                 to run a program, write `-- {module} {typed}`",
+                quoted(&word)
+            );
+        };
+        ensure!(!args.contains_key(&key), "-a has {} twice", quoted(&key));
+        args.insert(key, value.into());
+    }
+    Ok(args)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn the_values_of_words_stay_text_and_json_keeps_its_types() {
+        let parsed = |typed| Value::from(parse("m", typed).unwrap());
+        assert_eq!(
+            parsed("mode=0755 on=true at=16:10 say='a b' #=#1 eq=a=b none="),
+            json!({"mode": "0755", "on": "true", "at": "16:10", "say": "a b", "#": "#1", "eq": "a=b", "none": ""})
+        );
+        assert_eq!(parsed(r#" {"n": 1}"#), json!({"n": 1}));
+        assert_eq!(parsed(""), json!({}));
+    }
+
+    #[test]
+    fn each_mistake_is_named() {
+        for (module, typed, cause) in [
+            ("m", "update", "`-- m update`"),
+            ("m", "a='b", "never closed"),
+            ("m", "a=1 a=2", "twice"),
+            ("m", "[1]", "not a JSON object"),
+            ("ping", "dta=x", "did you mean \"data\""),
+            ("ping", r#"{"x": 1}"#, "takes only data"),
+        ] {
+            let message = parse(module, typed).unwrap_err().to_string();
+            assert!(message.contains(cause), "{message}");
+        }
+    }
+}

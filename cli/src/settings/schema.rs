@@ -1,0 +1,130 @@
+//! What a config file may hold.
+
+use std::{collections::BTreeMap, net::SocketAddr, path::PathBuf, time::Duration};
+
+use hostq_producer::{HostName, PoolName};
+use serde::{Deserialize, Deserializer, de::Error};
+
+use crate::{logging::LogFormat, units};
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    pub url: Option<Urls>,
+    pub key: Option<PathBuf>,
+    pub namespace: Option<String>,
+    pub trust: Option<PathBuf>,
+    #[serde(deserialize_with = "duration")]
+    pub history_age: Option<Duration>,
+    #[serde(deserialize_with = "size")]
+    pub history_bytes: Option<u64>,
+    pub classic_queues: Option<bool>,
+    pub log_format: Option<LogFormat>,
+    pub tls: Tls,
+    pub worker: Option<WorkerSettings>,
+    pub collector: Option<CollectorSettings>,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "expected a URL in quotes, or a list of them")]
+pub enum Urls {
+    One(String),
+    Several(Vec<String>),
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a [tls] table")]
+pub struct Tls {
+    pub ca: Option<PathBuf>,
+    pub cert: Option<PathBuf>,
+    pub key: Option<PathBuf>,
+}
+
+/// The `[worker]` table. What is not set takes the worker's own default.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a [worker] table")]
+pub struct WorkerSettings {
+    pub name: Option<HostName>,
+    pub state_dir: Option<PathBuf>,
+    pub trust: Option<PathBuf>,
+    pub labels: BTreeMap<String, String>,
+    pub pools: Vec<PoolName>,
+    pub concurrency: Option<usize>,
+    pub module_dir: Option<PathBuf>,
+    #[serde(deserialize_with = "size")]
+    pub output_cap: Option<u64>,
+    #[serde(deserialize_with = "size")]
+    pub state_budget: Option<u64>,
+    #[serde(deserialize_with = "size")]
+    pub result_bytes: Option<u64>,
+    #[serde(deserialize_with = "duration")]
+    pub kill_grace: Option<Duration>,
+    #[serde(deserialize_with = "duration")]
+    pub pool_hold: Option<Duration>,
+    pub reboot_command: Option<Vec<String>>,
+    #[serde(deserialize_with = "duration")]
+    pub reboot_timeout: Option<Duration>,
+    pub boot_id_file: Option<PathBuf>,
+    pub metrics: Option<SocketAddr>,
+}
+
+/// The `[collector]` table.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a [collector] table")]
+pub struct CollectorSettings {
+    pub db: Option<PathBuf>,
+    pub metrics: Option<SocketAddr>,
+    #[serde(deserialize_with = "duration")]
+    pub keep: Option<Duration>,
+}
+
+impl Config {
+    /// Fills what is not set from `lower`. The worker's and collector's tables count as wholes.
+    pub fn over(self, lower: Self) -> Self {
+        Self {
+            url: self.url.or(lower.url),
+            key: self.key.or(lower.key),
+            namespace: self.namespace.or(lower.namespace),
+            trust: self.trust.or(lower.trust),
+            history_age: self.history_age.or(lower.history_age),
+            history_bytes: self.history_bytes.or(lower.history_bytes),
+            classic_queues: self.classic_queues.or(lower.classic_queues),
+            log_format: self.log_format.or(lower.log_format),
+            tls: Tls {
+                ca: self.tls.ca.or(lower.tls.ca),
+                cert: self.tls.cert.or(lower.tls.cert),
+                key: self.tls.key.or(lower.tls.key),
+            },
+            worker: self.worker.or(lower.worker),
+            collector: self.collector.or(lower.collector),
+        }
+    }
+
+    /// Every path that is set.
+    pub fn paths(&mut self) -> impl Iterator<Item = &mut PathBuf> {
+        let Self { key, trust, tls, worker, collector, .. } = self;
+        let of_worker = worker.iter_mut().flat_map(|worker| {
+            let WorkerSettings { state_dir, trust, module_dir, boot_id_file, .. } = worker;
+            [state_dir, trust, module_dir, boot_id_file]
+        });
+        let of_collector = collector.iter_mut().map(|collector| &mut collector.db);
+        let shared = [key, trust, &mut tls.ca, &mut tls.cert, &mut tls.key];
+        shared.into_iter().chain(of_worker).chain(of_collector).flatten()
+    }
+}
+
+fn duration<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Duration>, D::Error> {
+    units::duration(&spelling(from)?).map(Some).map_err(D::Error::custom)
+}
+
+fn size<'de, D: Deserializer<'de>>(from: D) -> Result<Option<u64>, D::Error> {
+    units::size(&spelling(from)?).map(Some).map_err(D::Error::custom)
+}
+
+/// A value as it would be typed after a flag, whether or not it is in quotes.
+fn spelling<'de, D: Deserializer<'de>>(from: D) -> Result<String, D::Error> {
+    Ok(match toml::Value::deserialize(from)? {
+        toml::Value::String(text) => text,
+        other => other.to_string(),
+    })
+}

@@ -1,0 +1,184 @@
+//! A job's report: folded on a terminal, plain lines elsewhere, or one line of JSON.
+
+use std::{
+    collections::{BTreeMap, HashSet},
+    fmt, io,
+};
+
+use hostq_producer::{JobId, JobStatus, State, TaskStatus, Watch};
+use nix::sys::stat::{SFlag, fstat};
+
+use super::{Stdout, StdoutError, folded::Folded, hint, note, one_line, progress::Progress, task};
+use crate::exit::Exit;
+
+/// How many tasks are in each state.
+pub struct Tally(pub BTreeMap<State, usize>);
+
+impl Tally {
+    pub fn of_watch(watch: &Watch) -> Self {
+        Self(State::ALL.into_iter().map(|state| (state, watch.count(state))).collect())
+    }
+
+    fn of_tasks(tasks: &[TaskStatus]) -> Self {
+        let mut counts = BTreeMap::new();
+        tasks.iter().for_each(|task| *counts.entry(task.state).or_default() += 1);
+        Self(counts)
+    }
+
+    pub(super) fn total(&self) -> usize {
+        self.0.values().sum()
+    }
+
+    pub(super) fn finished(&self) -> usize {
+        self.0.iter().filter(|(state, _)| state.is_final()).map(|(_, count)| count).sum()
+    }
+
+    pub(super) fn coloured(&self) -> String {
+        self.join(|state, words| task::colour(state).apply_to(words).to_string())
+    }
+
+    fn join(&self, dress: impl Fn(State, String) -> String) -> String {
+        let mut present: Vec<_> = self.0.iter().filter(|(_, count)| **count > 0).collect();
+        present.sort_by_key(|(state, _)| (!state.is_final(), **state != State::Running));
+        let parts = present.iter().map(|(state, count)| dress(**state, format!("{count} {state}")));
+        parts.collect::<Vec<_>>().join(", ")
+    }
+}
+
+impl fmt::Display for Tally {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&self.join(|_, words| words))
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Form {
+    Json,
+    Folded,
+    Plain,
+}
+
+/// Shows one job, from its first change to its final report.
+pub struct JobView {
+    out: Stdout,
+    form: Form,
+    progress: Option<Progress>,
+    /// By task number, whether its plain lines are out. Sparse numbers come only with no record.
+    printed: HashSet<u32>,
+    waits_told: HashSet<String>,
+    wants_bash: bool,
+}
+
+impl JobView {
+    pub fn new(json: bool) -> Self {
+        let out = Stdout::open();
+        let form = match () {
+            () if json => Form::Json,
+            () if out.is_terminal() => Form::Folded,
+            () => Form::Plain,
+        };
+        // What goes down a pipe may come out on the terminal, in the middle of the progress.
+        let has_the_screen = form != Form::Plain || stdout_is_a_file();
+        let progress = has_the_screen.then(|| Progress::open(form == Form::Folded)).flatten();
+        let (printed, waits_told) = Default::default();
+        Self { out, form, progress, printed, waits_told, wants_bash: false }
+    }
+
+    /// Takes the news of one task.
+    pub fn change(&mut self, task: &TaskStatus) -> Result<(), StdoutError> {
+        self.wants_bash = self.wants_bash || hint::wants_bash(task);
+        self.progress.iter_mut().for_each(|progress| progress.take(task));
+        if self.form == Form::Plain && task.state.is_final() {
+            self.printed.insert(task.task);
+            task::print_plain(&mut self.out, task)?;
+        }
+        Ok(())
+    }
+
+    /// Shows why unfinished tasks wait. With no progress display, each cause is told once.
+    pub fn waits(&mut self, status: &JobStatus) {
+        let unfinished = status.tasks.iter().filter(|task| !task.state.is_final());
+        if let Some(progress) = &mut self.progress {
+            return unfinished.for_each(|task| progress.take(task));
+        }
+        let hindered =
+            unfinished.filter(|task| task.reason.is_some() || task.online == Some(false));
+        let headings = Folded::of(hindered);
+        for heading in headings.groups().iter().filter_map(|group| group.lines().next()) {
+            let heading = console::strip_ansi_codes(&heading).into_owned();
+            if self.waits_told.insert(heading.clone()) {
+                note(format_args!("waiting: {heading}"));
+            }
+        }
+    }
+
+    pub fn flush(&mut self) -> Result<(), StdoutError> {
+        self.out.flush()
+    }
+
+    pub fn draw(&self, watch: &Watch) {
+        self.progress.iter().for_each(|progress| progress.draw(&Tally::of_watch(watch)));
+    }
+
+    /// Ends the report of a job whose every result has passed through [`Self::change`].
+    pub fn finish(self, watch: &Watch) -> Result<Exit, StdoutError> {
+        match self.form {
+            // Spares a copy of what may be millions of rows.
+            Form::Plain if watch.has_record() => {
+                self.conclude(watch.id(), watch.name(), &Tally::of_watch(watch), true)
+            }
+            _ => self.report(&watch.snapshot()),
+        }
+    }
+
+    /// Prints whatever of the job has not been printed, and gives its exit code.
+    pub fn report(mut self, status: &JobStatus) -> Result<Exit, StdoutError> {
+        self.progress = None;
+        self.wants_bash = self.wants_bash || status.tasks.iter().any(hint::wants_bash);
+        match self.form {
+            Form::Json => self.out.json(status)?,
+            Form::Folded => {
+                Folded::of(&status.tasks).lines().try_for_each(|l| self.out.line(&l))?
+            }
+            Form::Plain => {
+                for task in status.tasks.iter().filter(|task| !self.printed.contains(&task.task)) {
+                    task::print_plain(&mut self.out, task)?;
+                }
+            }
+        }
+        let tally = Tally::of_tasks(&status.tasks);
+        let exit = self.conclude(status.job, status.name.as_deref(), &tally, status.finished)?;
+        status.note.iter().for_each(note);
+        Ok(exit)
+    }
+
+    fn conclude(
+        mut self,
+        job: JobId,
+        name: Option<&str>,
+        tally: &Tally,
+        finished: bool,
+    ) -> Result<Exit, StdoutError> {
+        self.progress = None;
+        if self.form != Form::Json {
+            let name = name.map(|name| format!(" ({})", one_line(name))).unwrap_or_default();
+            let verdict = if finished { "" } else { " is not finished" };
+            self.out.line(&format!("job {job}{name}{verdict}: {}", tally.coloured()))?;
+        }
+        self.out.flush()?;
+        if self.wants_bash {
+            note(hint::ABOUT_BASH);
+        }
+        Ok(match tally.0.get(&State::Succeeded) {
+            _ if !finished => Exit::UNFINISHED,
+            Some(succeeded) if *succeeded == tally.total() => Exit::SUCCESS,
+            _ => Exit::FAILED,
+        })
+    }
+}
+
+fn stdout_is_a_file() -> bool {
+    let kind =
+        fstat(io::stdout()).map(|stat| SFlag::from_bits_truncate(stat.st_mode) & SFlag::S_IFMT);
+    kind.is_ok_and(|kind| kind != SFlag::S_IFIFO && kind != SFlag::S_IFSOCK)
+}

@@ -1,0 +1,32 @@
+//! What people see. Text from hosts and users passes through here, and comes out harmless.
+
+mod folded;
+mod hint;
+mod job;
+mod log;
+mod progress;
+mod ranges;
+mod safe;
+mod stderr;
+mod stdout;
+mod table;
+mod task;
+
+pub use job::{JobView, Tally};
+pub use log::LogWriter;
+pub use ranges::ranges;
+pub use safe::{one_line, safe_json};
+pub use stderr::{note, write_stderr};
+pub use stdout::{Stdout, StdoutError};
+pub use table::table;
+pub use task::label;
+
+/// `1 task`, or `3 tasks`.
+pub fn counted(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// Labels or tags, as `a=1,b=2`.
+pub fn pairs(map: &std::collections::BTreeMap<String, String>) -> String {
+    map.iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(",")
+}

@@ -1,0 +1,81 @@
+//! One task, in words.
+
+use console::Style;
+use hostq_producer::{State, TaskStatus};
+use hostq_shared::text::printable;
+
+use super::{Stdout, StdoutError, one_line};
+
+/// Stands for the host of a pool task that nobody has taken.
+pub(super) const NO_HOST: &str = "(pool)";
+
+/// What begins each line of a task's [`body`].
+pub(super) const STDOUT: char = '|';
+pub(super) const STDERR: char = '!';
+const RESULT: char = '=';
+const CHECK: char = '?';
+const REMARK: char = '#';
+
+/// `web1`, or `web1 [item]`.
+pub fn label(task: &TaskStatus) -> String {
+    let host = task.host.as_ref().map_or(NO_HOST, |host| host.as_str());
+    match &task.item {
+        Some(item) => format!("{host} [{}]", one_line(item)),
+        None => host.into(),
+    }
+}
+
+pub(super) fn colour(state: State) -> Style {
+    match state {
+        State::Succeeded => Style::new().green(),
+        State::Running => Style::new().cyan(),
+        State::Held | State::Queued | State::Skipped | State::Cancelled => Style::new().yellow(),
+        _ => Style::new().red(),
+    }
+}
+
+/// What follows the state: `: exit code 3`, or nothing.
+pub(super) fn remarks(task: &TaskStatus) -> String {
+    let mut text = String::new();
+    if task.attempts > 1 && task.state.is_final() {
+        text += &format!(" on attempt {}", task.attempts);
+    }
+    if task.overdue {
+        text += " and overdue";
+    }
+    let reason = task.reason.as_deref().map(one_line);
+    let offline = "the host is offline";
+    let offline =
+        (task.online == Some(false) && reason.as_deref() != Some(offline)).then_some(offline);
+    for (joint, part) in [": ", "; "].into_iter().zip(reason.as_deref().into_iter().chain(offline))
+    {
+        text.extend([joint, part]);
+    }
+    text
+}
+
+/// All that the task gave, in safe lines that each begin with a mark for where they came from.
+pub(super) fn body(task: &TaskStatus) -> String {
+    let mut body = String::new();
+    let mut add = |mark: char, text: &str| {
+        for line in text.lines() {
+            body.extend([mark, ' ']);
+            body.extend([&*printable(line), "\n"]);
+        }
+    };
+    add(STDOUT, &task.stdout);
+    add(STDERR, &task.stderr);
+    add(RESULT, &task.result.as_ref().map(ToString::to_string).unwrap_or_default());
+    add(CHECK, task.check_output.as_deref().unwrap_or_default());
+    if task.truncated {
+        add(REMARK, "the output is cut short here; `hostq logs` fetches the whole of it");
+    }
+    body
+}
+
+/// The task for a pipe or a file: every line names it, so that grep and sort lose nothing.
+pub(super) fn print_plain(out: &mut Stdout, task: &TaskStatus) -> Result<(), StdoutError> {
+    let label = label(task);
+    out.line(&[&label, " ", task.state.as_str(), &remarks(task)].concat())?;
+    body(task).lines().try_for_each(|line| out.line(&[&label, " ", line].concat()))
+}

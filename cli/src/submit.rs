@@ -1,0 +1,167 @@
+//! Submitting a job, for `run` and `retry`: from fixing its ID to its report.
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use hostq_producer::{Client, ClientBuilder, Error, Job, JobId, Watch};
+
+use crate::{
+    exit::Exit,
+    follow::{Role, follow},
+    interrupt::Interrupt,
+    lookup,
+    show::{self, Stdout},
+};
+
+/// After Ctrl-C, a submit that is under way gets this long to end cleanly.
+const GRACE: Duration = Duration::from_secs(1);
+
+/// What to do once the broker has the job.
+#[derive(Clone, Copy, clap::Args)]
+pub struct Delivery {
+    /// Print the job ID alone and return
+    #[arg(short, long)]
+    pub detach: bool,
+    /// Print the job as one line of JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+/// How to reach the broker.
+pub enum Via {
+    New(Box<ClientBuilder>),
+    Open(Client),
+}
+
+/// Submits `job`, under `chosen_id` if the user gave one, and follows it unless detached.
+pub async fn submit(
+    via: Via,
+    job: Job,
+    chosen_id: Option<JobId>,
+    delivery: Delivery,
+) -> Result<Exit> {
+    let id = chosen_id.unwrap_or_else(JobId::generate);
+    let job = if chosen_id.is_some() { job.id(id) } else { job.fresh_id(id) };
+    check(&job, delivery).map_err(nothing_submitted)?;
+
+    let mut interrupt = Interrupt::catch()?;
+    let client = match via {
+        Via::Open(client) => client,
+        Via::New(builder) => tokio::select! {
+            client = builder.connect() => client.map_err(|error| failed(error, id, delivery))?,
+            () = interrupt.comes() => {
+                show::note("interrupted; nothing was submitted");
+                return Ok(Exit::UNFINISHED);
+            }
+        },
+    };
+    let sending = async {
+        if delivery.detach && !delivery.json {
+            client.submit(job).await.map(|_| None)
+        } else {
+            client.start(job).await.map(Some)
+        }
+    };
+    let Some(sent) = unless_interrupted(sending, id, &mut interrupt).await else {
+        return Ok(Exit::UNFINISHED);
+    };
+    let exit = match sent {
+        Ok(Some(watch)) if !delivery.detach => stay(watch, delivery.json, &mut interrupt).await,
+        Ok(watch) => leave(id, watch),
+        Err(error) => Err(failed(error, id, delivery)),
+    };
+    lookup::close(client, exit).await
+}
+
+fn check(job: &Job, delivery: Delivery) -> Result<()> {
+    ensure!(
+        !(delivery.detach && job.is_rollout()),
+        "a rollout needs its submitter to stay, so it cannot be detached; leave out -d"
+    );
+    Ok(job.check()?)
+}
+
+/// Awaits the sending of a job's tasks. If Ctrl-C breaks that off, it says how to go on.
+pub async fn unless_interrupted<T>(
+    sending: impl Future<Output = T>,
+    job: JobId,
+    interrupt: &mut Interrupt,
+) -> Option<T> {
+    let out_of_grace = async {
+        interrupt.comes().await;
+        tokio::time::sleep(GRACE).await;
+    };
+    tokio::select! {
+        sent = sending => Some(sent),
+        () = out_of_grace => {
+            show::note(format_args!(
+                "detached in the middle of the submit, and any of the tasks may have gone out; \
+                 `hostq status {job}` shows them, and `hostq resume {job}` sends the rest"
+            ));
+            None
+        }
+    }
+}
+
+/// Names the job first, so that whoever kills this process can still come back to it.
+pub async fn stay(mut watch: Watch, json: bool, interrupt: &mut Interrupt) -> Result<Exit> {
+    show::note(format_args!("job {} has {}", watch.id(), show::counted(watch.total(), "task")));
+    follow(&mut watch, Role::Submitter, json, interrupt).await
+}
+
+fn leave(job: JobId, watch: Option<Watch>) -> Result<Exit> {
+    let mut out = Stdout::open();
+    let printed = match watch {
+        Some(watch) => out.json(&watch.snapshot()),
+        None => out.line(&job.to_string()),
+    };
+    printed
+        .and_then(|()| out.flush())
+        .inspect_err(|_| show::note(format!("the broker has job {job}")))?;
+    Ok(Exit::SUCCESS)
+}
+
+/// Says what a failed submit leaves behind. A script gets the ID where it looks for it.
+fn failed(error: Error, job: JobId, delivery: Delivery) -> anyhow::Error {
+    let error = match error {
+        Error::Unconfirmed { .. } => {
+            if delivery.detach && !delivery.json {
+                let _ = Stdout::print(job);
+            }
+            let advice = format!(
+                "to finish the submit, repeat it with `--id {job}`: no host runs a task twice"
+            );
+            with_ending(error.into(), &advice)
+        }
+        Error::AlreadyDriven(_) => error.into(),
+        Error::Broker(_) => {
+            with_ending(error.into(), &format!("nothing was submitted for job {job}"))
+        }
+        _ => nothing_submitted(error.into()),
+    };
+    if delivery.json {
+        let _ = lookup::print_failure(&job.to_string(), &error);
+    }
+    error
+}
+
+pub fn nothing_submitted(error: anyhow::Error) -> anyhow::Error {
+    with_ending(error, "nothing was submitted")
+}
+
+fn with_ending(error: anyhow::Error, ending: &str) -> anyhow::Error {
+    Exit::of_error(&error).because(format!("{error:#}; {ending}"))
+}
+
+/// The value of a secret variable, from this process's environment.
+pub fn secret(name: &str) -> Option<String> {
+    std::env::var(name).ok()
+}
+
+/// Makes the job's tasks part of the trace that this process runs in.
+pub fn traced(job: Job) -> Job {
+    match std::env::var("TRACEPARENT") {
+        Ok(parent) => job.traceparent(parent),
+        Err(_) => job,
+    }
+}

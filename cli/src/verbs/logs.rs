@@ -1,0 +1,118 @@
+//! `hostq logs`.
+
+use std::collections::HashMap;
+
+use anyhow::Result;
+use futures_util::{StreamExt, stream};
+use hostq_producer::{Client, JobId, LogPiece, Logs, OutputStream, TaskStatus};
+
+use crate::{
+    exit::Exit,
+    lookup::{self, Tasks},
+    settings::Settings,
+    show::{self, LogWriter, Stdout},
+};
+
+const EXAMPLES: &str = "\
+Examples:
+  hostq logs $job --host web1 > dump.tar
+  hostq logs $job -f --stderr
+
+One task's output is its exact bytes, unless it goes to a terminal. Several tasks get a prefix on
+each line. Exit 3 means that a host could not give all of its output.";
+
+/// Each followed task polls its host, so the rest wait for one of these to end.
+const MOST_FOLLOWED: usize = 500;
+
+/// Fetch the whole output of a job's tasks from their hosts
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// The ID that `hostq run` printed
+    job: JobId,
+    #[command(flatten)]
+    tasks: Tasks,
+    /// Fetch standard error, in place of standard output
+    #[arg(long)]
+    stderr: bool,
+    /// Go on printing until the tasks have ended
+    #[arg(short, long)]
+    follow: bool,
+}
+
+pub async fn main(args: Args, settings: &Settings) -> Result<Exit> {
+    // Short outputs are whole in their results, so the lack of a key matters only later, if at all.
+    let (client, no_key) = match settings.key() {
+        Ok(key) => (settings.reader()?.key(key), None),
+        Err(error) => (settings.reader()?, Some(error)),
+    };
+    let client = client.connect().await?;
+    let exit = match (print(&client, args).await, no_key) {
+        (Ok(Exit::UNFINISHED), Some(no_key)) => Err(no_key),
+        (exit, _) => exit,
+    };
+    lookup::close(client, exit).await
+}
+
+async fn print(client: &Client, args: Args) -> Result<Exit> {
+    let (status, selection) = (client.status(args.job).await?, args.tasks.selection());
+    let tasks: Vec<&TaskStatus> = status.tasks.iter().filter(|t| selection.contains(t)).collect();
+    if tasks.is_empty() {
+        return Err(selection.matches_nothing(args.job).into());
+    }
+    let output = if args.stderr { OutputStream::Stderr } else { OutputStream::Stdout };
+    let pieces_of = |task| {
+        let task: &TaskStatus = task;
+        let logs = client.logs(&status, task.task, output);
+        let logs = logs.map(|logs| if args.follow { logs.follow() } else { logs });
+        // The `None` that ends a task is passed on, so that its last line can be ended too.
+        Box::pin(stream::unfold(Some(logs), move |logs| async move {
+            let (piece, rest) = step(logs?).await;
+            Some(((task, piece), rest.map(Ok)))
+        }))
+    };
+    let at_once = if args.follow { MOST_FOLLOWED } else { 1 };
+    let mut pieces = stream::iter(tasks.iter().copied()).flat_map_unordered(at_once, pieces_of);
+
+    let (mut out, mut writers, mut exit) = (Stdout::open(), HashMap::new(), Exit::SUCCESS);
+    while let Some((task, piece)) = pieces.next().await {
+        let label = show::label(task);
+        let writer = writers.entry(task.task).or_insert_with(|| {
+            LogWriter::new((tasks.len() > 1).then_some(&label), out.is_terminal())
+        });
+        let remark = match piece? {
+            Some(LogPiece::Bytes(bytes)) => {
+                writer.write(&mut out, &bytes)?;
+                out.flush()?;
+                continue;
+            }
+            Some(LogPiece::Gap(bytes)) => {
+                Some(format!("{bytes} bytes were dropped here, to spare the host's disk"))
+            }
+            Some(LogPiece::Attempt(attempt)) => Some(format!("attempt {attempt} begins here")),
+            Some(LogPiece::Incomplete(why)) => {
+                exit = Exit::UNFINISHED;
+                Some(format!("this is not the whole output: {why}"))
+            }
+            _ => None,
+        };
+        writer.end(&mut out)?;
+        out.flush()?;
+        writers.remove(&task.task);
+        remark.into_iter().for_each(|remark| show::note(format_args!("{label}: {remark}")));
+    }
+    Ok(exit)
+}
+
+type Fetched<T> = Result<T, hostq_producer::Error>;
+
+/// The next piece, and the reader again unless that was the last.
+async fn step(logs: Fetched<Logs>) -> (Fetched<Option<LogPiece>>, Option<Logs>) {
+    let mut logs = match logs {
+        Ok(logs) => logs,
+        Err(error) => return (Err(error), None),
+    };
+    let piece = logs.next().await;
+    let goes_on = matches!(piece, Ok(Some(_)));
+    (piece, goes_on.then_some(logs))
+}

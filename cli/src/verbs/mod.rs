@@ -1,0 +1,100 @@
+//! The verbs, one file each.
+
+mod cancel;
+mod completions;
+mod hosts;
+mod id;
+mod jobs;
+mod keygen;
+mod logs;
+mod man;
+mod resume;
+mod retry;
+mod run;
+mod sandbox;
+mod status;
+mod wait;
+
+use anyhow::{Context, Result};
+use tokio::runtime::Builder;
+use tracing::Level;
+
+use crate::{
+    exit::Exit,
+    logging,
+    settings::{Flags, Settings},
+};
+
+#[derive(clap::Subcommand)]
+pub enum Verb {
+    Run(Box<run::Args>),
+    Status(status::Args),
+    Wait(wait::Args),
+    Logs(logs::Args),
+    Cancel(cancel::Args),
+    Retry(retry::Args),
+    Resume(resume::Args),
+    Jobs(jobs::Args),
+    Hosts(hosts::Args),
+    Id(id::Args),
+    Keygen(keygen::Args),
+    Sandbox(sandbox::Args),
+    Completions(completions::Args),
+    Man(man::Args),
+}
+
+impl Verb {
+    pub fn carry_out(self, flags: Flags) -> Result<Exit> {
+        match self {
+            Self::Run(args) => short(flags, *args, run::main),
+            Self::Status(args) => short(flags, args, status::main),
+            Self::Wait(args) => short(flags, args, wait::main),
+            Self::Logs(args) => short(flags, args, logs::main),
+            Self::Cancel(args) => short(flags, args, cancel::main),
+            Self::Retry(args) => short(flags, args, retry::main),
+            Self::Resume(args) => short(flags, args, resume::main),
+            Self::Jobs(args) => short(flags, args, jobs::main),
+            Self::Hosts(args) => short(flags, args, hosts::main),
+            Self::Id(_) => id::main(),
+            Self::Keygen(args) => keygen::main(args),
+            Self::Sandbox(args) => sandbox::main(args),
+            Self::Completions(args) => completions::main(args),
+            Self::Man(args) => man::main(args),
+        }
+    }
+}
+
+/// A verb that someone waits for: one thread, which starts soonest, and only warnings in the log.
+fn short<A>(
+    flags: Flags,
+    args: A,
+    verb: impl AsyncFnOnce(A, &Settings) -> Result<Exit>,
+) -> Result<Exit> {
+    on(Builder::new_current_thread(), Level::WARN, flags, args, verb)
+}
+
+/// A verb that runs for long: a thread for each core, and a log of what it does.
+#[allow(dead_code)]
+fn service<A>(
+    flags: Flags,
+    args: A,
+    verb: impl AsyncFnOnce(A, &Settings) -> Result<Exit>,
+) -> Result<Exit> {
+    on(Builder::new_multi_thread(), Level::INFO, flags, args, verb)
+}
+
+fn on<A>(
+    mut runtime: Builder,
+    level: Level,
+    flags: Flags,
+    args: A,
+    verb: impl AsyncFnOnce(A, &Settings) -> Result<Exit>,
+) -> Result<Exit> {
+    let settings = Settings::load(flags)?;
+    logging::start(settings.log_format, level);
+    let runtime = runtime.enable_all().build().context("cannot start the runtime")?;
+    let exit = runtime.block_on(verb(args, &settings));
+    // A name look-up that hangs must not hold up the exit.
+    runtime.shutdown_background();
+    exit
+}

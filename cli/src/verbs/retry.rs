@@ -1,0 +1,48 @@
+//! `hostq retry`.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use hostq_producer::JobId;
+
+use crate::{
+    exit::Exit,
+    lookup,
+    settings::Settings,
+    submit::{self, Delivery, Via},
+};
+
+const EXAMPLES: &str = "\
+Examples:
+  hostq retry $job
+  TOKEN=... hostq retry -d $job      for a job that had --secret-env TOKEN";
+
+/// Run the tasks of a finished job that did not succeed again, as a new job
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// The ID that `hostq run` printed
+    job: JobId,
+    #[command(flatten)]
+    delivery: Delivery,
+    /// Use this ID for the new job, so that repeating the retry runs nothing twice
+    #[arg(long, value_name = "JOB")]
+    id: Option<JobId>,
+    /// The public keys of others whose jobs you will sign again
+    #[arg(long, value_name = "FILE")]
+    trust: Option<PathBuf>,
+}
+
+pub async fn main(args: Args, settings: &Settings) -> Result<Exit> {
+    let client = settings.signer_trusting(args.trust)?.connect().await?;
+    match client.retry(args.job, submit::secret).await {
+        Ok(job) => {
+            submit::submit(Via::Open(client), submit::traced(job), args.id, args.delivery).await
+        }
+        Err(error) => {
+            let exit =
+                lookup::report_failure(&args.job.to_string(), &error.into(), args.delivery.json);
+            lookup::close(client, exit).await
+        }
+    }
+}

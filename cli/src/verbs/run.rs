@@ -1,0 +1,257 @@
+//! `hostq run`.
+
+use std::{path::PathBuf, time::Duration};
+
+use anyhow::{Context, Result, bail, ensure};
+use hostq_producer::{Amount, Job, JobId};
+use hostq_shared::text::quoted;
+
+use crate::{
+    exit::Exit,
+    input, module_args,
+    settings::Settings,
+    submit::{self, Delivery, Via},
+    units::{duration, pair},
+    with::With,
+};
+
+const EXAMPLES: &str = "\
+Examples:
+  hostq run all -- uptime
+  hostq run 'web*,!web3' -d --name upgrade --shell 'apt-get update && apt-get -y upgrade'
+  hostq run role=db --script backup.sh --timeout 2h -- --full
+  hostq run all -m ping
+  hostq run pool:build --each files.txt --retries 2 --shell 'gzip \"$HOSTQ_ITEM\"'
+  hostq run 'web*' --serial 25% --until 'curl -fs localhost/health' -- systemctl restart app
+
+DUR is like 500ms, 30s, 5m, 2h or 7d. Ctrl-C detaches, and the job goes on.";
+
+/// Run a program, shell text, a script or a module on hosts or in a pool
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES, override_usage = "\
+hostq run TARGET [OPTIONS] -- PROGRAM [ARG]...
+       hostq run TARGET [OPTIONS] --shell TEXT
+       hostq run TARGET [OPTIONS] --script FILE [-- ARG...]
+       hostq run TARGET [OPTIONS] -m MODULE [-a ARGS]")]
+pub struct Args {
+    /// Names, globs, label=value terms and !exclusions, with commas between; all; or pool:NAME
+    target: String,
+    #[arg(hide = true)]
+    stray: Vec<String>,
+    /// The program and its arguments, run with no shell; or the arguments of --script
+    #[arg(last = true, value_name = "PROGRAM ARG")]
+    argv: Vec<String>,
+    #[command(flatten)]
+    delivery: Delivery,
+    /// A name to find the job by
+    #[arg(long, value_name = "TEXT")]
+    name: Option<String>,
+    /// A tag to find the job by; repeatable
+    #[arg(long, value_name = "K=V", value_parser = pair)]
+    tag: Vec<(String, String)>,
+    /// Use this ID, from `hostq id`, so that repeating the submit runs nothing twice
+    #[arg(long, value_name = "JOB")]
+    id: Option<JobId>,
+    #[command(flatten)]
+    action: Action,
+    #[command(flatten)]
+    process: Process,
+    #[command(flatten)]
+    timing: Timing,
+    #[command(flatten)]
+    rollout: Rollout,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "What to run")]
+struct Action {
+    /// Text for the shell
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true, conflicts_with_all = ["argv", "script", "module"])]
+    shell: Option<String>,
+    /// A script to send and run, by its #! line or else in the shell
+    #[arg(long, value_name = "FILE", conflicts_with = "module")]
+    script: Option<PathBuf>,
+    /// A built-in, an executable in the worker's module directory, or a handler
+    #[arg(short, long, conflicts_with = "argv")]
+    module: Option<String>,
+    /// The module's arguments: key=value words, whose values stay text, or a JSON object
+    #[arg(short, long, allow_hyphen_values = true)]
+    args: Option<String>,
+    /// A task for each line, which it gets as $HOSTQ_ITEM; repeatable, and - is stdin
+    #[arg(long, value_name = "FILE")]
+    each: Vec<PathBuf>,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "The process")]
+struct Process {
+    /// The shell for text, checks and scripts with no #! line; /bin/sh by default
+    #[arg(long, value_name = "PATH")]
+    executable: Option<String>,
+    /// Set a variable; repeatable
+    #[arg(long, value_name = "K=V", value_parser = pair)]
+    env: Vec<(String, String)>,
+    /// Pass on one of your variables, and keep its value out of every record; repeatable
+    #[arg(long, value_name = "NAME")]
+    secret_env: Vec<String>,
+    /// The working folder
+    #[arg(long, value_name = "DIR")]
+    cwd: Option<String>,
+    /// The user to run as
+    #[arg(long, value_name = "NAME")]
+    user: Option<String>,
+    /// Send this file as standard input; - is your own
+    #[arg(long, value_name = "FILE")]
+    stdin: Option<PathBuf>,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Timing")]
+struct Timing {
+    /// End a task, with all its descendants, that runs for longer
+    #[arg(long, value_name = "DUR", value_parser = duration)]
+    timeout: Option<Duration>,
+    /// Let a task expire if it has not started by then; 24h by default
+    #[arg(long, value_name = "DUR", value_parser = duration)]
+    start_within: Option<Duration>,
+    /// Start no task sooner
+    #[arg(long, value_name = "DUR", value_parser = duration)]
+    start_after: Option<Duration>,
+    /// Try a failed task again, up to N more times
+    #[arg(long, value_name = "N")]
+    retries: Option<u32>,
+    /// The pause before the first retry, which doubles for each one after
+    #[arg(long, value_name = "DUR", value_parser = duration)]
+    retry_delay: Option<Duration>,
+    /// On each host, run one task with this lock at a time, across jobs
+    #[arg(long, value_name = "NAME")]
+    lock: Option<String>,
+    /// On each host, start waiting tasks with a higher priority first; 0 by default
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    priority: Option<i32>,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Rollouts")]
+struct Rollout {
+    /// Run at most this many tasks at a time, in order; not with -d
+    #[arg(long, value_name = "N[%]")]
+    serial: Option<Amount>,
+    /// With --serial, skip the rest once more than this many have failed; 0 by default
+    #[arg(long, value_name = "N[%]")]
+    max_failures: Option<Amount>,
+    /// Skip the tasks of hosts that are offline when their turn comes
+    #[arg(long)]
+    skip_offline: bool,
+    /// A shell check that must pass on the host after the task; it never reruns the task
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    until: Option<String>,
+    /// How many times to try the check
+    #[arg(long, value_name = "N", default_value_t = 30, requires = "until")]
+    until_tries: u32,
+    /// The pause between tries of the check
+    #[arg(long, value_name = "DUR", value_parser = duration, default_value = "2s", requires = "until")]
+    until_every: Duration,
+    /// Reboot the host after the task has succeeded, and wait for it to be back
+    #[arg(long)]
+    reboot: bool,
+    /// As --reboot, but only if this shell check passes
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    reboot_if: Option<String>,
+}
+
+pub async fn main(args: Args, settings: &Settings) -> Result<Exit> {
+    let (id, delivery) = (args.id, args.delivery);
+    let prepare = || Ok((args.into_job()?, settings.signer()?));
+    let (job, client) = prepare().map_err(submit::nothing_submitted)?;
+    submit::submit(Via::New(client.into()), submit::traced(job), id, delivery).await
+}
+
+impl Args {
+    fn into_job(self) -> Result<Job> {
+        if let Some(word) = self.stray.first() {
+            bail!(
+                "{} is one word too many: a program goes after `--`, and a target is one word, \
+                 as in `hostq run 'web*,db1' -- uptime`",
+                quoted(word)
+            );
+        }
+        let files = self.action.each.iter().chain(&self.action.script).chain(&self.process.stdin);
+        let readers = files.filter(|path| input::is_stdin(path)).count();
+        ensure!(readers <= 1, "stdin can be read only once, and {readers} options name it as -");
+
+        let job = self.action.into_job(self.target, self.argv)?;
+        let job = job.with(self.name, Job::name).with(self.tag, |job, (k, v)| job.tag(k, v));
+        Ok(self.rollout.apply(self.timing.apply(self.process.apply(job)?)))
+    }
+}
+
+impl Action {
+    fn into_job(self, target: String, argv: Vec<String>) -> Result<Job> {
+        ensure!(
+            self.args.is_none() || self.module.is_some(),
+            "-a needs a module (-m); for a command, use --shell"
+        );
+        let mut job = if let Some(text) = self.shell {
+            Job::shell(target, text)
+        } else if let Some(path) = self.script {
+            Job::script(target, input::script(&path)?, argv)
+        } else if let Some(name) = self.module {
+            let args = module_args::parse(&name, &self.args.unwrap_or_default())?;
+            Job::module(target, name, args)
+        } else if argv.is_empty() {
+            bail!("say what to run: `-- PROGRAM ARG...`, --shell TEXT, --script FILE or -m MODULE");
+        } else {
+            Job::command(target, argv)
+        };
+        for path in &self.each {
+            job = job.each(input::items(&input::item_list(path)?));
+        }
+        Ok(job)
+    }
+}
+
+impl Process {
+    fn apply(self, mut job: Job) -> Result<Job> {
+        for name in self.secret_env {
+            // What follows an `=` is the secret itself, so it is not repeated.
+            ensure!(
+                !name.contains('='),
+                "--secret-env takes a name alone; export the variable first"
+            );
+            let value = submit::secret(&name).with_context(|| {
+                format!("--secret-env {} is not set, or is not UTF-8", quoted(&name))
+            })?;
+            job = job.secret_env(name, value);
+        }
+        Ok(job
+            .with(self.stdin.as_deref().map(input::payload).transpose()?, Job::stdin)
+            .with(self.executable, Job::executable)
+            .with(self.env, |job, (name, value)| job.env(name, value))
+            .with(self.cwd, Job::cwd)
+            .with(self.user, Job::user))
+    }
+}
+
+impl Timing {
+    fn apply(self, job: Job) -> Job {
+        job.with(self.timeout, Job::timeout)
+            .with(self.start_within, Job::start_within)
+            .with(self.start_after, Job::start_after)
+            .with(self.retries, Job::retries)
+            .with(self.retry_delay, Job::retry_delay)
+            .with(self.lock, Job::lock)
+            .with(self.priority, Job::priority)
+    }
+}
+
+impl Rollout {
+    fn apply(self, job: Job) -> Job {
+        let job = if self.skip_offline { job.skip_offline() } else { job };
+        let job = if self.reboot { job.reboot() } else { job };
+        job.with(self.serial, Job::serial)
+            .with(self.max_failures, Job::max_failures)
+            .with(self.until, |job, check| job.until(check, self.until_tries, self.until_every))
+            .with(self.reboot_if, Job::reboot_if)
+    }
+}
