@@ -186,6 +186,18 @@ impl TaskFacts {
         Verdict { state, report: latest, decision: None }
     }
 
+    /// Takes out the report whose output the task's row shows, so that a store keeps that once.
+    pub fn take_shown(&mut self, context: Context<'_>) -> Option<Box<Report>> {
+        let verdict = self.verdict(context);
+        let shown = verdict.report.filter(|_| verdict.decision.is_none())?;
+        let is_shown = |fact: &Fact| matches!(fact, Fact::Reported(r) if std::ptr::eq(&**r, shown));
+        let at = self.0.iter().position(is_shown)?;
+        match self.0.swap_remove(at) {
+            Fact::Reported(report) => Some(report),
+            _ => None,
+        }
+    }
+
     /// Whether nothing that may still arrive would change the verdict.
     pub fn is_settled(&self, context: Context<'_>) -> bool {
         let verdict = self.verdict(context);

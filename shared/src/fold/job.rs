@@ -59,7 +59,7 @@ pub struct JobFold {
     changed: Vec<u32>,
     parts: Assembler,
     before_record: Vec<(Message, Option<PublicKey>)>,
-    journals_seen: HashSet<Uuid>,
+    journals_seen: HashSet<(HostName, Uuid)>,
     notes: Vec<(Option<PublicKey>, String, Json)>,
     no_facts: TaskFacts,
 }
@@ -172,7 +172,7 @@ impl JobFold {
     fn replace_journal(&mut self, host: &HostName, journal: Uuid) {
         let Some(record) = self.record() else { return };
         let (size, concerned) = (record.size(), record.hosts.iter().any(|own| own.name == *host));
-        if concerned && self.journals_seen.insert(journal) {
+        if concerned && self.journals_seen.insert((host.clone(), journal)) {
             for task in 0..size {
                 self.update(task, |facts, context| facts.journal_replaced(context, host, journal));
             }
