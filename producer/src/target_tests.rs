@@ -42,6 +42,20 @@ fn a_term_that_matches_nothing_is_an_error_with_the_nearest_name() {
     }
 }
 
+#[test]
+fn a_range_of_numbers_means_what_it_means_in_a_report() {
+    let roster = roster(["web1", "web2", "web10", "web12", "web21", "n08", "n8"]);
+    for (target, hosts) in [
+        ("web[10-20]", "web10 web12"),
+        ("web[2,11-21], n[01-09]", "web2 web12 web21 n08"),
+        ("web[12]", "web1 web2"),
+        ("[m-o][1-9999]", "n8"),
+    ] {
+        assert_eq!(select(target, &roster).unwrap().join(" "), hosts);
+    }
+    assert!(select("web[1-99999999999]", &roster).unwrap_err().to_string().contains("too many"));
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
 
