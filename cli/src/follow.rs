@@ -4,7 +4,7 @@ use std::{future::pending, time::Duration};
 
 use anyhow::{Context, Result};
 use futures_util::FutureExt;
-use hostq_producer::{HostName, State, Watch};
+use hostq_producer::{HostName, State, TaskStatus, Watch};
 use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep_until, timeout, timeout_at};
 
 use crate::{
@@ -40,26 +40,23 @@ enum Ending {
     OnlyOffline(Vec<HostName>),
 }
 
-/// Shows the job as it happens, and then its report.
+/// Shows the job as it happens, and then its report. `backlog` has the changes that have already
+/// been taken from the watch.
 pub async fn follow(
     watch: &mut Watch,
+    backlog: Vec<TaskStatus>,
     role: Role,
     json: bool,
     interrupt: &mut Interrupt,
 ) -> Result<Exit> {
     let mut view = JobView::new(json);
+    backlog.into_iter().try_for_each(|task| view.change(&task))?;
     let deadline = if let Role::Reader(deadline) = role { deadline } else { None };
-    let out_of_time = async {
-        match deadline {
-            Some(deadline) => sleep_until(deadline).await,
-            None => pending().await,
-        }
-    };
     let ending = tokio::select! {
         biased;
         ending = relay(watch, &mut view, role) => ending,
         () = interrupt.comes() => Ok(Ending::Interrupted),
-        () = out_of_time => Ok(Ending::OutOfTime),
+        () = until(deadline) => Ok(Ending::OutOfTime),
     };
     let drives = role == Role::Submitter && watch.is_rollout();
     let way_back = match watch.id() {
@@ -87,6 +84,14 @@ pub async fn follow(
         show::note(format_args!("{why}, and {way_back}"));
     }
     Ok(exit?)
+}
+
+/// Returns at the deadline, if there is one.
+pub async fn until(deadline: Option<Instant>) {
+    match deadline {
+        Some(deadline) => sleep_until(deadline).await,
+        None => pending().await,
+    }
 }
 
 /// Passes changes to the view. It can be dropped at any point.

@@ -106,7 +106,7 @@ pub async fn unless_interrupted<T>(
 /// Names the job first, so that whoever kills this process can still come back to it.
 pub async fn stay(mut watch: Watch, json: bool, interrupt: &mut Interrupt) -> Result<Exit> {
     show::note(format_args!("job {} has {}", watch.id(), show::counted(watch.total(), "task")));
-    follow(&mut watch, Role::Submitter, json, interrupt).await
+    follow(&mut watch, Vec::new(), Role::Submitter, json, interrupt).await
 }
 
 fn leave(job: JobId, watch: Option<Watch>) -> Result<Exit> {

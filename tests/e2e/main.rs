@@ -5,3 +5,6 @@ mod fleet;
 mod relay;
 mod sandbox;
 mod tether;
+mod command_line;
+mod main_job;
+mod terminal;

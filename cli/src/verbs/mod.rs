@@ -49,7 +49,10 @@ impl Verb {
             Self::Run(args) => short(flags, *args, run::main),
             Self::Status(args) => short(flags, args, status::main),
             Self::Wait(args) => short(flags, args, wait::main),
-            Self::Logs(args) => short(flags, args, logs::main),
+            // While a pager blocks one thread, another keeps the heartbeats going.
+            Self::Logs(args) => {
+                on(Builder::new_multi_thread(), Level::WARN, flags, args, logs::main)
+            }
             Self::Cancel(args) => short(flags, args, cancel::main),
             Self::Retry(args) => short(flags, args, retry::main),
             Self::Resume(args) => short(flags, args, resume::main),

@@ -1,16 +1,16 @@
 //! `hostq wait`.
 
-use std::{future::pending, time::Duration};
+use std::{collections::VecDeque, convert::Infallible, future::pending, time::Duration};
 
 use anyhow::Result;
 use futures_util::future::join_all;
-use hostq_producer::{BrokerErrorKind, Client, Error, Watch};
+use hostq_producer::{BrokerErrorKind, Client, Error, TaskStatus, Watch};
 use hostq_shared::link::Outage;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::Instant;
 
 use crate::{
-    exit::Exit,
-    follow::{Role, follow},
+    exit::{self, Exit},
+    follow::{self, Role, follow},
     interrupt::Interrupt,
     lookup,
     settings::Settings,
@@ -44,53 +44,78 @@ pub async fn main(Args { jobs, limit, json }: Args, settings: &Settings) -> Resu
     if !lookup::any_well_formed(&jobs) {
         return lookup::report_all(&jobs, None, json);
     }
-    let began = Instant::now();
-    let too_late = async |exit: Exit, what: &str| match limit {
-        Some(limit) => {
-            sleep_until(began + limit.max(FIRST_LOOK)).await;
-            exit.because(format!("{what} within the time given with --for"))
+    let (began, mut interrupt) = (Instant::now(), Interrupt::catch()?);
+    let opening = open_all(settings, &jobs, limit.map(|limit| began + limit.max(FIRST_LOOK)));
+    let opened = tokio::select! {
+        opened = opening => opened,
+        () = interrupt.comes() => {
+            show::note(format_args!("detached; `hostq wait {}` comes back", jobs.join(" ")));
+            return Ok(Exit::UNFINISHED);
         }
-        None => pending().await,
     };
-    let connected = tokio::select! {
-        client = settings.reader()?.connect() => client.map_err(Into::into),
-        error = too_late(Exit::BROKER, "the broker did not answer") => Err(error),
-    };
-    let client = match connected {
-        Ok(client) => client,
+    let (client, watches) = match opened {
+        Ok(opened) => opened,
         Err(error) => return lookup::report_all(&jobs, Some(error), json),
     };
 
-    let mut interrupt = Interrupt::catch()?;
+    // A mistake is told at once, and not after an hour's wait for the job before it.
+    let mistakes = watches.iter().filter_map(|watch| watch.as_ref().err());
+    let mut highest = mistakes.map(exit::report).max().unwrap_or(Exit::SUCCESS);
+    let role = Role::Reader(limit.map(|limit| began + limit));
+    let mut turns: VecDeque<Turn> = watches.into_iter().map(|watch| (watch, Vec::new())).collect();
+    for typed in &jobs {
+        match turns.pop_front() {
+            Some((Ok(mut watch), backlog)) => tokio::select! {
+                biased;
+                never = keep_up(&mut turns) => match never {},
+                exit = follow(&mut watch, backlog, role, json, &mut interrupt) => {
+                    highest = highest.max(exit?);
+                }
+            },
+            Some((Err(error), _)) if json => lookup::print_failure(typed, &error)?,
+            _ => {}
+        }
+    }
+    lookup::close(client, Ok(highest)).await
+}
+
+/// A job that waits for its turn to be shown, and what has happened in it meanwhile.
+type Turn = (Result<Watch>, Vec<TaskStatus>);
+
+/// Keeps the later jobs current, so that they are true even if the time is up before their turn.
+async fn keep_up(turns: &mut VecDeque<Turn>) -> Infallible {
+    let each = turns.iter_mut().map(async |(watch, backlog)| {
+        while let Ok(watch) = watch
+            && let Ok(Some(task)) = watch.next_change().await
+        {
+            backlog.push(task);
+        }
+    });
+    join_all(each).await;
+    pending().await
+}
+
+async fn open_all(
+    settings: &Settings,
+    jobs: &[String],
+    deadline: Option<Instant>,
+) -> Result<(Client, Vec<Result<Watch>>)> {
+    let too_late = async |exit: Exit, what: &str| {
+        follow::until(deadline).await;
+        exit.because(format!("{what} within the time given with --for"))
+    };
+    let client = tokio::select! {
+        client = settings.reader()?.connect() => client?,
+        error = too_late(Exit::BROKER, "the broker did not answer") => return Err(error),
+    };
     let opening = jobs.iter().map(async |typed| {
         tokio::select! {
             watch = open(&client, typed) => watch,
             error = too_late(Exit::UNFINISHED, "the job could not be read") => Err(error),
         }
     });
-    let watches = tokio::select! {
-        watches = join_all(opening) => watches,
-        () = interrupt.comes() => {
-            show::note(format_args!("detached; `hostq wait {}` comes back", jobs.join(" ")));
-            return Ok(Exit::UNFINISHED);
-        }
-    };
-
-    // A mistake is told at once, and not after an hour's wait for the job before it.
-    let (mut highest, role) = (Exit::SUCCESS, Role::Reader(limit.map(|limit| began + limit)));
-    for error in watches.iter().filter_map(|watch| watch.as_ref().err()) {
-        highest = highest.max(crate::exit::report(error));
-    }
-    for (typed, watch) in jobs.iter().zip(watches) {
-        match watch {
-            Ok(mut watch) => {
-                highest = highest.max(follow(&mut watch, role, json, &mut interrupt).await?)
-            }
-            Err(error) if json => lookup::print_failure(typed, &error)?,
-            Err(_) => {}
-        }
-    }
-    lookup::close(client, Ok(highest)).await
+    let watches = join_all(opening).await;
+    Ok((client, watches))
 }
 
 /// The address has worked once, so a broker that goes away now is waited for.
