@@ -1,6 +1,7 @@
 //! The verbs, one file each.
 
 mod cancel;
+mod collect;
 mod completions;
 mod hosts;
 mod id;
@@ -36,6 +37,7 @@ pub enum Verb {
     Resume(resume::Args),
     Jobs(jobs::Args),
     Hosts(hosts::Args),
+    Collect(collect::Args),
     Id(id::Args),
     Keygen(keygen::Args),
     Sandbox(sandbox::Args),
@@ -58,6 +60,8 @@ impl Verb {
             Self::Resume(args) => short(flags, args, resume::main),
             Self::Jobs(args) => short(flags, args, jobs::main),
             Self::Hosts(args) => short(flags, args, hosts::main),
+            Self::Collect(args) if args.follow => service(flags, args, collect::main),
+            Self::Collect(args) => short(flags, args, collect::main),
             Self::Id(_) => id::main(),
             Self::Keygen(args) => keygen::main(args),
             Self::Sandbox(args) => sandbox::main(args),
@@ -77,7 +81,6 @@ fn short<A>(
 }
 
 /// A verb that runs for long: a thread for each core, and a log of what it does.
-#[allow(dead_code)]
 fn service<A>(
     flags: Flags,
     args: A,

@@ -1,0 +1,103 @@
+//! `hostq collect`.
+
+use std::{
+    io::{self, Write},
+    net::SocketAddr,
+    path::PathBuf,
+    time::Duration,
+};
+
+use anyhow::{Context, Result};
+use hostq_collector::{Collector, Error};
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::{
+    exit::Exit,
+    settings::Settings,
+    show::{self, StdoutError, counted},
+    units,
+    with::With,
+};
+
+const EXAMPLES: &str = "\
+Examples:
+  hostq collect --db results.db
+  hostq collect --db results.db --jsonl | jq 'select(.state != \"succeeded\")'
+  hostq collect --db results.db --follow --keep 90d --metrics 127.0.0.1:9465";
+
+/// Store results in SQLite, however long after
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// The store, which is made if it does not exist
+    #[arg(long, value_name = "FILE")]
+    db: Option<PathBuf>,
+    /// Keep running: store results as they come, and answer readers' look-ups
+    #[arg(long)]
+    pub(super) follow: bool,
+    /// Print one line of JSON for each task that becomes final
+    #[arg(long)]
+    jsonl: bool,
+    /// Delete finished jobs whose last news is older than this [default: keep all]
+    #[arg(long, value_name = "DUR", value_parser = units::duration)]
+    keep: Option<Duration>,
+    /// Serve /metrics and /health on this address, such as 127.0.0.1:9465
+    #[arg(long, value_name = "ADDR")]
+    metrics: Option<SocketAddr>,
+}
+
+pub async fn main(args: Args, settings: &Settings) -> Result<Exit> {
+    let config = &settings.collector;
+    let db = args.db.or_else(|| config.db.clone());
+    let db = db.context("name the store with --db FILE, or as db in the [collector] table")?;
+    let collector = Collector::open(settings.broker()?, &db)?
+        .with(args.keep.or(config.keep), Collector::keep)
+        .with(args.metrics.or(config.metrics.filter(|_| args.follow)), Collector::metrics)
+        .with(args.jsonl.then_some(SafeLines), Collector::jsonl);
+    if args.follow {
+        collector.follow(asked_to_stop()?).await.map_err(with_its_exit_code)?;
+    } else {
+        let summary = collector.drain().await.map_err(with_its_exit_code)?;
+        show::note(format_args!(
+            "{} in {}; {} unfinished",
+            counted(summary.results as usize, "new result"),
+            db.display(),
+            counted(summary.unfinished as usize, "task"),
+        ));
+    }
+    Ok(Exit::SUCCESS)
+}
+
+fn asked_to_stop() -> Result<impl Future<Output = ()>> {
+    let catch = |kind| signal(kind).context("cannot catch signals");
+    let (mut term, mut interrupt) =
+        (catch(SignalKind::terminate())?, catch(SignalKind::interrupt())?);
+    Ok(async move {
+        tokio::select! {
+            _ = term.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
+}
+
+fn with_its_exit_code(error: Error) -> anyhow::Error {
+    match error {
+        Error::Broker(error) => error.into(),
+        Error::Output(error) => StdoutError(error).into(),
+        other => other.into(),
+    }
+}
+
+/// Stdout, for a writer that gives whole lines of JSON.
+struct SafeLines;
+
+impl Write for SafeLines {
+    fn write(&mut self, lines: &[u8]) -> io::Result<usize> {
+        io::stdout().write_all(show::safe_json(&String::from_utf8_lossy(lines)).as_bytes())?;
+        Ok(lines.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        io::stdout().flush()
+    }
+}

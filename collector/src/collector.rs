@@ -1,0 +1,226 @@
+//! One run of a collector, from opening the store to closing it.
+
+use std::{
+    convert::Infallible,
+    future::pending,
+    io::Write,
+    net::SocketAddr,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use hostq_shared::{
+    link::{Entry, Link, Outage},
+    monitor,
+    topology::LOOKUP_KEY,
+    wire,
+};
+use tokio::task::JoinSet;
+
+use crate::{
+    Broker, Error, answer,
+    error::Fault,
+    history::History,
+    lines,
+    metrics::Metrics,
+    store::{Gap, Pages, Store},
+    thread::Thread,
+};
+
+const PRUNE_AT_LEAST_EVERY: Duration = Duration::from_secs(60);
+
+/// Copies the history into one store. Stopping it at any moment, in any way, loses nothing.
+pub struct Collector {
+    broker: Broker,
+    path: PathBuf,
+    store: Store,
+    keep: Option<Duration>,
+    lines: Option<Box<dyn Write + Send>>,
+    metrics: Option<SocketAddr>,
+}
+
+/// What one run did.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Summary {
+    /// Tasks that became final, or changed from one final state to another.
+    pub results: u64,
+    /// Tasks in the store that are not final.
+    pub unfinished: u64,
+    /// Gaps found in the history. Each is logged, and is a row of the table `gaps`.
+    pub gaps: u64,
+}
+
+impl Collector {
+    /// Opens the store, or makes it. A file that is in use, or is not a store of this format and
+    /// namespace, is refused and left as it is.
+    pub fn open(broker: Broker, store: impl AsRef<Path>) -> Result<Self, Error> {
+        let path = store.as_ref().to_owned();
+        let store = Store::open(&path, broker.names()).map_err(|fault| fault.at(&path))?;
+        Ok(Self { broker, path, store, keep: None, lines: None, metrics: None })
+    }
+
+    /// Deletes finished jobs whose last news is older than `age`. By default nothing is deleted.
+    pub fn keep(mut self, age: Duration) -> Self {
+        self.keep = Some(age);
+        self
+    }
+
+    /// Writes a JSON line for each task that becomes final, at least once.
+    pub fn jsonl(mut self, to: impl Write + Send + 'static) -> Self {
+        self.lines = Some(Box::new(to));
+        self
+    }
+
+    /// Serves `/metrics` and `/health` over HTTP, to anyone who can reach `address`.
+    pub fn metrics(mut self, address: SocketAddr) -> Self {
+        self.metrics = Some(address);
+        self
+    }
+
+    /// Stores what the history holds now, and returns.
+    pub async fn drain(self) -> Result<Summary, Error> {
+        let run = self.start().await?;
+        let outcome = run.drain().await;
+        run.finish(outcome).await
+    }
+
+    /// Stores results as they come and answers look-ups, through any outage, until `stop` ends.
+    pub async fn follow(self, stop: impl Future<Output = ()>) -> Result<Summary, Error> {
+        let pages = self.store.pages().map_err(|fault| fault.at(&self.path))?;
+        let pages = Thread::start(self.path.clone(), pages);
+        let run = self.start().await?;
+        let outcome = tokio::select! {
+            () = stop => Ok(()),
+            Err(error) = run.follow(&pages) => Err(error),
+            Err(error) = run.keep_pruning() => Err(error),
+        };
+        // The writer closes last, so that it can leave the store as a single file.
+        pages.stop().await;
+        run.finish(outcome).await
+    }
+
+    async fn start(self) -> Result<Run, Error> {
+        let link = Link::new(self.broker, "hostq collect");
+        let (metrics, mut background) = (Metrics::default(), JoinSet::new());
+        if let Some(address) = self.metrics {
+            let monitor = monitor::bind(address).await.map_err(|e| Error::Metrics(address, e))?;
+            tracing::info!("metrics are on {}", monitor.address().unwrap_or(address));
+            background.spawn(metrics.clone().serve(monitor, link.clone()));
+        }
+        let writer = Writer { store: self.store, lines: self.lines, metrics: metrics.clone() };
+        let writer = Thread::start(self.path, writer);
+        writer.run(Writer::report).await?;
+        Ok(Run { link, writer, keep: self.keep, metrics, _background: background })
+    }
+}
+
+/// All that blocks.
+struct Writer {
+    store: Store,
+    lines: Option<Box<dyn Write + Send>>,
+    metrics: Metrics,
+}
+
+impl Writer {
+    fn write(&mut self, entries: &[Entry], gap: Option<Gap>) -> Result<(), Fault> {
+        let results = self.store.write(entries, gap.as_ref(), self.lines.is_some())?;
+        self.metrics.count(entries.len() as u64, results, gap.is_some());
+        if let Some(gap) = gap {
+            tracing::warn!("{gap}");
+        }
+        self.report()
+    }
+
+    fn report(&mut self) -> Result<(), Fault> {
+        self.metrics.show(&self.store.tally()?, self.store.bookmark()?.as_ref());
+        self.lines.as_mut().map_or(Ok(()), |to| lines::print(&self.store, to))
+    }
+}
+
+struct Run {
+    link: Link,
+    writer: Thread<Writer>,
+    keep: Option<Duration>,
+    metrics: Metrics,
+    _background: JoinSet<()>,
+}
+
+impl Run {
+    async fn drain(&self) -> Result<(), Error> {
+        let mut history = self.resume().await?;
+        self.metrics.link_is(Ok(()));
+        while !history.has_reached_the_present() {
+            self.store_next(&mut history).await?;
+        }
+        self.prune().await
+    }
+
+    async fn follow(&self, pages: &Thread<Pages>) -> Result<Infallible, Error> {
+        let mut outage = Outage::default();
+        loop {
+            let Err(error) = self.follow_while_linked(pages, &mut outage).await;
+            let Error::Broker(error) = error else { return Err(error) };
+            self.metrics.link_is(Err(&error));
+            outage.wait(&error).await;
+        }
+    }
+
+    async fn follow_while_linked(
+        &self,
+        pages: &Thread<Pages>,
+        outage: &mut Outage,
+    ) -> Result<Infallible, Error> {
+        // First, since an answer names an offset, and that must be one of today's history.
+        let mut history = self.resume().await?;
+        let lookups = self.link.listen(LOOKUP_KEY).await?;
+        outage.over();
+        self.metrics.link_is(Ok(()));
+        let storing = async {
+            loop {
+                self.store_next(&mut history).await?;
+            }
+        };
+        tokio::select! {
+            failed = storing => failed,
+            failed = answer::lookups(&self.link, lookups, pages) => failed,
+        }
+    }
+
+    async fn resume(&self) -> Result<History, Error> {
+        let bookmark = self.writer.run(|writer| writer.store.bookmark()).await?;
+        let (history, first, gap) = History::resume(&self.link, bookmark).await?;
+        if let Some(first) = first {
+            self.writer.run(move |writer| writer.write(&[first], gap)).await?;
+        }
+        Ok(history)
+    }
+
+    async fn store_next(&self, history: &mut History) -> Result<(), Error> {
+        match history.next_batch().await? {
+            Some(entries) => self.writer.run(move |writer| writer.write(&entries, None)).await,
+            None => self.resume().await.map(|resumed| *history = resumed),
+        }
+    }
+
+    async fn keep_pruning(&self) -> Result<Infallible, Error> {
+        let Some(keep) = self.keep else { return pending().await };
+        loop {
+            self.prune().await?;
+            tokio::time::sleep(keep.clamp(Duration::from_secs(1), PRUNE_AT_LEAST_EVERY)).await;
+        }
+    }
+
+    /// In steps, so that new results wait for one of them at most.
+    async fn prune(&self) -> Result<(), Error> {
+        let Some(keep) = self.keep else { return Ok(()) };
+        let (now, patience) = (wire::now(), self.link.broker().retention());
+        while self.writer.run(move |writer| writer.store.prune(now, keep, patience)).await? > 0 {}
+        self.writer.run(Writer::report).await
+    }
+
+    async fn finish(self, outcome: Result<(), Error>) -> Result<Summary, Error> {
+        tokio::join!(self.writer.stop(), self.link.close());
+        outcome.map(|()| self.metrics.summary())
+    }
+}
