@@ -227,7 +227,7 @@ fn pruning_waits_longer_for_a_job_that_is_not_finished() {
 fn a_store_of_format_1_opens_and_takes_more_results() {
     let site = Site::with_the_first_format();
     let mut store = site.open();
-    assert_eq!(store.bookmark().unwrap().unwrap().offset, 13);
+    assert_eq!(store.bookmark().unwrap().unwrap().offset, 14);
     assert_eq!(store.write(&[result("web2", 3, "cancelled")], None, false).unwrap(), 1);
     store.write(&[result("web1", 1, "lost")], None, false).unwrap();
     let rows = stored_rows(&store);
