@@ -1,11 +1,20 @@
 //! A module's arguments, as `-a` spells them.
 
 use anyhow::{Context, Result, bail, ensure};
+use hostq_producer::Job;
 use hostq_shared::text::{quoted, suggestion};
 use serde_json::{Map, Value};
 
+/// The job for `-m module -a typed`. Ansible's `command`, `shell` and `raw` take a command line.
+pub fn job(target: &str, module: &str, typed: &str) -> Result<Job> {
+    match hostq_playbook::ad_hoc(target, module, typed)? {
+        Some(job) => Ok(job),
+        None => Ok(Job::module(target, module, parse(module, typed)?)),
+    }
+}
+
 /// The input of `module`, from `key=value` words, whose values stay text, or from a JSON object.
-pub fn parse(module: &str, typed: &str) -> Result<Map<String, Value>> {
+fn parse(module: &str, typed: &str) -> Result<Map<String, Value>> {
     let args = if typed.trim_start().starts_with(['{', '[']) {
         serde_json::from_str(typed).context("-a is not a JSON object")?
     } else {
@@ -27,9 +36,12 @@ fn pairs(module: &str, typed: &str) -> Result<Map<String, Value>> {
     for word in words.context("-a has a quote that is never closed, or ends in a backslash")? {
         let word = word.replace('\0', "#");
         let Ok((key, value)) = crate::units::pair(&word) else {
+            // A task has no terminal, so a package manager must not stop to ask.
+            let asks = ["yum", "dnf", "apt", "apt-get"].contains(&module) && !typed.contains("-y");
+            let yes = if asks { " -y" } else { "" };
             bail!(
                 "-a takes key=value words or a JSON object, and {} is neither; \
-                 to run a program, write `-- {module} {typed}`",
+                 to run a program, write `-- {module}{yes} {typed}`",
                 quoted(&word)
             );
         };
@@ -60,6 +72,7 @@ mod tests {
     fn each_mistake_is_named() {
         for (module, typed, cause) in [
             ("m", "update", "`-- m update`"),
+            ("yum", "update", "`-- yum -y update`"),
             ("m", "a='b", "never closed"),
             ("m", "a=1 a=2", "twice"),
             ("m", "[1]", "not a JSON object"),

@@ -9,6 +9,8 @@ mod jobs;
 mod keygen;
 mod logs;
 mod man;
+mod play;
+mod play_output;
 mod resume;
 mod retry;
 mod run;
@@ -35,6 +37,7 @@ pub enum Verb {
     Cancel(cancel::Args),
     Retry(retry::Args),
     Resume(resume::Args),
+    Play(play::Args),
     Jobs(jobs::Args),
     Hosts(hosts::Args),
     Collect(collect::Args),
@@ -58,6 +61,10 @@ impl Verb {
             Self::Cancel(args) => short(flags, args, cancel::main),
             Self::Retry(args) => short(flags, args, retry::main),
             Self::Resume(args) => short(flags, args, resume::main),
+            // A lookup blocks the play's thread, and the connection needs another meanwhile.
+            Self::Play(args) => {
+                on(Builder::new_multi_thread(), Level::WARN, flags, args, play::main)
+            }
             Self::Jobs(args) => short(flags, args, jobs::main),
             Self::Hosts(args) => short(flags, args, hosts::main),
             Self::Collect(args) if args.follow => service(flags, args, collect::main),

@@ -197,8 +197,7 @@ impl Action {
         } else if let Some(path) = self.script {
             Job::script(target, input::script(&path)?, argv)
         } else if let Some(name) = self.module {
-            let args = module_args::parse(&name, &self.args.unwrap_or_default())?;
-            Job::module(target, name, args)
+            module_args::job(&target, &name, &self.args.unwrap_or_default())?
         } else if argv.is_empty() {
             bail!("say what to run: `-- PROGRAM ARG...`, --shell TEXT, --script FILE or -m MODULE");
         } else {

@@ -1,0 +1,170 @@
+//! `hostq play`.
+
+use std::{
+    io::IsTerminal,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use anyhow::Result;
+use futures_util::{FutureExt, future::LocalBoxFuture};
+use hostq_playbook::{Console, Error, Event, Options, Playbook};
+use hostq_producer::JobId;
+use hostq_shared::text::printable;
+
+use super::play_output::Output;
+use crate::{
+    exit::Exit,
+    interrupt::Interrupt,
+    lookup,
+    settings::Settings,
+    show::{self, Stdout},
+    units::duration,
+};
+
+const EXAMPLES: &str = "\
+Examples:
+  hostq play site.yml                             the roster is the inventory
+  hostq play site.yml -i hosts.ini -l web -e version=2
+  hostq play site.yml --syntax-check              needs no broker
+  hostq play site.yml --resume $play              after a kill, with the same arguments";
+
+/// Run an Ansible playbook
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// The playbook
+    file: PathBuf,
+    /// Variables, as K=V words, JSON or @FILE; repeatable
+    #[arg(short, long, value_name = "VARS")]
+    extra_vars: Vec<String>,
+    /// An INI or YAML inventory, a folder of them, or names with a comma; repeatable
+    #[arg(short, long)]
+    inventory: Vec<String>,
+    /// Run only on the hosts that also match this pattern
+    #[arg(short, long, value_name = "TARGET")]
+    limit: Option<String>,
+    /// Run only the tasks with one of these tags
+    #[arg(short, long, value_delimiter = ',')]
+    tags: Vec<String>,
+    /// Leave out the tasks with one of these tags
+    #[arg(long, value_name = "TAGS", value_delimiter = ',')]
+    skip_tags: Vec<String>,
+    /// Check the playbook and the inventory, and run nothing
+    #[arg(long, conflicts_with = "resume")]
+    syntax_check: bool,
+    /// Go on with an earlier run; what it finished does not run again
+    #[arg(long, value_name = "ID")]
+    resume: Option<JobId>,
+    /// Give up on a host that goes offline for this long, or three times as long if its task has started
+    #[arg(long, value_name = "DUR", value_parser = duration, default_value = "10s")]
+    offline_after: Duration,
+    /// Print each event as a line of JSON; the last is the recap
+    #[arg(long)]
+    json: bool,
+    /// Show every result in full
+    #[arg(short, long, action = clap::ArgAction::Count)]
+    verbose: u8,
+}
+
+pub async fn main(args: Args, settings: &Settings) -> Result<Exit> {
+    let options = Options {
+        extra_vars: args.extra_vars,
+        inventories: args.inventory,
+        limit: args.limit,
+        tags: args.tags,
+        skip_tags: args.skip_tags,
+        verbosity: args.verbose,
+        offline_after: args.offline_after.min(Duration::from_secs(24 * 3600)),
+    };
+    let id = args.resume.unwrap_or_else(JobId::generate);
+    let fail = |error: anyhow::Error| lookup::report_failure(&id.to_string(), &error, args.json);
+    let playbook = match Playbook::load(&args.file, options) {
+        Ok(playbook) => playbook,
+        Err(error) => return fail(explain(error, None)),
+    };
+    playbook
+        .take_warnings()
+        .iter()
+        .for_each(|warning| show::note(format_args!("warning: {warning}")));
+    if args.syntax_check {
+        match args.json {
+            true => Stdout::print(
+                serde_json::json!({"playbook": args.file.to_string_lossy(), "valid": true}),
+            )?,
+            false => Stdout::print(format_args!("{} is valid", args.file.display()))?,
+        }
+        return Ok(Exit::SUCCESS);
+    }
+    let client = match settings.signer()?.connect().await {
+        Ok(client) => client,
+        Err(error) => return fail(error.into()),
+    };
+    let terminal = Terminal { output: Output::new(args.json, args.verbose > 0), settings };
+    let mut interrupt = Interrupt::catch()?;
+    let exit = tokio::select! {
+        outcome = playbook.run(&client, id, args.resume.is_some(), &terminal) => match outcome {
+            Ok(recap) if recap.succeeded => Ok(Exit::SUCCESS),
+            Ok(_) => Ok(Exit::FAILED),
+            Err(error) => fail(explain(error, terminal.output.has_started().then_some(id))),
+        },
+        () = interrupt.comes() => {
+            show::note(format_args!("detached; the tasks that were sent run on, and {}", way_back(id)));
+            Ok(Exit::UNFINISHED)
+        }
+    };
+    lookup::close(client, terminal.output.finish().and(exit)).await
+}
+
+fn way_back(play: JobId) -> String {
+    format!("the same command with `--resume {play}` goes on from here")
+}
+
+/// Says what a failure leaves behind: nothing, or the play that had `started`.
+fn explain(error: Error, started: Option<JobId>) -> anyhow::Error {
+    let ending = started.map_or("nothing was run".into(), way_back);
+    let (exit, message) = match error {
+        Error::Mistakes(_) => (Exit::BAD_INPUT, format!("{error}\n{ending}")),
+        Error::NoMatch(_) => (Exit::NOT_FOUND, format!("{error}\n{ending}")),
+        Error::Localhost(_) => (Exit::UNFINISHED, format!("{error}; {ending}")),
+        Error::Client(cause) => {
+            let cause = anyhow::Error::from(cause);
+            (Exit::of_error(&cause), format!("{cause}; {ending}"))
+        }
+        _ => (Exit::BAD_INPUT, error.to_string()),
+    };
+    exit.because(message)
+}
+
+struct Terminal<'a> {
+    output: Output,
+    settings: &'a Settings,
+}
+
+impl Console for Terminal<'_> {
+    fn show(&self, event: &Event) {
+        self.output.show(event);
+    }
+
+    fn ask<'a>(&'a self, prompt: &'a str, echo: bool) -> LocalBoxFuture<'a, Option<String>> {
+        let prompt = format!("{}: ", printable(prompt));
+        let read = move || {
+            let stdin = Some(std::io::stdin()).filter(IsTerminal::is_terminal)?;
+            if !echo {
+                return rpassword::prompt_password(prompt).ok();
+            }
+            show::write_stderr(&prompt);
+            stdin.lines().next()?.ok()
+        };
+        async { tokio::task::spawn_blocking(read).await.ok().flatten() }.boxed_local()
+    }
+
+    fn start_localhost<'a>(
+        &'a self,
+        play: JobId,
+        folder: &'a Path,
+    ) -> LocalBoxFuture<'a, Result<(), String>> {
+        let _ = (play, folder, self.settings);
+        async { Err("this build has no worker".into()) }.boxed_local()
+    }
+}

@@ -1,0 +1,118 @@
+//! What a play tells its caller.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use futures_util::future::LocalBoxFuture;
+use hostq_producer::JobId;
+use serde::Serialize;
+use serde_json::{Map, Value};
+
+/// The caller's side of a play.
+pub trait Console {
+    /// Something has happened.
+    fn show(&self, event: &Event);
+
+    /// Asks the operator for a line, if there is a terminal to ask on.
+    fn ask<'a>(&'a self, prompt: &'a str, echo: bool) -> LocalBoxFuture<'a, Option<String>>;
+
+    /// Starts the temporary worker for `localhost`. This is called at most once.
+    fn start_localhost<'a>(
+        &'a self,
+        play: JobId,
+        folder: &'a Path,
+    ) -> LocalBoxFuture<'a, Result<(), String>>;
+}
+
+/// One line of `hostq play --json`.
+#[derive(Debug, Serialize)]
+#[serde(tag = "event", rename_all = "snake_case")]
+#[allow(missing_docs, reason = "the fields' names say it")]
+pub enum Event {
+    /// The run can be resumed from here on.
+    Start { play: JobId, resumed: bool },
+    /// A play begins, or its next batch does.
+    Play { name: String, hosts: Vec<String> },
+    /// A task or a handler begins.
+    Task { name: String, handler: bool },
+    /// A task, or one item of it, has ended on a host.
+    Result(Report),
+    /// A task's `until` is not true yet.
+    Retry { host: String, task: String, retries_left: u64 },
+    /// An `include_tasks` brings in a file.
+    Include { file: String, hosts: Vec<String>, item: Option<Value> },
+    /// The play is held up.
+    Waiting { hosts: Vec<String>, reason: String },
+    /// Something is doubtful, and the play goes on.
+    Warning { message: String },
+    /// A handler was notified, and the play ended first.
+    HandlerNotRun { handler: String, hosts: Vec<String> },
+    /// The remaining batches and plays will not run.
+    Stop { reason: String },
+    /// The run is over.
+    Recap(Recap),
+}
+
+/// How a task ended on one host.
+#[derive(Debug, Serialize)]
+pub struct Report {
+    /// The host, by its name in the inventory.
+    pub host: String,
+    /// The task's name.
+    pub task: String,
+    /// The action's short name.
+    pub action: String,
+    /// The outcome.
+    pub status: Status,
+    /// Whether a failure was ignored.
+    pub ignored: bool,
+    /// The item or its label, if this is about one item of a loop.
+    pub item: Option<Value>,
+    /// The host that did the work, if it was another.
+    pub delegate: Option<String>,
+    /// The job that did the work, for `hostq status` and `hostq logs`.
+    pub job: Option<JobId>,
+    /// What `register` would hold. A loop's `results` are left out: each had its own report.
+    pub result: Map<String, Value>,
+    /// Whether the result is the point of the task, as with `debug`.
+    #[serde(skip)]
+    pub speaks: bool,
+    /// Whether this sums up a loop.
+    pub summary: bool,
+}
+
+/// A task's outcome.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[allow(missing_docs, reason = "these are Ansible's words")]
+pub enum Status {
+    Ok,
+    Changed,
+    Skipped,
+    Failed,
+    Unreachable,
+}
+
+/// The count of each outcome on a host. `ok` includes `changed` and `ignored`.
+#[derive(Debug, Clone, Copy, Default, Serialize)]
+#[allow(missing_docs, reason = "these are Ansible's words")]
+pub struct Tally {
+    pub ok: u64,
+    pub changed: u64,
+    pub unreachable: u64,
+    pub failed: u64,
+    pub skipped: u64,
+    pub rescued: u64,
+    pub ignored: u64,
+}
+
+/// How a whole run ended.
+#[derive(Debug, Clone, Serialize)]
+pub struct Recap {
+    /// The run's ID.
+    pub play: JobId,
+    /// Whether no host was left failed or unreachable.
+    pub succeeded: bool,
+    /// Every host that a task reached.
+    pub hosts: BTreeMap<String, Tally>,
+}

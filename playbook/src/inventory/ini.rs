@@ -1,0 +1,114 @@
+//! Inventories in INI form.
+
+use std::sync::Arc;
+
+use super::Inventory;
+use crate::node::{Kind, Node};
+use crate::source::{Inputs, Place, Source};
+use crate::template::{Var, Vars, check};
+use crate::{Mistake, words, yaml};
+
+pub(super) fn read(inventory: &mut Inventory, source: &Arc<Source>) -> Result<(), Mistake> {
+    let (mut group, mut section) = ("all", "hosts");
+    let mut declared = vec!["all", "ungrouped"];
+    let earlier = inventory.group_order.clone();
+    let mut mentioned = Vec::new();
+    for (index, line) in source.text.lines().enumerate() {
+        let (line, at) = (line.trim(), Place::line_of(source, index + 1));
+        let uncommented = line.split('#').next().unwrap_or_default().trim();
+        if uncommented.is_empty() || line.starts_with(';') {
+            continue;
+        }
+        if let Some(header) = uncommented.strip_prefix('[') {
+            let header = header
+                .strip_suffix(']')
+                .filter(|h| !h.is_empty() && !h.contains(char::is_whitespace));
+            let header = header.ok_or_else(|| {
+                at.mistake("this is not a section").fix("write [name], with no spaces")
+            })?;
+            (group, section) = header.split_once(':').unwrap_or((header, "hosts"));
+            match section {
+                "hosts" | "children" => declared.push(group),
+                "vars" => mentioned.push((group, at)),
+                _ => {
+                    return Err(at
+                        .mistake(format!("`:{section}` is not a kind of section"))
+                        .fix("write :vars or :children"));
+                }
+            }
+            inventory.group(group);
+        } else if section == "children" {
+            inventory.add_child(group, uncommented, &at)?;
+            mentioned.push((uncommented, at));
+        } else if section == "vars" {
+            inventory.group(group).vars.extend([variable(line, &at)?]);
+        } else {
+            let words =
+                words::split_until(line, Some('#')).map_err(|problem| at.mistake(problem))?;
+            let Some((hosts, pairs)) = words.split_first() else { continue };
+            let vars = pairs.iter().map(|pair| variable(pair, &at)).collect::<Result<Vars, _>>()?;
+            inventory.add_hosts(group, hosts, &vars, &at)?;
+        }
+    }
+    declared.extend(earlier.iter().map(String::as_str));
+    match mentioned.into_iter().find(|(group, _)| !declared.contains(group)) {
+        Some((group, at)) => {
+            let mistake = at.mistake(format!("there is no group `{group}`"));
+            Err(mistake.fix(format!("add a section [{group}]")).suggest(group, declared))
+        }
+        None => Ok(()),
+    }
+}
+
+fn variable(pair: &str, at: &Place) -> Result<(String, Var), Mistake> {
+    let Some((key, text)) = pair.split_once('=').filter(|(key, _)| !key.trim().is_empty()) else {
+        let mistake = at.mistake(format!("`{pair}` is not `key=value`"));
+        return Err(mistake.fix("put one host on each line, and quotes around a value with spaces"));
+    };
+    let node = python_literal(text.trim(), at).unwrap_or_else(|| Node::new_text(text.trim(), at));
+    check::templates(&node)?;
+    Ok((key.trim().into(), Var::Written(node)))
+}
+
+/// INI values are Python literals where they can be, so `True` is a boolean and `true` is text.
+fn python_literal(text: &str, at: &Place) -> Option<Node> {
+    let node = yaml::parse(&Source::inline("", text), &Inputs::default()).ok()?;
+    let words: Vec<&str> = text.split(|c: char| ",[]{} ".contains(c)).collect();
+    let is_python = |word: &&str| {
+        !yaml::resolve(word).is_some_and(|value| match value.as_i64() {
+            _ if matches!(*word, "" | "True" | "False") => false,
+            Some(_) if value.is_integer() => {
+                word.contains(':') || (word.starts_with('0') && word.len() > 1)
+            }
+            _ => !value.is_number(),
+        })
+    };
+    let is_quoted =
+        matches!(node.kind, Kind::Text { quoted: true, .. }) && text.starts_with(['"', '\'']);
+    let is_scalar = matches!(node.kind, Kind::Fixed(_));
+    let is_shaped = text.starts_with(['[', '{'])
+        || (is_scalar && !text.is_empty() && !text.starts_with(['#', '!', '&']));
+    if is_quoted || text == "None" || (is_shaped && words.iter().all(is_python)) {
+        relocate(&node, at)
+    } else {
+        None
+    }
+}
+
+fn relocate(node: &Node, at: &Place) -> Option<Node> {
+    let kind = match &node.kind {
+        Kind::Text { text, quoted: false } => {
+            (&**text == "None").then(|| Kind::Fixed(().into()))?
+        }
+        Kind::List(items) => {
+            Kind::List(items.iter().map(|item| relocate(item, at)).collect::<Option<_>>()?)
+        }
+        Kind::Map(entries) => {
+            let moved =
+                entries.iter().map(|(key, value)| Some((relocate(key, at)?, relocate(value, at)?)));
+            Kind::Map(moved.collect::<Option<_>>()?)
+        }
+        other => other.clone(),
+    };
+    Some(Node { kind, at: at.clone() })
+}

@@ -1,0 +1,298 @@
+//! Hosts, their groups and their variables.
+
+mod ini;
+mod pattern;
+#[cfg(test)]
+mod tests;
+mod yaml;
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::path::Path;
+
+use minijinja::Value;
+use serde::{Deserialize, Serialize};
+
+use crate::Mistake;
+use crate::load::variables;
+use crate::source::{self, Inputs, Place, Source};
+use crate::template::{Var, Vars, finals};
+
+pub(crate) const LOCALHOST: &str = "localhost";
+const MOST_HOSTS: usize = 100_000;
+
+pub(crate) fn is_localhost(name: &str) -> bool {
+    matches!(name, LOCALHOST | "127.0.0.1" | "::1")
+}
+
+/// A worker, as the roster showed it when the play began.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Worker {
+    pub name: String,
+    pub labels: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Default)]
+struct Group {
+    hosts: Vec<String>,
+    children: Vec<String>,
+    vars: Vars,
+    /// From `group_vars/`, which outranks the inventory file.
+    file_vars: Vars,
+}
+
+#[derive(Clone, Default)]
+struct Host {
+    vars: Vars,
+    groups: BTreeSet<String>,
+    labels: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Inventory {
+    hosts: BTreeMap<String, Host>,
+    groups: BTreeMap<String, Group>,
+    /// In the order of first mention.
+    group_order: Vec<String>,
+    host_order: Vec<String>,
+    /// From `host_vars/`.
+    file_vars: BTreeMap<String, Vars>,
+}
+
+impl Inventory {
+    /// Reads one `-i` argument: a file, a folder of files, or names with a comma.
+    pub fn read(&mut self, argument: &str, inputs: &Inputs) -> Result<(), Mistake> {
+        let path = Path::new(argument);
+        if argument.contains(',') && !path.exists() {
+            inputs.remember(format!("-i {argument}"), b"");
+            let at = Place::line_of(&Source::inline("-i", argument), 1);
+            let mut names = argument.split(',').map(str::trim).filter(|name| !name.is_empty());
+            return names.try_for_each(|name| self.add_hosts("all", name, &Vars::new(), &at));
+        }
+        let is_folder = path.is_dir();
+        let files = if is_folder { source::entries(path) } else { vec![path.into()] };
+        for file in files.iter().filter(|file| !file.is_dir()) {
+            let extension = file.extension().and_then(|e| e.to_str()).unwrap_or_default();
+            if !is_folder
+                || !["bak", "cfg", "md", "orig", "retry", "rst", "txt"].contains(&extension)
+            {
+                self.read_file(file, extension, inputs)?;
+            }
+        }
+        let folder = if is_folder { path } else { path.parent().unwrap_or(path) };
+        self.read_variables_beside(folder, inputs)
+    }
+
+    fn read_file(&mut self, path: &Path, extension: &str, inputs: &Inputs) -> Result<(), Mistake> {
+        let source = inputs.text(path)?;
+        if source.text.starts_with("#!") {
+            let mistake = Place::line_of(&source, 1).mistake("inventory scripts are not supported");
+            return Err(mistake.fix(SAVE_IT));
+        }
+        let mut lines =
+            source.text.lines().map(|line| line.split('#').next().unwrap_or_default().trim());
+        let first =
+            lines.find(|line| !line.is_empty() && !line.starts_with(';')).unwrap_or_default();
+        let looks_like_yaml = first == "---" || first.starts_with('{') || first.ends_with(':');
+        if looks_like_yaml || ["yml", "yaml", "json"].contains(&extension) {
+            yaml::read(self, &crate::yaml::parse(&source, inputs)?)
+        } else {
+            ini::read(self, &source)
+        }
+    }
+
+    /// Reads `group_vars/` and `host_vars/`.
+    pub fn read_variables_beside(&mut self, folder: &Path, inputs: &Inputs) -> Result<(), Mistake> {
+        for kind in ["group_vars", "host_vars"] {
+            for entry in source::entries(&folder.join(kind)) {
+                let name = entry.file_name().unwrap_or_default().to_string_lossy();
+                let name = [".yml", ".yaml", ".json"]
+                    .iter()
+                    .find_map(|e| name.strip_suffix(e))
+                    .unwrap_or(&name);
+                let vars = match kind {
+                    "group_vars" => &mut self.groups.entry(name.into()).or_default().file_vars,
+                    _ => self.file_vars.entry(name.into()).or_default(),
+                };
+                for file in
+                    if entry.is_dir() { source::entries(&entry) } else { vec![entry.clone()] }
+                {
+                    vars.extend(variables::from_file(&file, inputs)?);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes the roster's labels, and with `adopt` its hosts: `role=web` makes the group `role_web`.
+    pub fn meet(&mut self, roster: &[Worker], adopt: bool) {
+        let known: BTreeMap<_, _> =
+            self.hosts.keys().map(|name| (name.to_lowercase(), name.clone())).collect();
+        for Worker { name, labels } in roster {
+            if adopt {
+                self.add_host("all", name, Vars::new());
+                for (key, value) in labels {
+                    let group =
+                        format!("{key}_{value}").replace(|c: char| !c.is_ascii_alphanumeric(), "_");
+                    self.add_host(&group, name, Vars::new());
+                }
+            }
+            if let Some(host) = self.hosts.get_mut(known.get(&name.to_lowercase()).unwrap_or(name))
+            {
+                host.labels = labels.clone();
+            }
+        }
+    }
+
+    fn group(&mut self, name: &str) -> &mut Group {
+        if !self.has_group(name) {
+            self.group_order.push(name.into());
+        }
+        self.groups.entry(name.into()).or_default()
+    }
+
+    fn has_group(&self, name: &str) -> bool {
+        matches!(name, "all" | "ungrouped") || self.group_order.iter().any(|group| group == name)
+    }
+
+    pub fn add_host(&mut self, group: &str, name: &str, vars: Vars) {
+        if !self.hosts.contains_key(name) {
+            self.host_order.push(name.into());
+        }
+        let host = self.hosts.entry(name.into()).or_default();
+        host.vars.extend(vars);
+        if !matches!(group, "all" | "ungrouped") && host.groups.insert(group.into()) {
+            self.group(group).hosts.push(name.into());
+        }
+    }
+
+    fn add_hosts(
+        &mut self,
+        group: &str,
+        pattern: &str,
+        vars: &Vars,
+        at: &Place,
+    ) -> Result<(), Mistake> {
+        let (pattern, port) =
+            match pattern.rsplit_once(':').map(|(host, port)| (host, port.parse::<u16>())) {
+                Some((host, Ok(port))) if !host.contains(':') || host.contains(']') => {
+                    (host, Some(port))
+                }
+                _ => (pattern, None),
+            };
+        for name in pattern::expand(pattern).map_err(|mistake| mistake.at(at))? {
+            if name.ends_with(':')
+                || name.contains(|c: char| !c.is_alphanumeric() && !".-_:@".contains(c))
+            {
+                let mistake = at.mistake(format!("`{name}` is not a host name"));
+                return Err(
+                    mistake.fix("put one host on each line, with any `key=value` words after it")
+                );
+            }
+            let mut own = finals(port.map(|port| ("ansible_port", port.into())));
+            own.extend(vars.clone());
+            self.add_host(group, &name, own);
+        }
+        if self.hosts.len() > MOST_HOSTS {
+            return Err(at.mistake(format!("the inventory has more than {MOST_HOSTS} hosts")));
+        }
+        Ok(())
+    }
+
+    fn add_child(&mut self, parent: &str, child: &str, at: &Place) -> Result<(), Mistake> {
+        if child == "all" || self.family(child).contains(&parent) {
+            return Err(at
+                .mistake(format!("the group `{child}` would contain itself"))
+                .fix("remove this line"));
+        }
+        self.group(parent).children.push(child.into());
+        self.group(child);
+        Ok(())
+    }
+
+    /// A group and all that descend from it, nearest first.
+    fn family<'a>(&'a self, group: &'a str) -> Vec<&'a str> {
+        let mut family = vec![group];
+        let mut seen = HashSet::from([group]);
+        let mut next = 0;
+        while let Some(name) = family.get(next) {
+            let children = self.groups.get(*name).into_iter().flat_map(|group| &group.children);
+            family.extend(children.map(String::as_str).filter(|child| seen.insert(child)));
+            next += 1;
+        }
+        family
+    }
+
+    pub fn members<'a>(&'a self, group: &'a str) -> Vec<&'a str> {
+        let everyone = self.host_order.iter().map(String::as_str);
+        match group {
+            "all" => everyone.collect(),
+            "ungrouped" => everyone.filter(|name| self.hosts[*name].groups.is_empty()).collect(),
+            _ => {
+                let groups =
+                    self.family(group).into_iter().filter_map(|name| self.groups.get(name));
+                let mut seen = HashSet::new();
+                groups
+                    .flat_map(|group| &group.hosts)
+                    .map(String::as_str)
+                    .filter(|h| seen.insert(*h))
+                    .collect()
+            }
+        }
+    }
+
+    fn group_names(&self) -> impl Iterator<Item = &str> {
+        ["all", "ungrouped"].into_iter().chain(self.group_order.iter().map(String::as_str))
+    }
+
+    /// The variable `groups`.
+    pub fn groups(&self) -> Value {
+        Value::from_pairs(
+            self.group_names().map(|name| (name, Value::from_iter(self.members(name)))),
+        )
+    }
+
+    /// Each host's variables and its magic ones, the implicit localhost's too. A child group outranks
+    /// its parent; among equals, the later name wins.
+    pub fn variables(&self) -> BTreeMap<String, (Vars, Vars)> {
+        let mut depths: BTreeMap<&str, usize> = BTreeMap::new();
+        for descendant in self.group_names().skip(1).flat_map(|name| self.family(name)) {
+            *depths.entry(descendant).or_default() += 1;
+        }
+        let mut ranked: Vec<&str> = self.group_names().collect();
+        ranked.sort_by_key(|name| (depths.get(name), self.priority(name), *name));
+        let mut belongs: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
+        for group in ranked {
+            self.members(group)
+                .into_iter()
+                .for_each(|host| belongs.entry(host).or_default().push(group));
+        }
+        belongs.entry(LOCALHOST).or_insert_with(|| vec!["all"]);
+        let variables = belongs.into_iter().map(|(name, mut group_names)| {
+            let groups = || group_names.iter().filter_map(|name| self.groups.get(*name));
+            let host = self.hosts.get(name).cloned().unwrap_or_default();
+            let layers =
+                groups().map(|group| &group.vars).chain(groups().map(|group| &group.file_vars));
+            let layers = layers.chain([&host.vars]).chain(self.file_vars.get(name));
+            let vars = layers.flatten().map(|(key, var)| (key.clone(), var.clone())).collect();
+            group_names.retain(|name| *name != "all");
+            group_names.sort_unstable();
+            let magic = finals([
+                ("inventory_hostname", name.into()),
+                ("inventory_hostname_short", name.split('.').next().into()),
+                ("group_names", group_names.into_iter().collect()),
+                ("hostq_labels", Value::from_pairs(host.labels)),
+            ]);
+            (name.to_owned(), (vars, magic))
+        });
+        variables.collect()
+    }
+
+    fn priority(&self, group: &str) -> i64 {
+        match self.groups.get(group).and_then(|group| group.vars.get("ansible_group_priority")) {
+            Some(Var::Written(node)) => node.name().parse().unwrap_or(1),
+            _ => 1,
+        }
+    }
+}
+
+const SAVE_IT: &str = "save what it lists: ansible-inventory -i FILE --list --yaml > hosts.yml";

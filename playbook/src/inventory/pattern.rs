@@ -1,0 +1,155 @@
+//! Host patterns, such as `web:&prod:!web3` and `db[0]`, and ranges, such as `web[01:20]`.
+
+use std::collections::HashSet;
+
+use super::{Inventory, LOCALHOST, MOST_HOSTS, is_localhost};
+use crate::Mistake;
+use crate::template::compile_regex;
+
+impl Inventory {
+    /// The hosts that `pattern` names. With `strict`, a term that names nothing is a mistake; an empty
+    /// group is not.
+    pub fn select(&self, pattern: &str, strict: bool) -> Result<Vec<String>, Mistake> {
+        let mut terms = terms(pattern);
+        terms.sort_by_key(|term| (term.starts_with('!'), term.starts_with('&')));
+        if terms.first().is_some_and(|term| term.starts_with(['!', '&'])) {
+            terms.insert(0, "all");
+        }
+        let mut chosen: Vec<&str> = Vec::new();
+        for term in terms {
+            let word = term.trim_start_matches(['!', '&']);
+            let found = match self.matching(word)? {
+                Some(found) => found,
+                None if !strict => Vec::new(),
+                None => {
+                    let known = self.group_names().chain(self.members("all"));
+                    let mistake = Mistake::new(format!("no host or group matches `{word}`"));
+                    let mistake = mistake.fix("`hostq hosts` lists the hosts; groups come from -i");
+                    return Err(mistake.suggest(word, known));
+                }
+            };
+            if word == term {
+                chosen.extend(found);
+            } else {
+                let found: HashSet<&str> = found.into_iter().collect();
+                chosen.retain(|host| found.contains(host) == term.starts_with('&'));
+            }
+        }
+        let mut seen = HashSet::new();
+        Ok(chosen.into_iter().filter(|host| seen.insert(*host)).map(Into::into).collect())
+    }
+
+    fn matching(&self, term: &str) -> Result<Option<Vec<&str>>, Mistake> {
+        if let Some((name, _)) = self.hosts.get_key_value(term) {
+            return Ok(Some(vec![name]));
+        }
+        if let Some((word, first, last)) = subscript(term) {
+            return Ok(self.matching(word)?.map(|hosts| {
+                let index = |n: isize| {
+                    if n < 0 { hosts.len().saturating_sub(n.unsigned_abs()) } else { n as usize }
+                };
+                let range = index(first)..=index(last);
+                (0..)
+                    .zip(&hosts)
+                    .filter(|(at, _)| range.contains(at))
+                    .map(|(_, host)| *host)
+                    .collect()
+            }));
+        }
+        let everyone = self.members("all").into_iter();
+        if let Some((key, value)) = term.split_once('=').filter(|_| !term.starts_with('~')) {
+            let has_label =
+                |name: &&str| self.hosts[*name].labels.get(key).is_some_and(|own| own == value);
+            return Ok(Some(everyone.filter(has_label).collect::<Vec<_>>())
+                .filter(|hosts| !hosts.is_empty()));
+        }
+        let matches: Box<dyn Fn(&str) -> bool> = match term.strip_prefix('~') {
+            Some(regex) => {
+                let regex = compile_regex(&format!("^(?:{regex})"))?;
+                Box::new(move |name| regex.is_match(name).unwrap_or(false))
+            }
+            None => {
+                let glob = globset::GlobBuilder::new(term).case_insensitive(true).build();
+                let glob = glob.map_err(|cause| cause.to_string())?.compile_matcher();
+                Box::new(move |name| glob.is_match(name))
+            }
+        };
+        let groups: Vec<&str> = self.group_names().filter(|group| matches(group)).collect();
+        let mut hosts: Vec<&str> = groups.iter().flat_map(|group| self.members(group)).collect();
+        hosts.extend(everyone.filter(|host| matches(host)));
+        let mut seen = HashSet::new();
+        hosts.retain(|host| seen.insert(*host));
+        if hosts.is_empty() && is_localhost(term) {
+            hosts.push(LOCALHOST);
+        }
+        let names_a_group = !groups.is_empty() && !matches!(term, "all" | "*");
+        Ok((names_a_group || !hosts.is_empty()).then_some(hosts))
+    }
+}
+
+/// Commas separate terms. Where there is none, colons and spaces do.
+fn terms(pattern: &str) -> Vec<&str> {
+    let mut depth = 0_usize;
+    let mut terms: Vec<&str> = Vec::new();
+    for part in pattern.split(',').map(str::trim) {
+        if part.starts_with('~') || part.parse::<std::net::Ipv6Addr>().is_ok() {
+            terms.push(part);
+            continue;
+        }
+        terms.extend(part.split(|c: char| {
+            depth = (depth + usize::from(c == '[')).saturating_sub((c == ']').into());
+            depth == 0 && (c == ':' || c.is_whitespace())
+        }));
+    }
+    terms.retain(|term| !term.is_empty());
+    terms
+}
+
+/// `web[1]`, `web[-1]`, `web[0:2]` (both ends count) or `web[1:]`.
+fn subscript(term: &str) -> Option<(&str, isize, isize)> {
+    let (word, range) =
+        term.strip_suffix(']').filter(|_| !term.starts_with('~'))?.split_once('[')?;
+    let (first, last) = range.split_once(':').unwrap_or((range, range));
+    let bound = |text: &str, open| if text.is_empty() { Some(open) } else { text.parse().ok() };
+    Some((word, bound(first, 0)?, bound(last, -1)?))
+}
+
+/// The names that `web[01:03]`, `db[a:c]` or `n[0:8:2]` stands for.
+pub(super) fn expand(pattern: &str) -> Result<Vec<String>, Mistake> {
+    let mut names = vec![String::new()];
+    let mut rest = pattern;
+    while let Some((head, tail)) = rest.split_once('[') {
+        let malformed = || {
+            Mistake::new(format!("`{pattern}` has a bad range"))
+                .fix("write it like web[01:20] or db[a:f]")
+        };
+        let (range, tail) = tail.split_once(']').ok_or_else(malformed)?;
+        let steps = steps(range).filter(|steps| !steps.is_empty()).ok_or_else(malformed)?;
+        if names.len() * steps.len() > MOST_HOSTS {
+            return Err(Mistake::new(format!(
+                "`{pattern}` stands for more than {MOST_HOSTS} hosts"
+            )));
+        }
+        names = names
+            .iter()
+            .flat_map(|name| steps.iter().map(move |step| format!("{name}{head}{step}")))
+            .collect();
+        rest = tail;
+    }
+    Ok(names.into_iter().map(|name| name + rest).collect())
+}
+
+fn steps(range: &str) -> Option<Vec<String>> {
+    let (first, rest) = range.split_once(':')?;
+    let (last, stride) = rest.split_once(':').unwrap_or((rest, "1"));
+    let stride = stride.parse().ok().filter(|stride| *stride > 0)?;
+    if let (Ok(first), Ok(last)) = (first.parse::<char>(), last.parse::<char>())
+        && first.is_ascii_alphabetic()
+    {
+        return Some((first..=last).step_by(stride).map(String::from).collect());
+    }
+    let width = if first.starts_with('0') { first.len().min(64) } else { 0 };
+    let numbers =
+        if first.is_empty() { 0 } else { first.parse::<u64>().ok()? }..=last.parse().ok()?;
+    Some(numbers.step_by(stride).take(MOST_HOSTS + 1).map(|n| format!("{n:0width$}")).collect())
+}

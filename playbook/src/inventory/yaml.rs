@@ -1,0 +1,51 @@
+//! Inventories in YAML or JSON form.
+
+use super::{Inventory, SAVE_IT};
+use crate::Mistake;
+use crate::load::variables;
+use crate::node::Node;
+
+pub(super) fn read(inventory: &mut Inventory, root: &Node) -> Result<(), Mistake> {
+    if let Some(plugin) = root.get("plugin") {
+        return Err(plugin.at.mistake("inventory plugins are not supported").fix(SAVE_IT));
+    }
+    let groups = root.map("a YAML inventory")?;
+    groups.iter().try_for_each(|(name, body)| read_group(inventory, &name.name(), body))
+}
+
+fn read_group(inventory: &mut Inventory, group: &str, body: &Node) -> Result<(), Mistake> {
+    inventory.group(group);
+    for (key, value) in body.map("a group")? {
+        let members = || match value.text() {
+            Some(_) => Ok(vec![(value.clone(), Node::fixed((), &value.at))]),
+            None => value.map(&format!("`{}`", key.name())).map(<[_]>::to_vec),
+        };
+        match key.name().as_str() {
+            "vars" => inventory.group(group).vars.extend(variables::from_map(value)?),
+            "hosts" => {
+                for (name, vars) in
+                    members().map_err(|m| m.fix("write each host as `name:`, with no dash"))?
+                {
+                    inventory.add_hosts(
+                        group,
+                        &name.name(),
+                        &variables::from_map(&vars)?,
+                        &name.at,
+                    )?;
+                }
+            }
+            "children" => {
+                for (name, body) in members()? {
+                    inventory.add_child(group, &name.name(), &name.at)?;
+                    read_group(inventory, &name.name(), &body)?;
+                }
+            }
+            other => {
+                let mistake = key.at.mistake(format!("a group has no `{other}`"));
+                let mistake = mistake.fix("put it under `hosts`, `children` or `vars`");
+                return Err(mistake.suggest(other, ["hosts", "children", "vars"]));
+            }
+        }
+    }
+    Ok(())
+}

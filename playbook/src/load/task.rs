@@ -1,0 +1,160 @@
+//! Reads one task.
+
+use std::collections::BTreeMap;
+
+use super::keywords::{self, IN_LOOP_CONTROL, OF_TASKS, ON_BLOCKS, ON_TASKS, conditions};
+use super::{call, variables};
+use crate::Mistake;
+use crate::action::Action;
+use crate::model::{Loop, Task};
+use crate::node::{Kind, Node};
+use crate::source::Inputs;
+use crate::template::{check, lookups};
+
+pub(super) fn read(node: &Node, inputs: &Inputs) -> Result<Task, Mistake> {
+    let (call, action_key) = call::read(node)?;
+    let loops: Vec<&(Node, Node)> = (node.map("a task")?.iter())
+        .filter(|(key, _)| key.text().is_some_and(|key| key == "loop" || key.starts_with("with_")))
+        .collect();
+    let mut own = OF_TASKS.to_vec();
+    own.extend(loops.iter().filter_map(|(key, _)| key.text()).chain([action_key.as_str()]));
+    let mut task = Task::new(call, node.at.clone());
+    task.keywords = keywords::read(node, "a task", ON_TASKS, &own, inputs)?;
+    if let Some(keywords) =
+        std::sync::Arc::get_mut(&mut task.keywords).filter(|_| action_key == "local_action")
+    {
+        keywords.settings.insert("delegate_to", Node::new_text("localhost", &node.at));
+    }
+    task.name = node.get("name").filter(|name| !name.is_null()).cloned();
+    task.register = node.get("register").map(variable_name).transpose()?;
+    task.until = conditions(node.get("until"))?;
+    task.changed_when = conditions(node.get("changed_when"))?;
+    task.failed_when = conditions(node.get("failed_when"))?;
+    task.listen =
+        node.get("listen").iter().flat_map(|topics| topics.one_or_many()).map(Node::name).collect();
+    task.looping = match (loops.as_slice(), node.get("loop_control")) {
+        ([], None) => None,
+        ([], Some(control)) => {
+            inputs.warn(
+                control.at.mistake("`loop_control` has no effect without a loop").fix("add `loop`"),
+            );
+            None
+        }
+        ([(key, items)], control) => Some(read_loop(key, items, control)?),
+        ([_, (second, _), ..], _) => {
+            return Err(second
+                .at
+                .mistake("this task has two loops")
+                .fix("join the lists, or use two tasks"));
+        }
+    };
+    if task.call.action == Action::IncludeTasks
+        && let Some(apply) = task.call.args.remove("apply")
+    {
+        task.apply = keywords::read(&apply, "`apply`", ON_BLOCKS, &["when"], inputs)?;
+    }
+    let moot = match task.call.action {
+        Action::Reboot => &["msg", "connect_timeout"][..],
+        Action::WaitForConnection => &["sleep", "connect_timeout"],
+        _ => &[],
+    };
+    for (name, value) in task.call.args.iter().filter(|(name, _)| moot.contains(&name.as_str())) {
+        inputs.warn(
+            value
+                .at
+                .mistake(format!(
+                    "`{name}` has no effect here: the worker does this task its own way"
+                ))
+                .fix("remove it"),
+        );
+    }
+    task.name.iter().try_for_each(check::templates)?;
+    check_fit(&task, node, &action_key)?;
+    Ok(task)
+}
+
+fn variable_name(node: &Node) -> Result<String, Mistake> {
+    variables::check_name(&node.name()).map_err(|mistake| mistake.at(&node.at))?;
+    Ok(node.name())
+}
+
+fn read_loop(key: &Node, items: &Node, control: Option<&Node>) -> Result<Loop, Mistake> {
+    let lookup = key.name().strip_prefix("with_").map(str::to_owned);
+    match &lookup {
+        Some(name) => lookups::check(name).map_err(|mistake| mistake.at(&key.at))?,
+        None => match (&items.kind, items.plain_text()) {
+            (_, Some(name)) => {
+                return Err(items
+                    .expected("`loop`", "a list")
+                    .fix(format!("write loop: \"{{{{ {name} }}}}\"")));
+            }
+            (Kind::List(_) | Kind::Text { .. }, None) => {}
+            _ => {
+                return Err(items
+                    .expected("`loop`", "a list")
+                    .fix("list the items; a map needs `| dict2items`"));
+            }
+        },
+    }
+    check::templates(items)?;
+    let mut settings = BTreeMap::new();
+    for (key, value) in control.map_or(Ok(&[][..]), |control| control.map("`loop_control`"))? {
+        let name = key.name();
+        let Some((name, shape)) = IN_LOOP_CONTROL.iter().find(|(known, _)| *known == name) else {
+            let known: Vec<&str> = IN_LOOP_CONTROL.iter().map(|(name, _)| *name).collect();
+            let mistake = key.at.mistake(format!("`loop_control` has no `{name}`"));
+            return Err(mistake
+                .fix(format!("it takes {}", known.join(", ")))
+                .suggest(&name, known));
+        };
+        keywords::insert(&mut settings, name, *shape, value)?;
+    }
+    conditions(settings.get("break_when"))?;
+    Ok(Loop {
+        lookup,
+        items: items.clone(),
+        variable: settings.get("loop_var").map_or(Ok("item".into()), variable_name)?,
+        index_variable: settings.get("index_var").map(variable_name).transpose()?,
+        control: settings,
+    })
+}
+
+/// Refuses the keywords that would do nothing on this action.
+fn check_fit(task: &Task, node: &Node, action_key: &str) -> Result<(), Mistake> {
+    let is_loop = |name: &str| name.starts_with("with_") || name.starts_with("loop");
+    let about_results =
+        ["async", "poll", "until", "retries", "delay", "register", "changed_when", "failed_when"];
+    let on_includes = [
+        "name",
+        "args",
+        "when",
+        "vars",
+        "tags",
+        "no_log",
+        "run_once",
+        "listen",
+        "register",
+        "ignore_errors",
+    ];
+    for (key, _) in node.map("a task")? {
+        let name = &*key.name();
+        let fix = match task.call.action {
+            _ if name == action_key => continue,
+            Action::ImportTasks if is_loop(name) => "use `include_tasks`",
+            Action::ImportTasks | Action::Meta
+                if is_loop(name) || about_results.contains(&name) =>
+            {
+                "remove it"
+            }
+            Action::IncludeTasks if !is_loop(name) && !on_includes.contains(&name) => {
+                "put it under `apply`, or use `import_tasks`"
+            }
+            _ => continue,
+        };
+        return Err(key
+            .at
+            .mistake(format!("`{name}` does not work on `{}`", task.call.written))
+            .fix(fix));
+    }
+    Ok(())
+}

@@ -1,0 +1,159 @@
+//! Jobs that were started with `poll: 0`, and `async_status`.
+
+use std::collections::HashMap;
+use std::rc::Rc;
+
+use futures_util::FutureExt;
+use hostq_producer::{JobId, State, TaskStatus};
+use serde_json::json;
+use tokio::sync::Mutex;
+use tokio::time::{Instant, timeout_at};
+
+use super::Run;
+use super::journal::patiently;
+use super::outcome::{Form, Outcome};
+use super::plan::{Address, Request};
+use super::presence::Followed;
+use crate::Error;
+
+/// The tag of a job whose output is on its host alone.
+pub(super) const NO_LOG: &str = "no_log";
+
+pub(super) type Jobs = HashMap<JobId, Rc<Detached>>;
+
+pub(super) struct Detached {
+    job: Mutex<Followed>,
+    /// Known if this run started the job.
+    form: Option<Form>,
+    confidential: bool,
+}
+
+impl Followed {
+    /// Takes in what has arrived, without waiting.
+    fn catch_up(&mut self) -> Result<(), Error> {
+        while tokio::task::unconstrained(self.advance()).now_or_never().transpose()? == Some(true) {
+        }
+        Ok(())
+    }
+
+    fn row_at(&self, address: &Address) -> Option<&TaskStatus> {
+        address.0.iter().find_map(|worker| self.rows.get(worker))
+    }
+}
+
+impl Run<'_> {
+    pub(super) fn keep_detached(&self, job: Followed, request: &Request) {
+        let (id, form, confidential) =
+            (job.watch.id(), Some(request.form.clone()), request.work.confidential);
+        self.detached
+            .borrow_mut()
+            .insert(id, Detached { job: job.into(), form, confidential }.into());
+    }
+
+    /// This run's detached tasks that have not started on `worker`.
+    pub(super) fn waiting_detached(&self, worker: &str) -> Vec<(JobId, u32)> {
+        let waiting = |(id, detached): (&JobId, &Rc<Detached>)| {
+            let mut job = detached.job.try_lock().ok().filter(|_| detached.form.is_some())?;
+            job.catch_up().ok()?;
+            job.rows.get(worker).filter(|row| row.state == State::Queued).map(|row| (*id, row.task))
+        };
+        self.detached.borrow().iter().filter_map(waiting).collect()
+    }
+
+    /// The job, or why there is none.
+    async fn find_detached(&self, jid: &str) -> Result<Result<Rc<Detached>, String>, Error> {
+        use hostq_producer::Error::{AgedOut, UnknownJob};
+        let id: JobId = match jid.parse() {
+            Ok(id) => id,
+            Err(malformed) => return Ok(Err(malformed.to_string())),
+        };
+        if let Some(known) = self.detached.borrow().get(&id) {
+            return Ok(Ok(known.clone()));
+        }
+        let watch = match patiently(async |_| self.client.watch(id).await).await {
+            Err(error @ (UnknownJob(_) | AgedOut(_))) => return Ok(Err(error.to_string())),
+            watch => watch?,
+        };
+        let confidential = watch.snapshot().tags.contains_key(NO_LOG);
+        let found =
+            Rc::new(Detached { job: Followed::new(watch).into(), form: None, confidential });
+        self.detached.borrow_mut().insert(id, found.clone());
+        Ok(Ok(found))
+    }
+
+    pub(super) async fn async_status(
+        &self,
+        key: String,
+        worker: &Address,
+        jid: &str,
+        cleans_up: bool,
+    ) -> Result<Outcome, Error> {
+        let mut outcome = Outcome::of(json!({
+            "started": true, "finished": false, "ansible_job_id": jid,
+            "stdout": "", "stderr": "", "stdout_lines": [], "stderr_lines": [],
+        }));
+        let tape = &self.playbook.tape;
+        if tape.recall(&key).is_some() {
+            return Ok(outcome);
+        }
+        let missing = |why: &str| json!({"finished": true, "failed": true, "msg": "could not find job", "reason": why});
+        let detached = match self.find_detached(jid).await? {
+            Ok(detached) => detached,
+            Err(why) => {
+                outcome.merge(missing(&why));
+                return Ok(outcome);
+            }
+        };
+        let mut job = detached.job.lock().await;
+        job.catch_up()?;
+        outcome.job = Some(job.watch.id());
+        match job.row_at(worker).cloned() {
+            None => outcome
+                .merge(missing(&format!("job {jid} has no task on {}", worker.0.join(" or ")))),
+            // There is no file to remove: the result ages out of the history by itself.
+            Some(_) if cleans_up => outcome.set("erased", jid),
+            Some(row) if !row.state.is_final() => tape.note(key, "unfinished".into()),
+            Some(mut row) => {
+                let fetches = row.attempts > 0
+                    && row.result.is_none()
+                    && (row.truncated || detached.confidential);
+                if fetches
+                    && let Some(why) = self.fetch_output(&job.watch.snapshot(), &mut row).await?
+                {
+                    return Ok(Outcome::unreachable(&why));
+                }
+                let guess = match row.result {
+                    Some(_) => Form::Module,
+                    None => Form::Command { cmd: json!(null), strips: true, guarded: true },
+                };
+                let ended = Outcome::of_row(&row, detached.form.as_ref().unwrap_or(&guess));
+                outcome.fields.extend(ended.fields);
+                // The job is over, whatever has become of its host.
+                if outcome.fields.shift_remove("unreachable").is_some() {
+                    outcome.set("failed", true);
+                }
+                outcome.set("finished", true);
+                (outcome.effects, outcome.secret) = (ended.effects, detached.confidential);
+            }
+        }
+        Ok(outcome)
+    }
+
+    /// Waits until the job has ended on the worker, or until the deadline.
+    pub(super) async fn await_detached(
+        &self,
+        worker: &Address,
+        jid: &str,
+        deadline: Instant,
+    ) -> Result<(), Error> {
+        let Ok(detached) = self.find_detached(jid).await? else { return Ok(()) };
+        let ended = async {
+            let mut job = detached.job.lock().await;
+            while job.row_at(worker).is_some_and(|row| !row.state.is_final())
+                && job.advance().await?
+            {}
+            Ok(())
+        };
+        timeout_at(deadline, ended).await.unwrap_or(Ok(()))
+    }
+}

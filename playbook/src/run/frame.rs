@@ -1,0 +1,149 @@
+//! Where in a play a step is, and what it inherits there.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use minijinja::Value;
+
+use crate::action::Shape;
+use crate::model::{Keywords, Play};
+use crate::node::Node;
+use crate::template::value::{boolean, is_omit, number};
+use crate::template::{Scope, Vars};
+use crate::{Mistake, Options};
+
+/// The hosts that go through a play together: all of them, or `serial` many.
+pub(super) struct Batch<'a> {
+    pub play: &'a Play,
+    pub name: String,
+    pub play_hosts: &'a [String],
+    pub hosts: &'a [String],
+    pub max_fail_percentage: Option<f64>,
+    pub vars_files: RefCell<HashMap<String, Arc<Vars>>>,
+    /// Hosts that pass over every step until a `rescue` or an `always`.
+    pub halted: RefCell<HashSet<String>>,
+    /// Those of the halted that a `rescue` waits for.
+    pub caught: RefCell<HashSet<String>>,
+    /// Hosts that `meta` has taken out of the play.
+    pub ended: &'a RefCell<HashSet<String>>,
+    /// The hosts that each handler, by its position, must run on.
+    pub notified: RefCell<BTreeMap<usize, BTreeSet<String>>>,
+}
+
+pub(super) type PerHost = HashMap<String, Arc<Vars>>;
+
+#[derive(Clone)]
+pub(super) struct Frame<'a> {
+    pub batch: &'a Batch<'a>,
+    /// Names the step, the same way in every run.
+    pub path: String,
+    /// Outermost first.
+    pub levels: Vec<Arc<Keywords>>,
+    /// What each `include_tasks` on the way here has passed in.
+    pub passed: Vec<Arc<PerHost>>,
+    pub rescuable: bool,
+    pub in_handler: bool,
+}
+
+impl<'a> Frame<'a> {
+    pub fn new(batch: &'a Batch<'a>, path: String) -> Self {
+        let levels = batch.play.levels.clone();
+        Self { batch, path, levels, passed: Vec::new(), rescuable: false, in_handler: false }
+    }
+
+    pub fn at(&self, part: impl std::fmt::Display) -> Self {
+        Self { path: format!("{}/{part}", self.path), ..self.clone() }
+    }
+
+    pub fn under(mut self, keywords: &Arc<Keywords>) -> Self {
+        self.levels.push(keywords.clone());
+        self
+    }
+
+    pub fn key(&self, part: impl std::fmt::Display) -> String {
+        format!("{} {part}", self.path)
+    }
+
+    pub fn conditions(&self) -> impl Iterator<Item = &Node> {
+        self.levels.iter().flat_map(|level| &level.when)
+    }
+
+    /// Every level's value for a keyword, outermost first.
+    pub fn all(&self, name: &'static str) -> impl DoubleEndedIterator<Item = &Node> {
+        self.levels.iter().filter_map(move |level| level.settings.get(name))
+    }
+
+    /// The innermost value of a keyword.
+    pub fn setting(
+        &self,
+        name: &'static str,
+        shape: Shape,
+        scope: &Scope,
+    ) -> Result<Option<Value>, Mistake> {
+        self.all(name)
+            .rev()
+            .find_map(|node| rendered(Some(node), name, shape, scope).transpose())
+            .transpose()
+    }
+
+    pub fn flag(&self, name: &'static str, scope: &Scope) -> Result<bool, Mistake> {
+        Ok(self.setting(name, Shape::Flag, scope)?.as_ref().and_then(boolean).unwrap_or(false))
+    }
+
+    pub fn number(&self, name: &'static str, scope: &Scope) -> Result<Option<f64>, Mistake> {
+        Ok(self.setting(name, Shape::Number, scope)?.as_ref().and_then(number))
+    }
+
+    /// A time limit, where zero means none.
+    pub fn limit(&self, name: &'static str, scope: &Scope) -> Result<Option<Duration>, Mistake> {
+        Ok(self.number(name, scope)?.filter(|seconds| *seconds > 0.0).map(Duration::from_secs_f64))
+    }
+
+    /// Whether `--tags` and `--skip-tags` let the step run.
+    pub fn is_selected(&self, options: &Options) -> bool {
+        let tags: Vec<&str> =
+            self.levels.iter().flat_map(|level| &level.tags).map(String::as_str).collect();
+        let (always, never) = (tags.contains(&"always"), tags.contains(&"never"));
+        let wants = |word: &str| match word {
+            "all" => !never,
+            "tagged" => !tags.is_empty() && !never,
+            "untagged" => tags.is_empty(),
+            _ => tags.contains(&word),
+        };
+        let skips = |word: &str| match word {
+            "all" => !always,
+            "tagged" => !tags.is_empty(),
+            _ => wants(word),
+        };
+        let wanted = always
+            || options.tags.iter().any(|word| wants(word))
+            || (options.tags.is_empty() && !never);
+        self.in_handler || (wanted && !options.skip_tags.iter().any(|word| skips(word)))
+    }
+}
+
+/// A keyword's value, unless it is absent, null or `omit`.
+pub(super) fn rendered(
+    node: Option<&Node>,
+    name: &str,
+    shape: Shape,
+    scope: &Scope,
+) -> Result<Option<Value>, Mistake> {
+    let Some(node) = node else { return Ok(None) };
+    let value = Some(scope.render(node)?).filter(|value| !is_omit(value) && !value.is_none());
+    value
+        .iter()
+        .try_for_each(|value| shape.check(name, value))
+        .map_err(|mistake| mistake.at(&node.at))?;
+    Ok(value)
+}
+
+pub(super) fn is_set(
+    node: Option<&Node>,
+    name: &str,
+    scope: &Scope,
+) -> Result<Option<bool>, Mistake> {
+    Ok(rendered(node, name, Shape::Flag, scope)?.as_ref().and_then(boolean))
+}

@@ -1,0 +1,207 @@
+//! A task's result on one host, in the shape that Ansible registers.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use hostq_producer::{JobId, State, TaskStatus};
+use jiff::Timestamp;
+use serde_json::{Value as Json, json};
+
+use crate::template::Vars;
+use crate::work::SKIPPED;
+use crate::{Mistake, Status};
+
+pub(super) type Fields = serde_json::Map<String, Json>;
+
+#[derive(Clone, Default)]
+pub(super) struct Outcome {
+    pub fields: Fields,
+    pub effects: Vec<Effect>,
+    /// The action never gave a result, so `failed_when` and `until` have nothing to judge.
+    pub is_void: bool,
+    pub speaks: bool,
+    pub secret: bool,
+    pub ignored: bool,
+    /// It sums up a loop, whose items have had their effects on the host already.
+    pub is_summary: bool,
+    pub has_notified: bool,
+    pub delegate: Option<String>,
+    pub job: Option<JobId>,
+}
+
+/// What a task that succeeded does to the play.
+#[derive(Clone)]
+pub(super) enum Effect {
+    Set(Vars),
+    IncludeVars(Vars),
+    Facts(Fields),
+    AddHost { name: String, groups: Vec<String>, vars: Vars },
+    Include { file: PathBuf, index: usize, item: Arc<Vars>, label: Option<Json> },
+}
+
+/// How to read a job's row.
+#[derive(Clone)]
+pub(super) enum Form {
+    Command { cmd: Json, strips: bool, guarded: bool },
+    Raw { guarded: bool },
+    Module,
+    Ping(String),
+    Reboot,
+    Connection,
+}
+
+impl Outcome {
+    pub fn of(fields: Json) -> Self {
+        let mut outcome = Self::default();
+        outcome.merge(fields);
+        outcome
+    }
+
+    pub fn void(fields: Json) -> Self {
+        let mut outcome = Self { is_void: true, ..Self::of(json!({"changed": false})) };
+        outcome.merge(fields);
+        outcome
+    }
+
+    pub fn error(mistake: &Mistake) -> Self {
+        Self::void(json!({"failed": true, "msg": mistake.brief()}))
+    }
+
+    pub fn unreachable(why: &str) -> Self {
+        Self::void(json!({"unreachable": true, "msg": why}))
+    }
+
+    pub fn merge(&mut self, fields: Json) {
+        if let Json::Object(fields) = fields {
+            self.fields.extend(fields);
+        }
+    }
+
+    pub fn set(&mut self, name: &str, value: impl Into<Json>) {
+        self.fields.insert(name.into(), value.into());
+    }
+
+    pub fn is(&self, name: &str) -> bool {
+        self.fields
+            .get(name)
+            .is_some_and(|flag| flag.as_bool().unwrap_or(flag.as_i64().is_some_and(|n| n != 0)))
+    }
+
+    pub fn status(&self) -> Status {
+        let ranked = [
+            ("unreachable", Status::Unreachable),
+            ("failed", Status::Failed),
+            ("skipped", Status::Skipped),
+            ("changed", Status::Changed),
+        ];
+        ranked.into_iter().find(|(name, _)| self.is(name)).map_or(Status::Ok, |(_, status)| status)
+    }
+
+    pub fn went_well(&self) -> bool {
+        matches!(self.status(), Status::Ok | Status::Changed)
+    }
+
+    /// Reads a final row, whose output is whole.
+    pub fn of_row(row: &TaskStatus, form: &Form) -> Self {
+        let reason = row.reason.clone().unwrap_or_else(|| row.state.to_string());
+        let mut outcome = match (row.state, form) {
+            (State::Succeeded | State::Failed, Form::Command { .. } | Form::Raw { .. }) => {
+                process(row, form, &reason)
+            }
+            (State::Succeeded | State::Failed, Form::Module) => module(row, &reason),
+            (State::Succeeded, Form::Ping(data)) => Self::of(json!({"ping": data})),
+            (State::Succeeded, Form::Connection) => Self::of(json!({})),
+            (State::Succeeded, Form::Reboot) => Self::of(
+                json!({"changed": true, "rebooted": true, "elapsed": elapsed(row).as_secs()}),
+            ),
+            (State::Expired | State::Lost, _) => return Self::unreachable(&reason),
+            _ => Self::of(json!({"failed": true, "msg": reason})),
+        };
+        if matches!(form, Form::Reboot) {
+            outcome.fields.entry("rebooted").or_insert(false.into());
+        }
+        for stream in ["stdout", "stderr"] {
+            if let Some(Json::String(text)) = outcome.fields.get(stream) {
+                let lines = lines(text);
+                outcome.fields.entry(format!("{stream}_lines")).or_insert(lines);
+            }
+        }
+        outcome
+    }
+}
+
+/// As Python splits them: a carriage return alone ends a line too.
+fn lines(text: &str) -> Json {
+    text.replace("\r\n", "\n").split_terminator(['\n', '\r']).collect()
+}
+
+fn elapsed(row: &TaskStatus) -> std::time::Duration {
+    let span = row.started_at.zip(row.finished_at).map(|(start, end)| end.duration_since(start));
+    span.and_then(|span| span.try_into().ok()).unwrap_or_default()
+}
+
+fn process(row: &TaskStatus, form: &Form, reason: &str) -> Outcome {
+    let (strips, guarded) = match form {
+        Form::Command { strips, guarded, .. } => (*strips, *guarded),
+        _ => (false, matches!(form, Form::Raw { guarded: true })),
+    };
+    let rc = row.exit_code.or(row.signal.map(|signal| -signal));
+    let was_spared = guarded
+        && rc == Some(0)
+        && row.stdout.starts_with(SKIPPED)
+        && row.stdout.lines().count() == 1;
+    let output =
+        |text: &str| if strips { text.trim_end_matches(['\r', '\n']) } else { text }.to_owned();
+    let mut outcome = Outcome::of(json!({
+        "changed": rc.is_some() && !was_spared,
+        // Ansible reports a program that could not be started with ENOENT's number.
+        "rc": rc.unwrap_or(2),
+        "stdout": output(&row.stdout),
+        "stderr": output(&row.stderr),
+        "failed": row.state != State::Succeeded,
+        "msg": match rc {
+            Some(0) if was_spared => row.stdout.trim_end(),
+            Some(0) if row.state == State::Succeeded => "",
+            Some(0) | None => reason,
+            Some(_) => "non-zero return code",
+        },
+    }));
+    if let Form::Command { cmd, .. } = form {
+        let time = |time: Option<Timestamp>| {
+            time.map(|time| {
+                time.to_zoned(jiff::tz::TimeZone::UTC).strftime("%Y-%m-%d %H:%M:%S.%6f").to_string()
+            })
+        };
+        let (seconds, micros) = (elapsed(row).as_secs(), elapsed(row).subsec_micros());
+        let delta =
+            format!("{}:{:02}:{:02}.{micros:06}", seconds / 3600, seconds / 60 % 60, seconds % 60);
+        outcome.merge(json!({"cmd": cmd, "start": time(row.started_at), "end": time(row.finished_at), "delta": delta}));
+    } else if was_spared {
+        outcome.set("skipped", true);
+    }
+    outcome
+}
+
+fn module(row: &TaskStatus, reason: &str) -> Outcome {
+    let mut outcome = Outcome::of(
+        match row.result.clone().or_else(|| serde_json::from_str(&row.stdout).ok()) {
+            Some(fields @ Json::Object(_)) => fields,
+            _ if row.state != State::Succeeded => {
+                json!({"rc": row.exit_code, "module_stdout": row.stdout, "module_stderr": row.stderr})
+            }
+            other => json!({"result": other}),
+        },
+    );
+    outcome.fields.shift_remove("invocation");
+    // Only the play itself may say that a host is out of reach.
+    outcome.fields.shift_remove("unreachable");
+    let bad_code = outcome.fields.get("rc").is_some_and(|rc| rc.as_i64().is_some_and(|rc| rc != 0));
+    if row.state != State::Succeeded || (bad_code && !outcome.fields.contains_key("failed")) {
+        outcome.set("failed", true);
+        outcome.fields.entry("msg").or_insert(reason.into());
+    }
+    if let Some(Json::Object(facts)) = outcome.fields.get("ansible_facts") {
+        outcome.effects.push(Effect::Facts(facts.clone()));
+    }
+    outcome
+}

@@ -1,0 +1,270 @@
+//! One play: its hosts, its batches and its sections.
+
+use std::cell::RefCell;
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use futures_util::future::try_join_all;
+use minijinja::Value;
+
+use super::Run;
+use super::frame::{Batch, Frame, is_set, rendered};
+use crate::action::Shape;
+use crate::load::variables;
+use crate::model::Play;
+use crate::template::value::one_or_many;
+use crate::template::{Scope, Vars};
+use crate::{Error, Event, Mistake, source};
+
+/// A play's keywords, rendered.
+struct Terms {
+    name: String,
+    hosts: Vec<String>,
+    serial: Vec<String>,
+    max_fail_percentage: Option<f64>,
+    gathers: bool,
+    forces_handlers: bool,
+    in_step: bool,
+}
+
+impl Run<'_> {
+    /// Refuses a pattern with a term that names nothing, before any play runs.
+    pub(super) fn check_patterns(&self) -> Result<(), Error> {
+        let inventory = self.inventory.borrow();
+        let grows = self.playbook.loaded.grows_inventory;
+        if let Some(limit) = &self.playbook.options.limit {
+            inventory.select(limit, true).map_err(Error::NoMatch)?;
+        }
+        for (index, play) in self.playbook.loaded.plays.iter().enumerate() {
+            self.enter_play(play);
+            // An earlier play may yet supply a later one's variables or hosts.
+            match pattern(play, &self.play_scope(play)) {
+                Err(mistake) if index == 0 => return Err(mistake.into()),
+                Ok(pattern)
+                    if index == 0
+                        || !(grows
+                            || play.hosts.texts().iter().any(|t| t.0.contains("hostvars"))) =>
+                {
+                    inventory
+                        .select(&pattern, true)
+                        .map_err(|m| Error::NoMatch(m.at(&play.hosts.at)))?;
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn terms(&self, play: &Play) -> Result<Terms, Mistake> {
+        let scope = self.play_scope(play);
+        let setting = |name| rendered(play.setting(name), name, Shape::Any, &scope);
+        let text = |name| Ok::<_, Mistake>(setting(name)?.map(|value| value.to_string()));
+        let pattern = pattern(play, &scope)?;
+        let inventory = self.inventory.borrow();
+        let mut hosts = inventory.select(&pattern, false)?;
+        if let Some(limit) = &self.playbook.options.limit {
+            let allowed: HashSet<String> = inventory.select(limit, false)?.into_iter().collect();
+            hosts.retain(|host| allowed.contains(host));
+        }
+        match text("order")?.as_deref() {
+            None | Some("inventory") => {}
+            Some("reverse_inventory") => hosts.reverse(),
+            Some("sorted") => hosts.sort(),
+            Some("reverse_sorted") => hosts.sort_by(|a, b| b.cmp(a)),
+            Some("shuffle") => {
+                fastrand::Rng::with_seed(self.playbook.tape.seed("")).shuffle(&mut hosts)
+            }
+            Some(other) => return Err(play.hosts.at.mistake(format!("`{other}` is not an order"))),
+        }
+        let share = text("max_fail_percentage")?.map(|share| share.trim_end_matches('%').parse());
+        let name =
+            play.name.as_ref().map(|name| scope.render(name).unwrap_or_else(|_| name.literal()));
+        Ok(Terms {
+            name: name.map_or(pattern, |name| name.to_string()),
+            hosts,
+            serial: setting("serial")?
+                .iter()
+                .flat_map(one_or_many)
+                .map(|size| size.to_string())
+                .collect(),
+            max_fail_percentage: share
+                .transpose()
+                .map_err(|_| "`max_fail_percentage` must be a number".to_owned())?,
+            gathers: is_set(play.setting("gather_facts"), "gather_facts", &scope)?.unwrap_or(true),
+            forces_handlers: is_set(play.setting("force_handlers"), "force_handlers", &scope)?
+                .unwrap_or(false),
+            in_step: text("strategy")?.is_none_or(|strategy| strategy == "linear"),
+        })
+    }
+
+    pub(super) async fn play(&self, play: &Play, index: usize) -> Result<(), Error> {
+        self.enter_play(play);
+        let planned = self
+            .terms(play)
+            .and_then(|terms| Ok((batch_sizes(&terms.serial, terms.hosts.len())?, terms)));
+        let (sizes, terms) = match planned {
+            Ok(planned) => planned,
+            Err(mistake) => {
+                self.stop(mistake.at(&play.hosts.at).brief());
+                return Ok(());
+            }
+        };
+        if terms.hosts.is_empty() {
+            self.console.show(&Event::Play { name: terms.name.clone(), hosts: Vec::new() });
+        }
+        let ended = RefCell::default();
+        let mut waiting = terms.hosts.as_slice();
+        for (number, size) in sizes.into_iter().enumerate() {
+            let hosts = waiting.split_off(..size).unwrap_or_default();
+            let batch = Batch {
+                play,
+                name: terms.name.clone(),
+                play_hosts: &terms.hosts,
+                hosts,
+                max_fail_percentage: terms.max_fail_percentage,
+                vars_files: Default::default(),
+                halted: hosts
+                    .iter()
+                    .filter(|host| self.is_out(host))
+                    .cloned()
+                    .collect::<HashSet<_>>()
+                    .into(),
+                caught: Default::default(),
+                ended: &ended,
+                notified: Default::default(),
+            };
+            let frame = Frame::new(&batch, format!("{index}.{number}"));
+            let entering = self.active(&frame, hosts);
+            if entering.is_empty() || self.stopped.get() {
+                continue;
+            }
+            self.count_hosts(&batch);
+            self.console.show(&Event::Play { name: terms.name.clone(), hosts: entering.clone() });
+            if terms.in_step {
+                self.sections(&frame, &terms, hosts).await?;
+            } else {
+                let alone = async |host: &String| {
+                    self.sections(&frame.at(host), &terms, std::slice::from_ref(host)).await
+                };
+                try_join_all(hosts.iter().map(|host| alone(host))).await?;
+            }
+            self.name_unrun_handlers(&frame);
+            let has_more = !waiting.is_empty() || index + 1 < self.playbook.loaded.plays.len();
+            if has_more && entering.iter().all(|host| self.is_out(host)) {
+                self.stop("no host is left in this batch");
+            }
+        }
+        Ok(())
+    }
+
+    async fn sections(
+        &self,
+        frame: &Frame<'_>,
+        terms: &Terms,
+        hosts: &[String],
+    ) -> Result<(), Error> {
+        let (play, entered) = (frame.batch.play, self.active(frame, hosts));
+        if terms.gathers {
+            // A file whose name needs facts is read once they are in.
+            self.read_vars_files(frame, hosts, false);
+            self.task(&play.gathering, &frame.at("facts"), hosts).await?;
+        }
+        self.read_vars_files(frame, hosts, true);
+        for (number, steps) in play.sections.iter().enumerate() {
+            let frame = frame.at(number);
+            self.steps(steps, &frame, hosts).await?;
+            let flush = self.flush_handlers(frame.at("handlers"), hosts);
+            if terms.forces_handlers {
+                self.despite_failures(&frame, &entered, flush).await?
+            } else {
+                flush.await?
+            }
+        }
+        Ok(())
+    }
+
+    fn read_vars_files(&self, frame: &Frame, hosts: &[String], must: bool) {
+        let play = frame.batch.play;
+        for host in self.active(frame, hosts) {
+            if play.vars_files.iter().all(|name| name.plain_text().is_some()) {
+                frame.batch.vars_files.borrow_mut().insert(host, play.known_vars_files.clone());
+                continue;
+            }
+            let mut vars = Vars::new();
+            for choices in &play.vars_files {
+                let scope = self.scope(frame, &host, &choices.at);
+                let mut found = choices.one_or_many().iter().map(|name| {
+                    source::find(
+                        &scope.render(name)?.to_string(),
+                        "vars",
+                        &scope.origin.search_path(),
+                    )
+                });
+                let first = found.clone().find(Result::is_ok).or_else(|| found.next());
+                match first.map(|path| variables::from_file(&path?, &self.playbook.tape.inputs)) {
+                    Some(Ok(read)) => vars.extend(read),
+                    Some(Err(mistake)) if must => {
+                        self.fail_outside_tasks(
+                            frame,
+                            &host,
+                            "vars_files",
+                            &mistake.at(&choices.at),
+                        );
+                        break;
+                    }
+                    _ => {}
+                }
+                frame.batch.vars_files.borrow_mut().insert(host.clone(), Arc::new(vars.clone()));
+            }
+        }
+    }
+}
+
+fn pattern(play: &Play, scope: &Scope) -> Result<String, Mistake> {
+    let terms = one_or_many(&scope.render(&play.hosts)?);
+    Ok(terms
+        .iter()
+        .flat_map(one_or_many)
+        .map(|term: Value| term.to_string())
+        .collect::<Vec<_>>()
+        .join(","))
+}
+
+/// The last size repeats. A share is rounded down, but is at least one host; zero is everyone.
+fn batch_sizes(serial: &[String], total: usize) -> Result<Vec<usize>, Mistake> {
+    let mut sizes = Vec::new();
+    let mut left = total;
+    while left > 0 {
+        let written = serial.get(sizes.len()).or(serial.last()).map_or("0", String::as_str);
+        let number: f64 = written
+            .trim_end_matches('%')
+            .parse()
+            .map_err(|_| format!("`serial` cannot be `{written}`"))?;
+        let size = match written.ends_with('%') {
+            true => ((total as f64 * number / 100.0) as usize).max(1),
+            false if number < 1.0 => left,
+            false => number as usize,
+        };
+        sizes.push(size.min(left));
+        left -= size.min(left);
+    }
+    Ok(sizes)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn serial_takes_numbers_and_shares_and_repeats_its_last() {
+        let sizes = |serial: &str, total| {
+            super::batch_sizes(
+                &serial.split_whitespace().map(Into::into).collect::<Vec<_>>(),
+                total,
+            )
+            .unwrap()
+        };
+        assert_eq!(sizes("", 3), [3]);
+        assert_eq!(sizes("1 30%", 11), [1, 3, 3, 3, 1]);
+        assert_eq!(sizes("10%", 2), [1, 1]);
+        assert_eq!(sizes("2 0", 7), [2, 5]);
+    }
+}

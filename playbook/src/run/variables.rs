@@ -1,0 +1,154 @@
+//! Keeps the variables of a run, and makes scopes from them.
+
+use std::sync::Arc;
+
+use minijinja::Value;
+
+use super::Run;
+use super::frame::{Batch, Frame};
+use super::outcome::Fields;
+use crate::model::Play;
+use crate::source::Place;
+use crate::template::value::{from_json, pairs};
+use crate::template::{HostVars, Origin, Scope, Var, Vars, finals};
+
+/// Facts are a host's own claims, so none may say where or as whom later tasks run.
+const NOT_FROM_A_HOST: [&str; 6] = [
+    "ansible_connection",
+    "ansible_host",
+    "ansible_become",
+    "ansible_become_user",
+    "ansible_python_interpreter",
+    "ansible_facts",
+];
+
+impl Run<'_> {
+    fn origin(&self, play: &Play, host: &str, at: &Place) -> Origin {
+        let folders = [at.folder().into(), play.folder.clone()];
+        Origin { tape: self.playbook.tape.clone(), host: host.into(), folders, secret: false }
+    }
+
+    /// For the keywords of a play, which belong to no host.
+    pub(super) fn play_scope(&self, play: &Play) -> Scope {
+        let written =
+            [&play.known_vars_files].into_iter().chain(play.levels.iter().map(|level| &level.vars));
+        let origin = self.origin(play, "", &play.hosts.at);
+        Scope::new(self.world.borrow().clone(), "", written.cloned().collect(), Vec::new(), origin)
+    }
+
+    pub(super) fn scope(&self, frame: &Frame, host: &str, at: &Place) -> Scope {
+        let play = frame.batch.play;
+        let mut written: Vec<Arc<Vars>> =
+            frame.levels.iter().map(|level| level.vars.clone()).collect();
+        if let Some(from_files) = frame.batch.vars_files.borrow().get(host) {
+            written.insert(play.levels.len(), from_files.clone());
+        }
+        let passed = frame.passed.iter().filter_map(|passed| passed.get(host).cloned()).collect();
+        let mut scope = Scope::new(
+            self.world.borrow().clone(),
+            host,
+            written,
+            passed,
+            self.origin(play, host, at),
+        );
+        // A `no_log` that cannot be rendered hides, to be safe.
+        scope.origin.secret = frame.flag("no_log", &scope).unwrap_or(true);
+        scope
+    }
+
+    /// A connection variable such as `ansible_host`, as the inventory gives it for `host`.
+    pub(super) fn inventory_scope(&self, scope: &Scope, host: &str) -> Scope {
+        Scope::new(self.world.borrow().clone(), host, Vec::new(), Vec::new(), scope.origin.clone())
+    }
+
+    pub(super) fn change_host(&self, host: &str, change: impl FnOnce(&mut HostVars)) {
+        let mut world = self.world.borrow_mut();
+        change(Arc::make_mut(Arc::make_mut(&mut world).hosts.entry(host.into()).or_default()));
+    }
+
+    pub(super) fn set_variables(&self, host: &str, vars: Vars) {
+        self.change_host(host, |own| Arc::make_mut(&mut own.set).extend(vars));
+    }
+
+    pub(super) fn learn_facts(&self, host: &str, facts: &Fields) {
+        self.change_host(host, |own| {
+            let known = Arc::make_mut(&mut own.facts);
+            let mut all = match known.get("ansible_facts") {
+                Some(Var::Final(all)) => pairs(all).unwrap_or_default(),
+                _ => Vec::new(),
+            };
+            for (name, value) in
+                facts.iter().filter(|(name, _)| !NOT_FROM_A_HOST.contains(&name.as_str()))
+            {
+                let value = from_json(value);
+                let short = name.strip_prefix("ansible_").filter(|short| *short != "local");
+                all.push((short.unwrap_or(name).into(), value.clone()));
+                known.insert(name.clone(), Var::Final(value));
+            }
+            known.insert("ansible_facts".into(), Var::Final(Value::from_pairs(all)));
+        });
+    }
+
+    fn set_magic<'a>(&self, values: impl IntoIterator<Item = (&'a str, Value)>) {
+        Arc::make_mut(&mut Arc::make_mut(&mut self.world.borrow_mut()).magic)
+            .extend(finals(values));
+    }
+
+    /// Takes in the inventory, at the start and whenever a task has added to it.
+    pub(super) fn read_inventory(&self) {
+        let (inventory, options) = (self.inventory.borrow(), &self.playbook.options);
+        for (host, (vars, magic)) in inventory.variables() {
+            self.change_host(&host, |own| (own.inventory, own.magic) = (vars.into(), magic.into()));
+            self.learn_facts(&host, &Fields::new());
+        }
+        let version =
+            [("major", 2), ("minor", 19), ("revision", 0)].map(|(part, n)| (part, Value::from(n)));
+        let version =
+            version.into_iter().chain(["full", "string"].map(|form| (form, "2.19.0".into())));
+        let tags = if options.tags.is_empty() { vec!["all".into()] } else { options.tags.clone() };
+        self.set_magic([
+            ("groups", inventory.groups()),
+            ("ansible_check_mode", false.into()),
+            ("ansible_diff_mode", false.into()),
+            ("ansible_verbosity", options.verbosity.into()),
+            ("ansible_version", Value::from_pairs(version)),
+            ("ansible_run_tags", tags.into()),
+            ("ansible_skip_tags", options.skip_tags.clone().into()),
+            ("hostq_play", self.id.to_string().into()),
+        ]);
+        self.set_magic(options.limit.iter().map(|limit| ("ansible_limit", limit.into())));
+        if let Some(file) =
+            options.inventories.first().and_then(|name| std::fs::canonicalize(name).ok())
+        {
+            let folder = if file.is_dir() { &file } else { file.parent().unwrap_or(&file) };
+            let paths = [("inventory_file", file.as_path()), ("inventory_dir", folder)];
+            self.set_magic(paths.map(|(name, path)| (name, path.display().to_string().into())));
+        }
+    }
+
+    pub(super) fn enter_play(&self, play: &Play) {
+        self.set_magic([("playbook_dir", play.folder.display().to_string().into())]);
+    }
+
+    /// Updates the lists of hosts, at the start of a batch and whenever one has dropped out.
+    pub(super) fn count_hosts(&self, batch: &Batch) {
+        let standing = |hosts: &[String]| {
+            Value::from_iter(
+                hosts
+                    .iter()
+                    .filter(|host| !self.is_out(host) && !batch.ended.borrow().contains(*host)),
+            )
+        };
+        self.set_magic([
+            ("ansible_play_name", batch.name.as_str().into()),
+            ("ansible_play_hosts_all", batch.play_hosts.iter().collect()),
+            ("ansible_play_hosts", standing(batch.play_hosts)),
+            ("ansible_play_batch", standing(batch.hosts)),
+            ("play_hosts", standing(batch.hosts)),
+        ]);
+    }
+
+    pub(super) fn is_out(&self, host: &str) -> bool {
+        self.failed.borrow().contains(host) || self.unreachable.borrow().contains(host)
+    }
+}

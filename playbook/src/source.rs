@@ -1,0 +1,184 @@
+//! The files that a play reads, and places in them.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use hostq_shared::text;
+use sha2::{Digest, Sha256};
+
+use crate::Mistake;
+
+pub(crate) const LARGEST_INPUT: u64 = 16 << 20;
+
+/// A decoded file, or text from the command line.
+pub(crate) struct Source {
+    pub path: PathBuf,
+    pub text: String,
+}
+
+impl Source {
+    pub fn inline(name: &str, text: &str) -> Arc<Self> {
+        Arc::new(Self { path: name.into(), text: text.into() })
+    }
+}
+
+/// A line and column, both counted from 1.
+#[derive(Clone)]
+pub(crate) struct Place {
+    pub source: Arc<Source>,
+    pub line: usize,
+    pub column: usize,
+}
+
+impl Place {
+    pub fn line_of(source: &Arc<Source>, line: usize) -> Self {
+        Self { source: source.clone(), line, column: 1 }
+    }
+
+    pub fn folder(&self) -> &Path {
+        self.source.path.parent().unwrap_or(Path::new(""))
+    }
+
+    pub fn source_line(&self) -> &str {
+        self.source.text.lines().nth(self.line.saturating_sub(1)).unwrap_or_default()
+    }
+
+    pub fn mistake(&self, problem: impl Into<String>) -> Mistake {
+        Mistake::new(problem).at(self)
+    }
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.source.path.display(), self.line)
+    }
+}
+
+impl fmt::Debug for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+/// Reads files, and remembers a digest of each so that a resumed play can tell what changed.
+#[derive(Default)]
+pub(crate) struct Inputs {
+    /// The playbook's folder. Inputs are named from here, so a play can resume in another checkout.
+    folder: PathBuf,
+    digests: Mutex<BTreeMap<String, String>>,
+    warnings: Mutex<Vec<Mistake>>,
+}
+
+impl Inputs {
+    pub fn new(folder: PathBuf) -> Self {
+        Self { folder, ..Self::default() }
+    }
+
+    pub fn bytes(&self, path: &Path) -> Result<Vec<u8>, Mistake> {
+        let bytes = read_bounded(path)?;
+        self.remember(self.name_of(path), &bytes);
+        Ok(bytes)
+    }
+
+    pub fn text(&self, path: &Path) -> Result<Arc<Source>, Mistake> {
+        let bytes = read_bounded(path)?;
+        let text = text::decode(&bytes)
+            .map_err(|cause| Mistake::new(format!("cannot read {}: {cause}", path.display())))?;
+        self.remember(self.name_of(path), text.as_bytes());
+        let source = Arc::new(Source { path: path.into(), text });
+        if source.text.starts_with("$ANSIBLE_VAULT") {
+            return Err(vault(&Place::line_of(&source, 1)));
+        }
+        Ok(source)
+    }
+
+    fn name_of(&self, path: &Path) -> String {
+        let full = path.canonicalize().unwrap_or_else(|_| path.into());
+        let shared = full.components().zip(self.folder.components()).take_while(|(a, b)| a == b);
+        let shared = shared.count();
+        let mut name: PathBuf = self.folder.components().skip(shared).map(|_| "..").collect();
+        name.extend(full.components().skip(shared));
+        name.display().to_string()
+    }
+
+    /// The first reading of an input is the one that counts.
+    pub fn remember(&self, name: String, content: &[u8]) {
+        lock(&self.digests).entry(name).or_insert_with(|| digest(content));
+    }
+
+    pub fn digests(&self) -> BTreeMap<String, String> {
+        lock(&self.digests).clone()
+    }
+
+    pub fn count(&self) -> usize {
+        lock(&self.digests).len()
+    }
+
+    pub fn warn(&self, warning: Mistake) {
+        let mut warnings = lock(&self.warnings);
+        if !warnings.contains(&warning) {
+            warnings.push(warning);
+        }
+    }
+
+    pub fn take_warnings(&self) -> Vec<Mistake> {
+        std::mem::take(&mut lock(&self.warnings))
+    }
+}
+
+pub(crate) fn vault(at: &Place) -> Mistake {
+    at.mistake("vault is not supported")
+        .fix("decrypt it first, and pass it in: -e @<(ansible-vault view FILE)")
+}
+
+pub(crate) fn read_bounded(path: &Path) -> Result<Vec<u8>, Mistake> {
+    let mut bytes = Vec::new();
+    std::fs::File::open(path)
+        .and_then(|file| file.take(LARGEST_INPUT + 1).read_to_end(&mut bytes))
+        .map_err(|cause| Mistake::new(format!("cannot read {}: {cause}", path.display())))?;
+    if bytes.len() as u64 > LARGEST_INPUT {
+        return Err(Mistake::new(format!("{} is larger than 16 MiB", path.display())));
+    }
+    Ok(bytes)
+}
+
+/// Looks for `name` beside the file that mentions it, then beside the playbook, each with and
+/// without the conventional subfolder (`files`, `vars`, `tasks`).
+pub(crate) fn find(name: &str, subfolder: &str, folders: &[&Path]) -> Result<PathBuf, Mistake> {
+    if let (Some(rest), Some(home)) = (name.strip_prefix("~/"), std::env::home_dir()) {
+        return Ok(home.join(rest));
+    }
+    let candidates = folders.iter().flat_map(|f| [f.join(subfolder).join(name), f.join(name)]);
+    candidates.into_iter().find(|path| path.exists()).ok_or_else(|| {
+        let expected = folders.first().unwrap_or(&Path::new("")).join(name);
+        let siblings = entries(expected.parent().unwrap_or(Path::new(".")));
+        let names: Vec<&str> = siblings.iter().filter_map(|p| p.file_name()?.to_str()).collect();
+        let wanted = name.rsplit('/').next().unwrap_or(name);
+        Mistake::new(format!("there is no file {}", expected.display()))
+            .fix("a relative path starts from the folder of the file that names it")
+            .suggest(wanted, names)
+    })
+}
+
+/// A folder's entries in name order, without hidden files and editors' backups.
+pub(crate) fn entries(folder: &Path) -> Vec<PathBuf> {
+    let listing = std::fs::read_dir(Path::new(".").join(folder)).into_iter().flatten().flatten();
+    let names = listing.filter_map(|entry| entry.file_name().into_string().ok());
+    let mut paths: Vec<PathBuf> = names
+        .filter(|name| !name.starts_with('.') && !name.ends_with('~'))
+        .map(|name| folder.join(name))
+        .collect();
+    paths.sort();
+    paths
+}
+
+pub(crate) fn digest(content: &[u8]) -> String {
+    hex::encode(Sha256::digest(content))
+}
+
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

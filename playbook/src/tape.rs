@@ -1,0 +1,116 @@
+//! What a play learned from anything but a job, kept so that a resumed play takes the same path.
+//!
+//! Notes wait here, and go to the history before the next job is submitted: no job can depend on
+//! something that a resumed play would not find.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Mutex;
+
+use serde_json::Value as Json;
+
+use crate::source::{Inputs, digest, lock};
+
+pub(crate) type Notes = BTreeMap<String, Json>;
+
+#[derive(Default)]
+pub(crate) struct Tape {
+    pub inputs: Inputs,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    play: String,
+    recorded: Notes,
+    unsaved: Notes,
+    /// How often each host has asked each question.
+    asked: HashMap<String, u64>,
+    changed: Option<String>,
+}
+
+impl Tape {
+    pub fn new(inputs: Inputs) -> Self {
+        Self { inputs, state: Mutex::default() }
+    }
+
+    pub fn begin(&self, play: String, recorded: Notes) {
+        *lock(&self.state) = State { play, recorded, ..State::default() };
+    }
+
+    /// What an earlier run noted under `key`.
+    pub fn recall(&self, key: &str) -> Option<Json> {
+        lock(&self.state).recorded.get(key).cloned()
+    }
+
+    pub fn note(&self, key: String, value: Json) {
+        lock(&self.state).unsaved.insert(key, value);
+    }
+
+    pub fn take_unsaved(&self) -> Notes {
+        std::mem::take(&mut lock(&self.state).unsaved)
+    }
+
+    /// A digest that tells nothing about the same content in another play.
+    pub fn seal(&self, content: &str) -> String {
+        digest(format!("{} {content}", lock(&self.state).play).as_bytes())
+    }
+
+    fn next_key(&self, host: &str, question: &str) -> String {
+        let key = format!("{host} {}", &self.seal(question)[..16]);
+        let mut state = lock(&self.state);
+        let count = state.asked.entry(key.clone()).or_default();
+        *count += 1;
+        format!("{key} {count}")
+    }
+
+    /// The answer that an earlier run got to this asking of `question`, or else a new one.
+    pub fn replay(
+        &self,
+        host: &str,
+        question: &str,
+        ask: impl FnOnce() -> Result<String, String>,
+    ) -> Result<String, String> {
+        let key = self.next_key(host, question);
+        self.recall(&key).and_then(|note| serde_json::from_value(note).ok()).unwrap_or_else(|| {
+            let answer = ask();
+            self.note(key, serde_json::json!(answer));
+            answer
+        })
+    }
+
+    /// As [`Self::replay`], for a secret: only a digest is kept, so the answer must be the same.
+    pub fn verify(
+        &self,
+        host: &str,
+        question: &str,
+        ask: impl FnOnce() -> Result<String, String>,
+    ) -> Result<String, String> {
+        let (key, answer) = (self.next_key(host, question), ask());
+        self.compare(key, &format!("{answer:?}"), "the output of a lookup under no_log");
+        answer
+    }
+
+    /// Notes a digest of `content`, or checks it against the one that an earlier run noted.
+    pub fn compare(&self, key: String, content: &str, name: &str) {
+        let sealed = Json::from(self.seal(content));
+        match self.recall(&key) {
+            None => self.note(key, sealed),
+            Some(earlier) if earlier == sealed => {}
+            Some(_) => drop(lock(&self.state).changed.get_or_insert_with(|| name.into())),
+        }
+    }
+
+    /// The first input that differs from the earlier run's.
+    pub fn changed(&self) -> Option<String> {
+        lock(&self.state).changed.clone()
+    }
+
+    /// A seed that differs at each call, and is the same at that call in a resumed play.
+    pub fn seed(&self, host: &str) -> u64 {
+        seed_from(&self.next_key(host, "a seed"))
+    }
+}
+
+pub(crate) fn seed_from(text: &str) -> u64 {
+    u64::from_str_radix(&digest(text.as_bytes())[..16], 16).unwrap_or_default()
+}

@@ -1,0 +1,200 @@
+//! The variables that a template can see.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+
+use minijinja::Value;
+use minijinja::value::{Enumerator, Object, ObjectRepr};
+
+use super::value::Omit;
+use crate::node::{Kind, Node};
+use crate::tape::Tape;
+
+/// Only what the operator wrote is ever a template. Whatever a host or a template produced is final.
+#[derive(Clone)]
+pub(crate) enum Var {
+    Written(Node),
+    Final(Value),
+}
+
+pub(crate) type Vars = BTreeMap<String, Var>;
+
+pub(crate) fn finals<'a>(values: impl IntoIterator<Item = (&'a str, Value)>) -> Vars {
+    values.into_iter().map(|(name, value)| (name.into(), Var::Final(value))).collect()
+}
+
+/// One host's own variables, weakest first.
+#[derive(Clone, Default)]
+pub(crate) struct HostVars {
+    pub inventory: Arc<Vars>,
+    pub facts: Arc<Vars>,
+    pub included: Arc<Vars>,
+    pub set: Arc<Vars>,
+    pub magic: Arc<Vars>,
+}
+
+/// The variables that outlive a play.
+#[derive(Clone, Default)]
+pub(crate) struct World {
+    pub hosts: BTreeMap<String, Arc<HostVars>>,
+    pub extra: Arc<Vars>,
+    pub magic: Arc<Vars>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Scope {
+    pub world: Arc<World>,
+    /// Weakest first.
+    pub layers: Vec<Arc<Vars>>,
+    pub origin: Origin,
+}
+
+/// On whose behalf a template is rendered, which lookups need to know.
+#[derive(Clone)]
+pub(crate) struct Origin {
+    pub tape: Arc<Tape>,
+    pub host: Arc<str>,
+    /// The folder of the file that holds the task, then the playbook's.
+    pub folders: [Arc<Path>; 2],
+    /// Under `no_log`.
+    pub secret: bool,
+}
+
+impl Origin {
+    pub fn search_path(&self) -> [&Path; 2] {
+        [&self.folders[0], &self.folders[1]]
+    }
+
+    pub fn playbook_folder(&self) -> &Path {
+        &self.folders[1]
+    }
+}
+
+/// The name under which functions find the scope. No template can spell it.
+pub(super) const SELF: &str = "the scope";
+
+impl Scope {
+    /// A host's variables, with the play's and tasks' (`written`) and includes' (`passed`) in their
+    /// places in Ansible's order of precedence.
+    pub fn new(
+        world: Arc<World>,
+        host: &str,
+        written: Vec<Arc<Vars>>,
+        passed: Vec<Arc<Vars>>,
+        origin: Origin,
+    ) -> Self {
+        let own = world.hosts.get(host).map(|own| (**own).clone()).unwrap_or_default();
+        let mut layers = vec![own.inventory, own.facts];
+        layers.extend(written);
+        layers.extend([own.included, own.set]);
+        layers.extend(passed);
+        layers.extend([world.extra.clone(), world.magic.clone(), own.magic]);
+        Self { world, layers, origin }
+    }
+
+    /// This scope with `vars` above everything else.
+    pub fn with(&self, vars: Arc<Vars>) -> Self {
+        let mut scope = self.clone();
+        scope.layers.push(vars);
+        scope
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.layers.iter().any(|layer| layer.contains_key(name))
+    }
+
+    /// The variable as the operator wrote it, if that is where it comes from.
+    pub fn written(&self, name: &str) -> Option<&Node> {
+        match self.layers.iter().rev().find_map(|layer| layer.get(name))? {
+            Var::Written(node) => Some(node),
+            Var::Final(_) => None,
+        }
+    }
+
+    pub(super) fn names(&self) -> BTreeSet<&str> {
+        self.layers.iter().flat_map(|layer| layer.keys()).map(String::as_str).collect()
+    }
+
+    /// A written value, whose templates are rendered only when they are reached.
+    fn lazily(self: &Arc<Self>, node: &Node) -> Value {
+        match &node.kind {
+            Kind::Fixed(value) => value.clone(),
+            Kind::Text { text, .. } => {
+                super::variable(text, &node.at, self).unwrap_or_else(Value::from)
+            }
+            _ => Value::from_object(Lazy { node: node.clone(), scope: self.clone() }),
+        }
+    }
+}
+
+impl fmt::Debug for Scope {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("variables")
+    }
+}
+
+impl Object for Scope {
+    fn get_value(self: &Arc<Self>, key: &Value) -> Option<Value> {
+        let name = key.as_str()?;
+        match self.layers.iter().rev().find_map(|layer| layer.get(name)) {
+            Some(Var::Final(value)) => Some(value.clone()),
+            Some(Var::Written(node)) => Some(self.lazily(node)),
+            None => match name {
+                "hostvars" => Some(Value::from_object(AllHosts(self.clone()))),
+                "omit" => Some(Value::from_object(Omit)),
+                "vars" | SELF => Some(Value::from_dyn_object(self.clone())),
+                _ => None,
+            },
+        }
+    }
+
+    fn enumerate(self: &Arc<Self>) -> Enumerator {
+        Enumerator::Values(self.names().into_iter().map(Value::from).collect())
+    }
+}
+
+#[derive(Debug)]
+struct AllHosts(Arc<Scope>);
+
+impl Object for AllHosts {
+    fn get_value(self: &Arc<Self>, key: &Value) -> Option<Value> {
+        let Scope { world, origin, .. } = &*self.0;
+        let host = key.as_str().filter(|host| world.hosts.contains_key(*host))?;
+        Some(Value::from_object(Scope::new(world.clone(), host, vec![], vec![], origin.clone())))
+    }
+
+    /// The inventory's hosts, in its order. The implicit localhost is there only when asked for.
+    fn enumerate(self: &Arc<Self>) -> Enumerator {
+        let all = self.0.get_value(&"groups".into()).and_then(|groups| groups.get_attr("all").ok());
+        Enumerator::Values(all.and_then(|all| super::value::items(&all).ok()).unwrap_or_default())
+    }
+}
+
+#[derive(Debug)]
+struct Lazy {
+    node: Node,
+    scope: Arc<Scope>,
+}
+
+impl Object for Lazy {
+    fn repr(self: &Arc<Self>) -> ObjectRepr {
+        if matches!(self.node.kind, Kind::Map(_)) { ObjectRepr::Map } else { ObjectRepr::Seq }
+    }
+
+    fn get_value(self: &Arc<Self>, key: &Value) -> Option<Value> {
+        let node = match &self.node.kind {
+            Kind::Map(entries) => &entries.iter().find(|(name, _)| name.literal() == *key)?.1,
+            _ => self.node.one_or_many().get(key.as_usize()?)?,
+        };
+        Some(self.scope.lazily(node))
+    }
+
+    fn enumerate(self: &Arc<Self>) -> Enumerator {
+        let Kind::Map(entries) = &self.node.kind else {
+            return Enumerator::Seq(self.node.one_or_many().len());
+        };
+        Enumerator::Values(entries.iter().map(|(key, _)| key.literal()).collect())
+    }
+}

@@ -1,0 +1,286 @@
+//! Turns `command`, `shell`, `raw` and `script` into work for a host.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use hostq_producer::Job;
+use minijinja::Value;
+
+use crate::action::Action;
+use crate::node::Node;
+use crate::source::{Place, Source};
+use crate::template::value::{boolean, from_json, is_list, number, one_or_many};
+use crate::words::{self, quote};
+use crate::{Mistake, load};
+
+/// An action's arguments, rendered.
+#[derive(Clone, Default)]
+pub(crate) struct Args(pub BTreeMap<String, Value>);
+
+impl Args {
+    pub fn get(&self, name: &str) -> Option<&Value> {
+        self.0.get(name).filter(|value| !value.is_none())
+    }
+
+    pub fn text(&self, name: &str) -> Option<String> {
+        self.get(name).map(Value::to_string)
+    }
+
+    pub fn flag(&self, name: &str, default: bool) -> bool {
+        self.get(name).and_then(boolean).unwrap_or(default)
+    }
+
+    pub fn seconds(&self, name: &str) -> Option<Duration> {
+        self.get(name)
+            .and_then(number)
+            .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
+    }
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(crate) enum Program {
+    Command(Vec<String>),
+    Shell(String),
+    Script(Arc<[u8]>, Vec<String>),
+    Module(String, serde_json::Value),
+    /// With the check that must pass afterwards.
+    Reboot(Option<String>),
+}
+
+/// A job without its target. Hosts with equal work share a job.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(crate) struct Work {
+    pub program: Program,
+    pub executable: Option<String>,
+    pub cwd: Option<String>,
+    pub stdin: Option<Arc<[u8]>>,
+    pub env: BTreeMap<String, String>,
+    pub user: Option<String>,
+    pub timeout: Option<Duration>,
+    pub confidential: bool,
+}
+
+/// What the guards of `creates` and `removes` print in place of running the command.
+pub(crate) const SKIPPED: &str = "skipped, since ";
+
+impl Work {
+    pub fn new(program: Program) -> Self {
+        let (executable, cwd, stdin, env, user, timeout) = Default::default();
+        Self { program, executable, cwd, stdin, env, user, timeout, confidential: false }
+    }
+
+    pub fn job(&self, target: &str) -> Job {
+        let mut job = match &self.program {
+            Program::Command(argv) => Job::command(target, argv),
+            Program::Shell(text) => Job::shell(target, text),
+            Program::Script(content, args) => Job::script(target, &**content, args),
+            Program::Module(name, args) => Job::module(target, name, args),
+            Program::Reboot(None) => Job::command(target, ["true"]).reboot(),
+            Program::Reboot(Some(check)) => {
+                let tries = self.timeout.map_or(1, |limit| limit.as_secs().clamp(1, 86_400) as u32);
+                Job::command(target, ["true"]).reboot().until(check, tries, Duration::from_secs(1))
+            }
+        };
+        job = self.env.iter().fold(job, |job, (name, value)| job.env(name, value));
+        job = self.executable.iter().fold(job, Job::executable);
+        job = self.cwd.iter().fold(job, Job::cwd);
+        job = self.user.iter().fold(job, Job::user);
+        job = self.stdin.iter().fold(job, |job, bytes| job.stdin(&**bytes));
+        job = self.timeout.into_iter().fold(job, Job::timeout);
+        if self.confidential { job.confidential() } else { job }
+    }
+
+    /// The work of `command`, `shell` or `raw`, and the `cmd` of its result.
+    pub fn of_command(action: &Action, args: &Args) -> Result<(Self, serde_json::Value), Mistake> {
+        let argv = args.get("argv").map(|argv| match is_list(argv) {
+            true => Ok(one_or_many(argv).iter().map(Value::to_string).collect::<Vec<_>>()),
+            false => {
+                Err(Mistake::new("`argv` must be a list").fix("use `cmd` for one line of text"))
+            }
+        });
+        let (argv, text) = (argv.transpose()?, args.text("cmd").unwrap_or_default());
+        if argv.as_ref().is_none_or(Vec::is_empty) && text.trim().is_empty() {
+            return Err(Mistake::new("no command was given"));
+        }
+        let prelude = prelude(args);
+        let (mut work, shown) = if *action == Action::Command {
+            let argv = argv.map_or_else(|| words::split(&text), Ok)?;
+            let spell = if args.flag("expand_argument_vars", true) { expanding } else { quote };
+            let is_plain = prelude.is_empty() && argv.iter().all(|word| spell(word) == quote(word));
+            let line = argv.iter().map(|word| spell(word)).collect::<Vec<_>>().join(" ");
+            let program = if is_plain {
+                Program::Command(argv.clone())
+            } else {
+                Program::Shell(format!("{prelude}exec {line}"))
+            };
+            (Self::new(program), argv.into())
+        } else {
+            let text = argv.map_or(text, |argv| {
+                argv.iter().map(|word| quote(word)).collect::<Vec<_>>().join(" ")
+            });
+            let shell = args.text("executable").filter(|shell| !shell.is_empty());
+            let work = if prelude.is_empty() {
+                Self { executable: shell, ..Self::new(Program::Shell(text.clone())) }
+            } else {
+                let shell = quote(shell.as_deref().unwrap_or("/bin/sh"));
+                Self::new(Program::Shell(format!("{prelude}exec {shell} -c {}", quote(&text))))
+            };
+            (work, text.into())
+        };
+        work.cwd = args.text("chdir").filter(|folder| prelude.is_empty() && !folder.is_empty());
+        let newline = if args.flag("stdin_add_newline", true) { "\n" } else { "" };
+        work.stdin = args
+            .text("stdin")
+            .filter(|text| !text.is_empty())
+            .map(|text| (text + newline).into_bytes().into());
+        Ok((work, shown))
+    }
+
+    /// The work of `script`. `rest` follows the script's name, and is for a shell to read.
+    pub fn of_script(content: Vec<u8>, rest: &str, args: &Args) -> Result<Self, Mistake> {
+        let (prelude, interpreter) = (prelude(args), args.text("executable").unwrap_or_default());
+        if prelude.is_empty()
+            && interpreter.is_empty()
+            && !rest.contains(|c| "$`|&;<>*?[~(#".contains(c))
+        {
+            let program = Program::Script(content.into(), words::split(rest)?);
+            return Ok(Self {
+                cwd: args.text("chdir").filter(|folder| !folder.is_empty()),
+                ..Self::new(program)
+            });
+        }
+        let text = format!(
+            "{prelude}script=$(mktemp) || exit; trap 'rm -f \"$script\"' EXIT\n\
+             cat >\"$script\" && chmod u+x \"$script\" || exit\n{interpreter} \"$script\" {rest}"
+        );
+        Ok(Self { stdin: Some(content.into()), ..Self::new(Program::Shell(text)) })
+    }
+}
+
+/// Shell text for `creates` and `removes`, and for a `chdir` that needs a shell. Usually there is none.
+fn prelude(args: &Args) -> String {
+    let given = |name| args.text(name).filter(|text| !text.is_empty());
+    let mut text = String::new();
+    for (name, skips_if, because) in
+        [("creates", "-n", "exists"), ("removes", "-z", "does not exist")]
+    {
+        if let Some(path) = given(name) {
+            let (pattern, message) =
+                (globbing(&path), quote(&format!("{SKIPPED}{path} {because}")));
+            let found = format!(
+                "$(for f in {pattern}; do [ -e \"$f\" ] || [ -L \"$f\" ] && echo found; done)"
+            );
+            text += &format!(
+                "if [ {skips_if} \"{found}\" ]; then printf '%s\\n' {message}; exit 0; fi\n"
+            );
+        }
+    }
+    match given("chdir") {
+        Some(folder) if !text.is_empty() || expanding(&folder) != quote(&folder) => {
+            format!("cd -- {} || exit\n{text}", expanding(&folder))
+        }
+        _ => text,
+    }
+}
+
+/// One shell word in which a leading `~` and variables that are set expand, and nothing else does.
+fn expanding(word: &str) -> String {
+    spell(word, |plain| quote(plain))
+}
+
+/// As [`expanding`], and wildcards match files.
+fn globbing(word: &str) -> String {
+    let is_wild = |c: char| "*?[]!-".contains(c);
+    spell(word, |plain| {
+        let escape = |c: char| if is_wild(c) { c.to_string() } else { quote(&c.to_string()) };
+        plain.chars().map(escape).collect()
+    })
+}
+
+fn spell(word: &str, protect: impl Fn(&str) -> String) -> String {
+    let is_name = |c: char| c.is_ascii_alphanumeric() || c == '_';
+    let head = word.split_inclusive('/').next().unwrap_or_default();
+    let is_home = head
+        .strip_prefix('~')
+        .is_some_and(|user| user.chars().all(|c| is_name(c) || ".-/".contains(c)));
+    let (home, mut rest) = word.split_at(if is_home { head.len() } else { 0 });
+    let (mut spelt, mut plain) = (home.to_owned(), String::new());
+    while let Some((before, after)) = rest.split_once('$') {
+        plain += before;
+        let braced = after.strip_prefix('{').and_then(|inside| inside.split_once('}'));
+        let (name, tail) = braced
+            .unwrap_or_else(|| after.split_at(after.find(|c| !is_name(c)).unwrap_or(after.len())));
+        if !words::is_identifier(name) {
+            plain.push('$');
+            rest = after;
+            continue;
+        }
+        if !plain.is_empty() {
+            spelt += &protect(&std::mem::take(&mut plain));
+        }
+        let unset =
+            if braced.is_some() { format!("\\${{{name}\\}}") } else { format!("\\${name}") };
+        spelt += &format!("\"${{{name}-{unset}}}\"");
+        rest = tail;
+    }
+    plain += rest;
+    if plain.is_empty() && !spelt.is_empty() { spelt } else { spelt + &protect(&plain) }
+}
+
+/// The job for `hostq run TARGET -m MODULE -a ARGS`, where the module is `command`, `shell` or
+/// `raw`; none for any other.
+pub fn ad_hoc(target: &str, module: &str, args: &str) -> Result<Option<Job>, Mistake> {
+    let Some(action @ (Action::Command | Action::Shell | Action::Raw)) = Action::built_in(module)
+    else {
+        return Ok(None);
+    };
+    let at = Place::line_of(&Source::inline("-a", args), 1);
+    let node = match serde_json::from_str(args) {
+        Ok(serde_json::Value::Object(fields)) => {
+            let entries = fields
+                .iter()
+                .map(|(key, value)| (Node::new_text(key, &at), Node::fixed(from_json(value), &at)));
+            Node { kind: crate::node::Kind::Map(entries.collect()), at: at.clone() }
+        }
+        _ => Node::new_text(args, &at),
+    };
+    let call =
+        load::call::with_arguments(module, None, &node, true).map_err(|mistake| mistake.at(&at))?;
+    let args = Args(call.args.iter().map(|(name, node)| (name.clone(), node.literal())).collect());
+    Ok(Some(Work::of_command(&action, &args)?.0.job(target)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_commands_word_expands_only_set_variables_and_the_home() {
+        for (word, expected) in [
+            ("~/a b", "/home/x/a b"),
+            ("a~", "a~"),
+            ("$SET/${SET}x", "1 *;/1 *;x"),
+            (
+                "$UNSET ${UNSET} $1 $ ${a b} $(id) `id` '\"\\",
+                "$UNSET ${UNSET} $1 $ ${a b} $(id) `id` '\"\\",
+            ),
+            ("~$(id)", "~$(id)"),
+            ("", ""),
+        ] {
+            let script = format!("printf '<%s>' {}", expanding(word));
+            let mut shell = std::process::Command::new("/bin/sh");
+            let output = shell
+                .args(["-c", &script])
+                .env("HOME", "/home/x")
+                .env("SET", "1 *;")
+                .output()
+                .unwrap();
+            assert_eq!(
+                String::from_utf8_lossy(&output.stdout),
+                format!("<{expected}>"),
+                "{script}"
+            );
+        }
+    }
+}

@@ -1,0 +1,392 @@
+//! Reads YAML as Ansible does: with libyaml's grammar, and YAML 1.1's types.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use libyaml_safer::{EventData as Event, Mark, Parser, ScalarStyle};
+use minijinja::Value;
+
+use crate::Mistake;
+use crate::node::{Kind, Node};
+use crate::source::{self, Inputs, Place, Source};
+
+const CORE_TAGS: &str = "tag:yaml.org,2002:";
+const DEEPEST: usize = 64;
+/// How much aliases may add to a document: one for a value, and one for each 64 bytes of text.
+const MOST_ALIASED: usize = 500_000;
+
+pub(crate) fn parse(source: &Arc<Source>, inputs: &Inputs) -> Result<Node, Mistake> {
+    // The parser panics on a block of text that ends with no newline, and on a tag that touches a
+    // comma, as in `[web, !db, dns]`. With a space before the comma, it reports such a tag.
+    let text = if source.text.ends_with('\n') {
+        source.text.clone()
+    } else {
+        format!("{}\n", source.text)
+    };
+    let spaced = text.split_inclusive([' ', '\t', '\n']).map(|word| match word.split_once('!') {
+        Some((before, after)) => format!("{before}!{}", after.replace(',', " ,")),
+        None => word.into(),
+    });
+    let spaced: String = spaced.collect();
+    if spaced != text {
+        parse_text(&spaced, source, &Inputs::default())?;
+    }
+    parse_text(&text, source, inputs)
+}
+
+fn parse_text(text: &str, source: &Arc<Source>, inputs: &Inputs) -> Result<Node, Mistake> {
+    let mut parser = Parser::new();
+    parser.set_input(text.as_bytes());
+    let mut reader = Reader {
+        parser,
+        source,
+        inputs,
+        anchors: HashMap::new(),
+        weight: 0,
+        aliased: 0,
+        reached: 0,
+        in_unsafe: false,
+    };
+    let mut document: Option<Node> = None;
+    loop {
+        match reader.next()? {
+            (Event::StreamEnd, at) => return Ok(document.unwrap_or_else(|| Node::fixed((), &at))),
+            (
+                Event::StreamStart { .. } | Event::DocumentStart { .. } | Event::DocumentEnd { .. },
+                _,
+            ) => {}
+            (event, at) => match reader.node(event, at, 0)? {
+                node if node.is_null() => {}
+                node if document.is_some() => {
+                    let mistake = node.at.mistake("a second YAML document starts here");
+                    return Err(mistake.fix("remove the `---` above this line"));
+                }
+                node => document = Some(node),
+            },
+        }
+    }
+}
+
+struct Anchored {
+    node: Node,
+    weight: usize,
+    height: usize,
+}
+
+struct Reader<'a> {
+    parser: Parser<&'a [u8]>,
+    source: &'a Arc<Source>,
+    inputs: &'a Inputs,
+    anchors: HashMap<String, Anchored>,
+    weight: usize,
+    aliased: usize,
+    /// The greatest depth under the node that is being read.
+    reached: usize,
+    in_unsafe: bool,
+}
+
+impl Reader<'_> {
+    fn place(&self, mark: Mark) -> Place {
+        Place {
+            source: self.source.clone(),
+            line: mark.line as usize + 1,
+            column: mark.column as usize + 1,
+        }
+    }
+
+    fn next(&mut self) -> Result<(Event, Place), Mistake> {
+        let event = self.parser.parse().map_err(|error| self.malformed(&error))?;
+        Ok((event.data, self.place(event.start_mark)))
+    }
+
+    fn malformed(&self, error: &libyaml_safer::Error) -> Mistake {
+        // An open quote or a key with no colon is noticed later than where it is.
+        let is_late =
+            error.problem().contains("end of stream") || error.problem().contains("expected ':'");
+        let at = match error.context_mark().filter(|_| is_late).or(error.problem_mark()) {
+            Some(mark) => self.place(mark),
+            None => {
+                let is_odd =
+                    |c: char| (c.is_control() && c != '\t') || matches!(c, '\u{fffe}' | '\u{ffff}');
+                Place::line_of(
+                    self.source,
+                    self.source.text.lines().position(|line| line.contains(is_odd)).unwrap_or(0)
+                        + 1,
+                )
+            }
+        };
+        let line = at.source_line();
+        let indent = &line[..line.len() - line.trim_start().len()];
+        let fix = if indent.contains('\t') || error.problem().contains("tab") {
+            "indent with spaces, not tabs"
+        } else if line.contains('\u{a0}') {
+            "this line has a non-breaking space; retype it with plain spaces"
+        } else if line.contains(": {{") || line.contains("- {{") {
+            QUOTE_TEMPLATE
+        } else if line.matches(": ").count() > 1 {
+            "put quotes around a value that contains `: `"
+        } else {
+            "check the indentation and the quotes, here and on the line above"
+        };
+        at.mistake(format!("this is not valid YAML: {}", error.problem())).fix(fix)
+    }
+
+    fn node(&mut self, event: Event, at: Place, depth: usize) -> Result<Node, Mistake> {
+        let (weight, reached, in_unsafe) = (self.weight, self.reached, self.in_unsafe);
+        self.reached = depth;
+        self.weight += 1;
+        check_depth(depth, &at)?;
+        let (kind, anchor) = match event {
+            Event::Alias { anchor } => (self.alias(&anchor, &at, depth)?, None),
+            Event::Scalar { value: text, style, anchor, tag, .. } => {
+                self.weight += text.len() / 64;
+                self.note_tag(tag.as_deref(), &at)?;
+                if tag.is_some() && text.is_empty() && style == ScalarStyle::Plain {
+                    return Err(at.mistake("this tag has no value").fix("remove the tag"));
+                }
+                (self.scalar(&text, style, tag.as_deref()), anchor)
+            }
+            Event::SequenceStart { anchor, tag, .. } => {
+                self.note_tag(tag.as_deref(), &at)?;
+                (self.list(depth)?, anchor)
+            }
+            Event::MappingStart { anchor, tag, .. } => {
+                self.note_tag(tag.as_deref(), &at)?;
+                (self.map(depth)?, anchor)
+            }
+            _ => return Err(at.mistake("this is not valid YAML: a value is missing")),
+        };
+        let node = Node { kind, at };
+        if let Some(anchor) = anchor {
+            let (weight, height) = (self.weight - weight, self.reached - depth);
+            self.anchors.insert(anchor, Anchored { node: node.clone(), weight, height });
+        }
+        self.reached = self.reached.max(reached);
+        self.in_unsafe = in_unsafe;
+        Ok(node)
+    }
+
+    fn alias(&mut self, anchor: &str, at: &Place, depth: usize) -> Result<Kind, Mistake> {
+        let Some(anchored) = self.anchors.get(anchor) else {
+            return Err(at
+                .mistake(format!("no anchor `&{anchor}` ends above this alias"))
+                .fix("if this is text that starts with `*`, put it in quotes"));
+        };
+        self.weight += anchored.weight;
+        self.aliased += anchored.weight;
+        self.reached = depth + anchored.height;
+        check_depth(self.reached, at)?;
+        if self.aliased > MOST_ALIASED {
+            let problem = format!("aliases expand to more than {MOST_ALIASED} values");
+            return Err(at.mistake(problem).fix("use fewer aliases of aliases"));
+        }
+        Ok(anchored.node.kind.clone())
+    }
+
+    fn note_tag(&mut self, tag: Option<&str>, at: &Place) -> Result<(), Mistake> {
+        let Some(tag) = tag else { return Ok(()) };
+        match (
+            tag.starts_with(CORE_TAGS),
+            tag.trim_start_matches(CORE_TAGS).trim_start_matches('!'),
+        ) {
+            (true, "str" | "int" | "float" | "bool" | "null" | "seq" | "map") => {}
+            (false, "unsafe") => self.in_unsafe = true,
+            (false, "vault" | "vault-encrypted") => return Err(source::vault(at)),
+            (_, other) => {
+                let mistake = at.mistake(format!("the YAML tag `!{other}` is not supported"));
+                return Err(mistake.fix("if this is text that starts with `!`, put it in quotes"));
+            }
+        }
+        Ok(())
+    }
+
+    fn scalar(&self, text: &str, style: ScalarStyle, tag: Option<&str>) -> Kind {
+        let quoted = style != ScalarStyle::Plain;
+        let typed = match tag.and_then(|tag| tag.strip_prefix(CORE_TAGS)) {
+            Some("str") => None,
+            Some("float") => text.parse::<f64>().ok().map(Value::from),
+            Some("int" | "bool" | "null") => resolve(text),
+            _ if quoted => None,
+            _ => resolve(text),
+        };
+        match typed {
+            Some(value) => Kind::Fixed(value),
+            None if self.in_unsafe => Kind::Fixed(text.into()),
+            None => Kind::Text { text: text.into(), quoted },
+        }
+    }
+
+    fn list(&mut self, depth: usize) -> Result<Kind, Mistake> {
+        let mut items = Vec::new();
+        loop {
+            match self.next()? {
+                (Event::SequenceEnd, _) => return Ok(Kind::List(items.into())),
+                (event, at) => items.push(self.node(event, at, depth + 1)?),
+            }
+        }
+    }
+
+    fn map(&mut self, depth: usize) -> Result<Kind, Mistake> {
+        let (mut merged, mut own) = (Vec::new(), Vec::new());
+        loop {
+            let key = match self.next()? {
+                (Event::MappingEnd, _) => break,
+                (event, at) => self.node(event, at, depth + 1)?,
+            };
+            if matches!(key.kind, Kind::Map(_) | Kind::List(_)) {
+                return Err(key.at.mistake("YAML reads this as a map").fix(QUOTE_TEMPLATE));
+            }
+            let (event, at) = self.next()?;
+            let mut value = self.node(event, at, depth + 1)?;
+            if value.is_null() {
+                value.at = key.at.clone();
+            }
+            if key.text() == Some("<<") {
+                for base in value.one_or_many().iter().rev() {
+                    merged.extend_from_slice(base.map("what `<<` merges")?);
+                }
+            } else {
+                own.push((key, value));
+            }
+        }
+        let mut entries: Vec<(Node, Node)> = Vec::new();
+        let mut seen = HashMap::new();
+        let tagged =
+            merged.into_iter().map(|e| (e, false)).chain(own.into_iter().map(|e| (e, true)));
+        for (entry, is_own) in tagged {
+            let (index, was_own) = seen.entry(entry.0.literal()).or_insert((entries.len(), false));
+            if std::mem::replace(was_own, is_own) {
+                let problem = format!("`{}` is given twice; the last one counts", entry.0.name());
+                self.inputs
+                    .warn(entry.0.at.mistake(problem).fix("remove one, or add a missing `- `"));
+            }
+            match entries.get_mut(*index) {
+                Some(slot) => *slot = entry,
+                None => entries.push(entry),
+            }
+        }
+        Ok(Kind::Map(entries.into()))
+    }
+}
+
+const QUOTE_TEMPLATE: &str = "put quotes around a value that starts with {{, as in \"{{ name }}\"";
+
+fn check_depth(depth: usize, at: &Place) -> Result<(), Mistake> {
+    if depth > DEEPEST {
+        let problem = format!("this is nested more than {DEEPEST} levels deep");
+        return Err(at.mistake(problem).fix("flatten it"));
+    }
+    Ok(())
+}
+
+/// The value of an unquoted scalar, unless it is text. Bare `y` and `n` are text.
+pub(crate) fn resolve(text: &str) -> Option<Value> {
+    match text {
+        "" | "~" | "null" | "Null" | "NULL" => Some(Value::from(())),
+        "yes" | "Yes" | "YES" | "true" | "True" | "TRUE" | "on" | "On" | "ON" => Some(true.into()),
+        "no" | "No" | "NO" | "false" | "False" | "FALSE" | "off" | "Off" | "OFF" => {
+            Some(false.into())
+        }
+        ".nan" | ".NaN" | ".NAN" => Some(f64::NAN.into()),
+        _ => number(text),
+    }
+}
+
+fn number(text: &str) -> Option<Value> {
+    let sign: i8 = if text.starts_with('-') { -1 } else { 1 };
+    let body = text.strip_prefix(['-', '+']).unwrap_or(text);
+    if matches!(body, ".inf" | ".Inf" | ".INF") {
+        return Some((f64::INFINITY * f64::from(sign)).into());
+    }
+    if !body.starts_with(|c: char| c.is_ascii_digit() || c == '.') {
+        return None;
+    }
+    let body = body.replace('_', "");
+    if body.contains('.') {
+        let exponent = body.split_once(['e', 'E']).map(|(_, exponent)| exponent);
+        if exponent.is_some_and(|exponent| !exponent.starts_with(['-', '+'])) {
+            return None;
+        }
+        return body.parse::<f64>().ok().map(|float| (float * f64::from(sign)).into());
+    }
+    let digits = |text: &str, radix| {
+        i128::from_str_radix(text, radix).ok().filter(|_| !text.starts_with(['-', '+']))
+    };
+    let whole = if let Some(hex) = body.strip_prefix("0x") {
+        digits(hex, 16)?
+    } else if let Some(binary) = body.strip_prefix("0b") {
+        digits(binary, 2)?
+    } else if body.starts_with('0') {
+        digits(&body, 8)?
+    } else {
+        // 1:30 is ninety.
+        let mut parts = body.split(':');
+        let first = digits(parts.next()?, 10)?;
+        parts.try_fold(first, |total, part| {
+            let sixtieths = digits(part, 10).filter(|n| *n < 60 && part.len() <= 2)?;
+            total.checked_mul(60)?.checked_add(sixtieths)
+        })?
+    } * i128::from(sign);
+    Some(i64::try_from(whole).map_or(whole.into(), Value::from))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(text: &str) -> Result<String, String> {
+        let node = parse(&Source::inline("t.yml", text), &Inputs::default());
+        node.map(|node| node.name()).map_err(|mistake| mistake.to_string())
+    }
+
+    #[test]
+    fn scalars_have_the_types_that_ansible_gives_them() {
+        assert_eq!(
+            read(
+                "[y, n, no, On, 0644, 089, 1:30, 80:80, 1e3, 1.0e+3, 1_000, '1', 1.2.3, ~, -0x10]"
+            ),
+            Ok("['y', 'n', False, True, 420, '089', 90, '80:80', '1e3', 1000.0, 1000, '1', \
+                '1.2.3', None, -16]"
+                .into())
+        );
+    }
+
+    #[test]
+    fn a_maps_own_keys_beat_merged_ones_and_the_first_merge_beats_the_second() {
+        let merged = read("- &a {x: 1, y: 1}\n- &b {x: 2, z: 2}\n- {y: 3, <<: [*a, *b]}").unwrap();
+        assert!(merged.ends_with("{'x': 1, 'z': 2, 'y': 3}]"), "{merged}");
+    }
+
+    #[test]
+    fn brackets_and_quotes_may_continue_at_any_indentation() {
+        let text = "- a: [\n    1,\n  2\n  ]\n  b: \"x\n  y\"\n  c: {\n  k: v\n}\n";
+        assert_eq!(read(text), Ok("[{'a': [1, 2], 'b': 'x y', 'c': {'k': 'v'}}]".into()));
+    }
+
+    #[test]
+    fn no_text_makes_the_reader_panic() {
+        let pieces: Vec<&str> = "a~- ~: ~:~\n~\n  ~ ~|~>-~|2~'~\"~\\~\\u~[~]~{~}~,~#~&a~*a~!~!!~%~? ~---~...~\t~é~\u{85}~\u{1}~<<~0".split('~').collect();
+        let mut random = fastrand::Rng::with_seed(5);
+        for _ in 0..50_000 {
+            let text: String =
+                (0..random.usize(..10)).map(|_| pieces[random.usize(..pieces.len())]).collect();
+            assert!(std::panic::catch_unwind(|| read(&text)).is_ok(), "{text:?}");
+        }
+    }
+
+    #[test]
+    fn alias_bombs_and_deep_nesting_are_refused() {
+        let mut bomb = "a0: &a0 [x, x]\n".to_owned();
+        let mut tower = bomb.clone();
+        for level in 1..100 {
+            let below = level - 1;
+            bomb += &format!("a{level}: &a{level} [*a{below}, *a{below}]\n");
+            tower += &format!("a{level}: &a{level} [*a{below}]\n");
+        }
+        assert!(read(&bomb).unwrap_err().contains("aliases expand"));
+        assert!(read(&tower).unwrap_err().contains("levels deep"));
+        assert!(read(&"- ".repeat(100_000)).unwrap_err().contains("levels deep"));
+        assert!(read(&"[".repeat(100_000)).is_err());
+        assert!(read("&a [*a]").unwrap_err().contains("no anchor"));
+    }
+}
