@@ -10,7 +10,7 @@ use crate::{HostName, JobId, Namespace, PoolName};
 
 /// The key of a message that only marks a place in a stream.
 pub const MARKER_KEY: &str = "marker";
-/// The key, on the tasks exchange, that asks every host to announce itself again.
+/// The key, on the tasks exchange, that asks every host for its announcement and recent results.
 pub const ROLL_CALL_KEY: &str = "rollcall";
 /// The key, on the tasks exchange, of the stream of pools' cancels.
 pub const CANCELS_KEY: &str = "cancels";

@@ -103,8 +103,8 @@ impl Link {
                 self.publish([Outgoing::new(exchange, stream.marker_key(), Marker::fresh())])
                     .await?;
             }
-            if created && stream == Stream::Roster {
-                // Hosts that are up were on the roster that went. That there are none is no error.
+            if created && stream != Stream::Cancels {
+                // Hosts say again what the stream that went had held. There may be no hosts yet.
                 let call = Outgoing::new(Exchange::Tasks, topology::ROLL_CALL_KEY, Marker::fresh());
                 let _ = self.publish([call]).await;
             }

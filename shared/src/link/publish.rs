@@ -120,6 +120,9 @@ impl managed::Manager for ChannelManager {
 
     async fn create(&self) -> Result<ConfirmChannel, BrokerError> {
         let connection = self.0.get().await?;
+        if let Some(why) = connection.blocked.borrow().as_deref() {
+            return Err(blocked_error(why));
+        }
         let opening = async {
             let amqp = connection.channel().await?;
             call("turn on confirms", amqp.confirm_select(ConfirmSelectOptions::default())).await?;

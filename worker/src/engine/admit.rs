@@ -1,0 +1,125 @@
+//! Taking requests into the journal.
+
+use hostq_shared::{
+    JobId, PublicKey, limits, text,
+    wire::{Cancel, Event, Message, NewJournal, State, milliseconds},
+};
+
+use super::turn::Turn;
+use crate::{
+    journal::{Known, NewTask, Result, Stage},
+    request::{self, Admission, Refusal, Request},
+};
+
+impl Turn<'_> {
+    pub(super) fn obey(&mut self, request: &Request, redelivered: bool) -> Result<()> {
+        match request {
+            Request::Admit(admission) => self.admit(admission, redelivered)?,
+            Request::Refuse(refusal) => return self.refuse(refusal),
+            Request::Cancel(cancel, only_of) => self.cancel(cancel, *only_of)?,
+            Request::Part(signer, part) => {
+                if let Some(body) = self.journal.add_part(*signer, part, self.keep_until(self.now))? {
+                    let serves = |target: &_| Some(target) == self.site.route.as_ref();
+                    match request::judge(self.site, body.as_bytes(), Some(*signer), serves) {
+                        Request::Part(..) => {}
+                        whole => self.obey(&whole, redelivered)?,
+                    }
+                }
+            }
+            Request::Drain(drain) => {
+                if self.journal.use_nonce(drain.nonce, drain.expires.as_millisecond())? {
+                    self.journal.set_drained(drain.drained)?;
+                    self.memory.drained = drain.drained;
+                }
+            }
+            Request::Logs(..) | Request::Marker(_) | Request::Nothing => return Ok(()),
+        }
+        self.effects.must_sync = true;
+        Ok(())
+    }
+
+    /// How long after `time` something must be remembered.
+    pub(super) fn keep_until(&self, time: i64) -> i64 {
+        time.saturating_add_unsigned(milliseconds(self.site.broker.retention()))
+    }
+
+    fn admit(&mut self, Admission { order, work, signer }: &Admission, redelivered: bool) -> Result<()> {
+        let order_row = self.journal.add_order(order, *signer, false)?;
+        let job = order.job.to_string();
+        let cancelled = self.journal.cancelled_ahead(&job, *signer)?;
+        let was_for_another = order.journal.is_some_and(|journal| journal != self.journal.identity);
+        let may_have_run = if order.journal.is_some() { was_for_another && (order.again || redelivered) } else { order.again };
+        let (stage, due) = match order.not_before.map(|time| time.as_millisecond()) {
+            Some(time) if time > self.now => (Stage::Delayed, time),
+            _ => (Stage::Ready, order.deadline.as_millisecond()),
+        };
+        let mut not_taken = 0;
+        for assignment in &order.tasks {
+            let (number, cancelled) = (assignment.task, cancelled.iter().any(|range| range.contains(&assignment.task)));
+            let (item, lock, priority) = (assignment.item.as_deref(), work.lock.as_deref(), work.priority);
+            let due = if cancelled { 0 } else { due };
+            let new = NewTask { job: &job, number, order: order_row, item, attempt: 1, stage, due, priority, lock, cancelled };
+            match self.journal.add_task(&new)? {
+                None => {
+                    not_taken += 1;
+                    if let Some(known) = self.journal.known(order.job, number)? {
+                        self.repeat(order.job, order.job_size, &known);
+                    }
+                }
+                Some(row) if may_have_run => {
+                    let why = "it may have started under the host's earlier journal, so it is not run again";
+                    self.end_unstarted(row, State::Lost, why)?;
+                }
+                // Otherwise word of the new journal would end the task as lost.
+                Some(_) if was_for_another => drop(self.report(order.job, order.job_size, &Event::new(number, 1, State::Queued))),
+                Some(_) => {}
+            }
+        }
+        if not_taken > 0 || order.tasks.is_empty() {
+            self.release(order_row, not_taken, !order.secrets.is_empty() || work.confidential);
+        }
+        Ok(())
+    }
+
+    /// A duplicate starts nothing, and has the worker say again what it knows.
+    pub(super) fn repeat(&mut self, job: JobId, job_size: Option<u32>, known: &Known) {
+        if let Some(outcome) = &known.outcome {
+            self.report(job, job_size, outcome);
+        }
+        if let Some(running) = self.memory.running.get_mut(&known.row) {
+            running.announce_at.get_or_insert_with(std::time::Instant::now);
+        }
+    }
+
+    /// A rejection takes no row, and says nothing of a task that has one.
+    pub(super) fn refuse(&mut self, refusal: &Refusal) -> Result<()> {
+        for &task in &refusal.tasks {
+            if self.journal.known(refusal.job, task)?.is_none() {
+                let reason = Some(text::shortened(&refusal.reason, 2 * limits::LABEL).into());
+                let rejection = Some(Box::new(refusal.rejection.clone()));
+                self.report(refusal.job, refusal.job_size, &Event { reason, rejection, ..Event::new(task, 1, State::Rejected) });
+                self.effects.ended.push((State::Rejected, None));
+            }
+        }
+        Ok(())
+    }
+
+    fn cancel(&mut self, cancel: &Cancel, only_of: Option<PublicKey>) -> Result<()> {
+        for range in cancel.tasks.ranges() {
+            for row in self.journal.cancel(cancel.job, range, only_of, self.keep_until(self.now))? {
+                if let Some(running) = self.memory.running.get_mut(&row) {
+                    running.cancel_requested = true;
+                    self.effects.cancels.push(running.run.cancel.clone());
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn introduce_journal(&mut self) -> Result<()> {
+        if self.site.route.is_some() && !self.site.is_local() && self.journal.introduce()? {
+            self.report_of_host(Message::from(NewJournal { journal: self.journal.identity }).encode());
+        }
+        Ok(())
+    }
+}

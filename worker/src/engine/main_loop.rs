@@ -1,0 +1,287 @@
+//! The engine's thread: gathering input, taking turns, and carrying out their effects.
+
+use std::{
+    fs,
+    sync::{Arc, mpsc},
+    time::{Duration, Instant},
+};
+
+use hostq_shared::wire;
+use tokio::{
+    runtime,
+    sync::{oneshot, watch},
+};
+use tokio_util::sync::CancellationToken;
+use tracing::Instrument;
+
+use super::{
+    Input, Outlets, Standing, Work,
+    outbox::Sending,
+    turn::{Conditions, Effects, Memory, Running, Turn},
+};
+use crate::{
+    Error, disk,
+    journal::{self, Journal},
+    runner::{Run, Runner},
+    settings::Site,
+};
+
+/// With no broker for this long, the worker stops waiting for the cancels that it may have missed.
+const CATCH_UP_PATIENCE: Duration = Duration::from_secs(30);
+/// While tasks queue for a slot, results wait this long for company. A lone task's never does.
+const LINGER: Duration = Duration::from_millis(20);
+const LAST_RESULTS_PATIENCE: Duration = Duration::from_secs(1);
+const BUSY_TICK: Duration = Duration::from_millis(100);
+const SLOW_TICK: Duration = Duration::from_secs(1);
+const IDLE_TICK: Duration = Duration::from_secs(30);
+
+pub(super) struct Engine {
+    site: Arc<Site>,
+    journal: Journal,
+    runner: Arc<Runner>,
+    runtime: runtime::Handle,
+    inputs: mpsc::Sender<Input>,
+    memory: Memory,
+    pending: Vec<Work>,
+    outlets: Option<Outlets>,
+    sending: Sending,
+    unsettled: usize,
+    /// While the worker has yet to take in its backlog: since when it has been waiting to.
+    catching_up: Option<Instant>,
+    stopping: Option<Instant>,
+    /// While stopping: the last moment at which a task was still being waited for.
+    last_waited: Option<Instant>,
+    pool_hold: Duration,
+    idle_waiter: Option<oneshot::Sender<()>>,
+    pub(super) standing: watch::Sender<Standing>,
+    pub(super) appetite: watch::Sender<u16>,
+}
+
+impl Engine {
+    pub(super) fn new(site: Arc<Site>, journal: Journal, runner: Arc<Runner>, inputs: mpsc::Sender<Input>) -> Result<Self, Error> {
+        let mut engine = Self {
+            pool_hold: site.tuning.pool_hold,
+            site,
+            journal,
+            runner,
+            runtime: runtime::Handle::current(),
+            inputs,
+            memory: Memory::default(),
+            pending: Vec::new(),
+            outlets: None,
+            sending: Sending::default(),
+            unsettled: 0,
+            catching_up: Some(Instant::now()),
+            stopping: None,
+            last_waited: None,
+            idle_waiter: None,
+            standing: watch::Sender::default(),
+            appetite: watch::Sender::default(),
+        };
+        let path = engine.site.state_dir.journal();
+        engine.recover().map_err(|error| Error::Journal { path, why: format!("it is damaged ({error})") })?;
+        engine.publish_standing(None);
+        Ok(engine)
+    }
+
+    /// Adopts what the last worker left running.
+    fn recover(&mut self) -> journal::Result<()> {
+        (self.memory.drained, self.memory.outbox_end) = (self.journal.is_drained()?, self.journal.outbox_end()?);
+        let conditions = self.conditions();
+        for (waiting, progress) in self.journal.left_running()? {
+            let task = Turn::new(&self.site, &self.journal, Memory::default(), conditions).task(&waiting)?;
+            let run = Run { task, progress: Arc::new(progress), cancel: CancellationToken::new() };
+            if waiting.cancelled {
+                run.cancel.cancel();
+            }
+            self.spawn(run.clone(), true);
+            let (since, cancel_requested) = (Instant::now(), waiting.cancelled);
+            let running = Running { run, since, announce_at: Some(since + BUSY_TICK), cancel_requested };
+            self.memory.running.insert(waiting.row, running);
+        }
+        Ok(())
+    }
+
+    pub(super) fn run(mut self, inbox: &mpsc::Receiver<Input>) -> Result<(), Error> {
+        let mut pause = Duration::ZERO;
+        loop {
+            // The prefetch and the slots bound how much can have piled up.
+            for input in inbox.recv_timeout(pause).into_iter().chain(inbox.try_iter()) {
+                self.receive(input);
+            }
+            pause = match self.take_turn() {
+                Ok(effects) => self.carry_out(effects)?,
+                Err(_) if disk::spend_reserve(&self.site.state_dir) => Duration::ZERO,
+                Err(error) => {
+                    self.publish_standing(Some(format!("it cannot write its journal: {error}")));
+                    self.send_results(false);
+                    SLOW_TICK
+                }
+            };
+            if self.has_stopped() {
+                return Ok(());
+            }
+        }
+    }
+
+    fn receive(&mut self, input: Input) {
+        match input {
+            Input::Work(work) => {
+                if let Work::CaughtUp = work {
+                    self.catching_up = None;
+                }
+                self.pending.push(work);
+            }
+            Input::Connected(outlets) => {
+                (self.outlets, self.sending) = (Some(outlets), Sending::default());
+                self.catching_up = Some(Instant::now());
+            }
+            Input::Disconnected => {
+                (self.outlets, self.sending, self.unsettled) = (None, Sending::default(), 0);
+                // Deliveries come again. A cancel is good whenever it comes.
+                self.pending.retain(|work| !matches!(work, Work::PoolTask(..) | Work::LetGo));
+                if self.standing.borrow().problem.is_some() {
+                    self.pending.retain(|work| matches!(work, Work::Stepped { .. }));
+                }
+                self.pending.push(Work::LetGo);
+            }
+            Input::Confirmed(position) => self.sending.confirm(position),
+            Input::Settled => self.unsettled = self.unsettled.saturating_sub(1),
+            Input::Resend => self.sending.resend(),
+            Input::AckTimeout(timeout) => self.pool_hold = self.pool_hold.min(timeout / 2),
+            Input::Ask(job, task, answer) => drop(answer.send(self.journal.known(job, task).ok().flatten())),
+            Input::WhenIdle(waiter) => self.idle_waiter = Some(waiter),
+            Input::Stop => self.stopping = self.stopping.or(Some(Instant::now())),
+        }
+    }
+
+    fn conditions(&mut self) -> Conditions {
+        self.catching_up.take_if(|since| self.outlets.is_none() && since.elapsed() > CATCH_UP_PATIENCE);
+        Conditions {
+            may_start: self.catching_up.is_none() && self.stopping.is_none(),
+            is_stopping: self.stopping.is_some(),
+            pool_hold: self.pool_hold,
+            safely_out: self.sending.safely_out(),
+        }
+    }
+
+    fn take_turn(&mut self) -> journal::Result<Effects> {
+        let conditions = self.conditions();
+        let turn = Turn::new(&self.site, &self.journal, self.memory.clone(), conditions);
+        let (memory, effects) = turn.take(&self.pending).inspect_err(|_| self.journal.roll_back())?;
+        self.memory = memory;
+        self.pending.clear();
+        Ok(effects)
+    }
+
+    /// Gives how long the engine may then wait for input.
+    fn carry_out(&mut self, effects: Effects) -> Result<Duration, Error> {
+        if effects.must_sync {
+            // After a failed fsync nobody knows what is on the disk, so there is no going on.
+            self.journal.sync().map_err(Error::system("sync the journal"))?;
+        }
+        if effects.must_scrub && let Err(error) = self.journal.scrub() {
+            tracing::warn!("cannot clear ended tasks' secrets from the journal's log: {error}");
+        }
+        effects.cancels.iter().for_each(CancellationToken::cancel);
+        effects.starts.into_iter().for_each(|run| self.spawn(run, false));
+        let linger = self.send_results(effects.is_saturated && self.memory.pools.unconfirmed.is_empty());
+        if let Some(outlets) = &self.outlets {
+            if effects.ack_through.is_some() {
+                outlets.journaled.send_replace(effects.ack_through);
+            }
+            let confirmed = self.memory.pools.unconfirmed.extract_if(.., |(position, _)| *position <= self.sending.confirmed);
+            for settlement in effects.settlements.into_iter().chain(confirmed.map(|(_, settlement)| settlement)) {
+                self.unsettled += usize::from(outlets.settlements.send(settlement).is_ok());
+            }
+        }
+        for folder in effects.spent_outputs {
+            let _ = fs::remove_dir_all(folder);
+        }
+        effects.ended.into_iter().for_each(|(state, duration)| self.site.metrics.count(state, duration));
+        self.publish_standing(None);
+
+        let next_due = self.journal.next_due().ok().flatten();
+        if next_due.is_none() && self.memory.running.is_empty() && self.is_all_out() {
+            self.idle_waiter.take().map(|waiter| waiter.send(()));
+        }
+        Ok(if effects.has_more { Duration::ZERO } else { self.pause(next_due).min(linger.unwrap_or(IDLE_TICK)) })
+    }
+
+    fn spawn(&self, run: Run, is_adopted: bool) {
+        let (runner, inputs, task) = (self.runner.clone(), self.inputs.clone(), &run.task);
+        let (job, traceparent) = (task.spec.job, task.spec.traceparent.as_deref());
+        let span = tracing::info_span!("task", %job, task = task.number, attempt = task.attempt, traceparent);
+        let step = async move {
+            let ending = if is_adopted { runner.adopt(&run).await } else { runner.start(&run).await };
+            let _ = inputs.send(Input::Work(Work::Stepped { row: run.task.row, ending: ending.map(Box::new) }));
+        };
+        self.runtime.spawn(step.instrument(span));
+    }
+
+    /// Sends the next batch, or says how much longer it lingers.
+    fn send_results(&mut self, may_linger: bool) -> Option<Duration> {
+        let outlets = self.outlets.as_ref().filter(|_| self.sending.has_unsent(self.memory.outbox_end))?;
+        let lingers = self.sending.last_batch.and_then(|at| LINGER.checked_sub(at.elapsed())).filter(|_| may_linger);
+        if lingers.is_none() {
+            match self.sending.next_batch(&self.site, &self.journal, self.memory.outbox_end) {
+                Ok(batch) => drop(outlets.results.send(batch)),
+                Err(error) => tracing::error!("cannot read the outbox: {error}"),
+            }
+        }
+        lingers
+    }
+
+    fn pause(&self, next_due: Option<i64>) -> Duration {
+        let tick = match () {
+            () if !self.memory.pools.held.is_empty() || self.stopping.is_some() => BUSY_TICK,
+            () if self.catching_up.is_some() || self.site.tuning.metrics.is_some() => SLOW_TICK,
+            () => IDLE_TICK,
+        };
+        let due = next_due.map(|due| due.saturating_sub(wire::now().as_millisecond()).max(1).unsigned_abs());
+        let announcements = self.memory.running.values().filter_map(|running| running.announce_at);
+        let announcement = announcements.min().map(|at| at.saturating_duration_since(Instant::now()));
+        due.map(Duration::from_millis).into_iter().chain(announcement).fold(tick, Duration::min)
+    }
+
+    fn publish_standing(&self, problem: Option<String>) {
+        let (metrics, drained) = (&self.site.metrics, self.memory.drained);
+        metrics.running.set(self.memory.running.len() as i64);
+        metrics.outbox_bytes.set(self.memory.outbox_end - self.sending.confirmed.min(self.memory.outbox_end));
+        metrics.journal_up.set(problem.is_none().into());
+        metrics.drained.set(drained.into());
+        let appetite = if problem.is_some() { 0 } else { self.memory.pools.appetite };
+        self.appetite.send_if_modified(|known| std::mem::replace(known, appetite) != appetite);
+        self.standing.send_if_modified(|known| {
+            match (&known.problem, &problem) {
+                (None, Some(problem)) => tracing::error!("taking no work: {problem}"),
+                (Some(_), None) => tracing::info!("the journal can be written again"),
+                _ if known.drained != drained => tracing::info!("{}", if drained { "drained" } else { "enabled" }),
+                _ => return false,
+            }
+            *known = Standing { drained, problem };
+            true
+        });
+    }
+
+    fn is_all_out(&self) -> bool {
+        self.sending.confirmed >= self.memory.outbox_end && self.memory.pools.unconfirmed.is_empty() && self.unsettled == 0
+    }
+
+    /// Stops in stages: what would die with the worker gets the grace period to finish, an
+    /// ephemeral worker then ends the rest, and the last results get a moment to go out.
+    fn has_stopped(&mut self) -> bool {
+        let Some(since) = self.stopping else { return false };
+        let (grace, is_ephemeral) = (self.site.tuning.kill_grace, self.site.route.is_none());
+        let mut mortal = self.memory.running.values().filter(|r| is_ephemeral || r.run.progress.in_process).peekable();
+        let (is_waiting, limit) = (mortal.peek().is_some(), grace.saturating_mul(if is_ephemeral { 2 } else { 1 }));
+        if is_ephemeral && since.elapsed() >= grace {
+            mortal.for_each(|running| running.run.cancel.cancel());
+        }
+        if is_waiting {
+            self.last_waited = Some(Instant::now());
+        }
+        let is_quiet = self.last_waited.unwrap_or(since).elapsed() > LAST_RESULTS_PATIENCE;
+        since.elapsed() > limit.saturating_add(LAST_RESULTS_PATIENCE) || (!is_waiting && (self.outlets.is_none() || self.is_all_out() || is_quiet))
+    }
+}

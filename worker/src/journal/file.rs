@@ -1,0 +1,137 @@
+//! Making the journal's file, and refusing one that is damaged, foreign or newer.
+
+use std::{
+    fs::{self, File},
+    io::{self, Read},
+    path::{Path, PathBuf},
+};
+
+use rusqlite::{Connection, ErrorCode};
+use uuid::Uuid;
+
+use super::{Journal, parsed, required};
+use crate::{Error, disk, settings::Site, state_dir::private_file};
+
+const VERSION: u32 = 1;
+/// "hqjr"
+const APPLICATION_ID: u32 = 0x6871_6a72;
+
+const WAY_OUT: &str = "Restore it from a backup, or move it aside to start a new one. Its unfinished \
+                       tasks are then reported as lost, and are not run again";
+
+enum Fault {
+    Damaged(String),
+    Other(String),
+    Full(String),
+}
+
+impl From<rusqlite::Error> for Fault {
+    fn from(error: rusqlite::Error) -> Self {
+        match error.sqlite_error_code() {
+            Some(ErrorCode::DiskFull) => Self::Full(error.to_string()),
+            Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase | ErrorCode::Unknown) | None => {
+                Self::Damaged(error.to_string())
+            }
+            Some(_) => Self::Other(error.to_string()),
+        }
+    }
+}
+
+impl From<io::Error> for Fault {
+    fn from(error: io::Error) -> Self {
+        if error.kind() == io::ErrorKind::StorageFull { Self::Full(error.to_string()) } else { Self::Other(error.to_string()) }
+    }
+}
+
+fn log_path(journal: &Path) -> PathBuf {
+    journal.with_extension("db-wal")
+}
+
+impl Journal {
+    pub(crate) fn open(site: &Site) -> Result<Self, Error> {
+        let path = site.state_dir.journal();
+        let opened = match open(&path, site) {
+            Err(Fault::Full(_)) if disk::spend_reserve(&site.state_dir) => open(&path, site),
+            opened => opened,
+        };
+        let why = match opened {
+            Ok(journal) => return Ok(journal),
+            Err(Fault::Damaged(how)) => format!("it is damaged ({how}). {WAY_OUT}"),
+            Err(Fault::Other(why) | Fault::Full(why)) => why,
+        };
+        Err(Error::Journal { path, why })
+    }
+}
+
+fn open(path: &Path, site: &Site) -> Result<Journal, Fault> {
+    if !path.try_exists()? {
+        create(path, site)?;
+    }
+    check_header(path)?;
+    let db = Connection::open(path)?;
+    db.set_prepared_statement_cache_capacity(64);
+    // Closing must leave a refused file as it was.
+    db.set_db_config(rusqlite::config::DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
+    db.execute_batch(
+        "PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;
+         PRAGMA secure_delete = ON; PRAGMA temp_store = MEMORY; PRAGMA journal_size_limit = 8388608",
+    )?;
+    check_version(db.pragma_query_value(None, "user_version", |row| row.get(0))?)?;
+    let verdict: String = db.query_row("PRAGMA quick_check(1)", [], |row| row.get(0))?;
+    if verdict != "ok" {
+        return Err(Fault::Damaged(verdict.replace('\n', " ")));
+    }
+    let (identity, name, namespace): (Uuid, String, String) =
+        db.query_row("SELECT identity, name, namespace FROM worker", [], |row| {
+            Ok((required(parsed(row, 0))?, row.get(1)?, row.get(2)?))
+        })?;
+    if name != site.name.as_str() || namespace != site.broker.names().as_str() {
+        return Err(Fault::Other(format!(
+            "it belongs to the worker {name} in the namespace {namespace}; give each worker its own state directory"
+        )));
+    }
+    let log = File::open(log_path(path))?;
+    File::open(site.state_dir.path())?.sync_all()?;
+    Ok(Journal { db, log, identity })
+}
+
+/// It is made under another name, so that an empty or half-made file always means damage.
+fn create(path: &Path, site: &Site) -> Result<(), Fault> {
+    let draft = path.with_extension("new");
+    private_file().truncate(true).open(&draft)?;
+    let db = Connection::open(&draft)?;
+    db.execute_batch(&format!(
+        "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; BEGIN; {}
+         PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {VERSION}; COMMIT",
+        include_str!("schema.sql")
+    ))?;
+    let identity = [&Uuid::now_v7().to_string(), site.name.as_str(), site.broker.names().as_str()];
+    db.execute("INSERT INTO worker (identity, name, namespace) VALUES (?, ?, ?)", identity)?;
+    drop(db);
+    File::open(&draft)?.sync_all()?;
+    // The log of a journal that was moved aside is kept, but must not be replayed into this one.
+    let _ = fs::rename(log_path(path), path.with_extension("db-wal.old"));
+    site.state_dir.forget_slots();
+    Ok(fs::rename(draft, path)?)
+}
+
+/// Reads SQLite's header directly, since opening the file as a database can write to it.
+fn check_header(path: &Path) -> Result<(), Fault> {
+    let mut header = Vec::new();
+    File::open(path)?.take(72).read_to_end(&mut header)?;
+    let field = |at: usize| Some(u32::from_be_bytes(*header.get(at..)?.first_chunk()?));
+    if !header.starts_with(b"SQLite format 3\0") || field(68) != Some(APPLICATION_ID) {
+        return Err(Fault::Damaged("it does not begin as a hostq journal does".into()));
+    }
+    check_version(field(60).unwrap_or(0))
+}
+
+fn check_version(version: u32) -> Result<(), Fault> {
+    match version {
+        VERSION => Ok(()),
+        0 => Err(Fault::Damaged("it has no format version".into())),
+        newer => Err(Fault::Other(format!(
+            "it has format version {newer}, from a newer hostq, and this one knows version {VERSION}; upgrade hostq"
+        ))),
+    }
+}

@@ -1,0 +1,83 @@
+//! What the journal keeps of requests other than orders: cancels, drains and parts.
+
+use std::ops::RangeInclusive;
+
+use hostq_shared::{JobId, PublicKey, digest, wire::Part};
+use rusqlite::params;
+use uuid::Uuid;
+
+use super::{Journal, Result, required, text};
+
+/// In a cancel's `signer`, stands for anyone's tasks.
+const ANYONE: &str = "";
+
+impl Journal {
+    /// Flags the unfinished tasks in `range`, and remembers it for those that have yet to arrive.
+    /// Gives the rows of the running ones. With `only_of`, it touches only what that key signed.
+    pub(crate) fn cancel(
+        &self,
+        job: JobId,
+        range: RangeInclusive<u32>,
+        only_of: Option<PublicKey>,
+        keep_until: i64,
+    ) -> Result<Vec<i64>> {
+        let (job, signer) = (job.to_string(), only_of.map_or(ANYONE.into(), |key| key.to_string()));
+        let (first, last) = range.into_inner();
+        self.execute("INSERT OR IGNORE INTO cancels VALUES (?, ?, ?, ?, ?)", params![job, first, last, signer, keep_until])?;
+        self.execute(
+            "UPDATE tasks SET cancelled = 1, due = 0 WHERE job = ?1 AND task BETWEEN ?2 AND ?3 AND state < 4
+             AND (?4 = '' OR ?4 = (SELECT signer FROM orders WHERE orders.id = order_id))",
+            params![job, first, last, signer],
+        )?;
+        let running = "SELECT id FROM tasks WHERE job = ? AND task BETWEEN ? AND ? AND state = 3 AND cancelled";
+        self.all(running, params![job, first, last], |row| row.get(0))
+    }
+
+    /// The tasks of `job` that were cancelled ahead of an order that `signer` signed.
+    pub(crate) fn cancelled_ahead(&self, job: &str, signer: Option<PublicKey>) -> Result<Vec<RangeInclusive<u32>>> {
+        let cancels = self.all("SELECT first_task, last_task, signer FROM cancels WHERE job = ?", [job], |row| {
+            let applies = text(row, 2)?.is_some_and(|only_of| only_of == ANYONE || only_of.parse().ok() == signer);
+            Ok(applies.then_some(row.get(0)?..=row.get(1)?))
+        })?;
+        Ok(cancels.into_iter().flatten().collect())
+    }
+
+    /// Says whether the request is new.
+    pub(crate) fn use_nonce(&self, nonce: Uuid, keep_until: i64) -> Result<bool> {
+        Ok(self.execute("INSERT OR IGNORE INTO nonces VALUES (?, ?)", params![nonce.to_string(), keep_until])? > 0)
+    }
+
+    pub(crate) fn set_drained(&self, drained: bool) -> Result<()> {
+        self.execute("UPDATE worker SET drained = ?", [drained]).map(drop)
+    }
+
+    pub(crate) fn is_drained(&self) -> Result<bool> {
+        required(self.first("SELECT drained FROM worker", [], |row| row.get(0)))
+    }
+
+    /// Says whether the history has yet to be told of this journal, and notes that it now is.
+    pub(crate) fn introduce(&self) -> Result<bool> {
+        Ok(self.execute("UPDATE worker SET introduced = 1 WHERE NOT introduced", [])? > 0)
+    }
+
+    /// Keeps a part, and gives the whole body once it is there.
+    pub(crate) fn add_part(&self, signer: PublicKey, part: &Part, keep_until: i64) -> Result<Option<String>> {
+        let signer = signer.to_string();
+        let message = [&signer, &part.digest];
+        self.execute(
+            "INSERT OR IGNORE INTO parts VALUES (?, ?, ?, ?, ?)",
+            params![signer, part.digest, part.index, keep_until, part.text],
+        )?;
+        let count = "SELECT count(*) FROM parts WHERE signer = ? AND digest = ?";
+        if required(self.first(count, message, |row| row.get::<_, u32>(0)))? < part.count {
+            return Ok(None);
+        }
+        let mut body = String::new();
+        self.all("SELECT text FROM parts WHERE signer = ? AND digest = ? ORDER BY number", message, |row| {
+            body.push_str(required(text(row, 0))?);
+            Ok(())
+        })?;
+        self.execute("DELETE FROM parts WHERE signer = ? AND digest = ?", message)?;
+        Ok((digest(body.as_bytes()) == part.digest).then_some(body))
+    }
+}

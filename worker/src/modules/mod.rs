@@ -1,0 +1,76 @@
+//! Finding a module by its name.
+
+pub(crate) mod executable;
+pub(crate) mod ping;
+
+use std::{
+    collections::BTreeMap,
+    fs,
+    path::{self, PathBuf},
+};
+
+use hostq_shared::{text::{quoted, suggestion}, wire::{Action, Work}};
+
+use crate::{Error, handler::Handler};
+
+const MOST_NAMES_LISTED: usize = 50;
+
+pub(crate) enum Module {
+    Ping,
+    Handler(Handler),
+    Executable(PathBuf),
+}
+
+#[derive(Default)]
+pub(crate) struct Modules {
+    pub(crate) handlers: BTreeMap<String, Handler>,
+    pub(crate) unsigned: Vec<String>,
+    pub(crate) folder: Option<PathBuf>,
+}
+
+impl Modules {
+    pub(crate) fn check(&mut self) -> Result<(), Error> {
+        if let Some(name) = self.unsigned.iter().find(|name| !self.handlers.contains_key(*name)) {
+            return Err(Error::Settings(format!("{} is allowed unsigned, but is not a handler", quoted(name))));
+        }
+        if let Some(folder) = &mut self.folder {
+            let unusable = Error::system(format!("use the module directory {}", folder.display()));
+            *folder = fs::read_dir(&folder).and_then(|_| path::absolute(&folder)).map_err(unusable)?;
+        }
+        Ok(())
+    }
+
+    /// The module, or the reason to reject a task that names it.
+    pub(crate) fn find(&self, name: &str) -> Result<Module, String> {
+        if let Some(handler) = self.handlers.get(name) {
+            Ok(Module::Handler(handler.clone()))
+        } else if name == ping::NAME {
+            Ok(Module::Ping)
+        } else if let Some(path) = self.folder.as_deref().and_then(|folder| executable::find(folder, name)) {
+            Ok(Module::Executable(path))
+        } else {
+            Err(self.unknown(name))
+        }
+    }
+
+    /// Gives the reason to reject work that no module here can do as it asks.
+    pub(crate) fn accepts(&self, work: &Work) -> Result<(), String> {
+        let Action::Module { name, args } = &work.action else { return Ok(()) };
+        match self.find(name)? {
+            Module::Ping => ping::answer(args).map(drop),
+            Module::Handler(_) if work.user.is_some() || work.cwd.is_some() => {
+                Err(format!("the handler {} runs inside the worker, so it takes no user or folder", quoted(name)))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn unknown(&self, name: &str) -> String {
+        let mut names: Vec<String> = self.handlers.keys().cloned().chain([ping::NAME.into()]).collect();
+        names.extend(self.folder.as_deref().map(executable::names).unwrap_or_default());
+        names.sort();
+        let hint = suggestion(name, names.iter().map(String::as_str));
+        names.truncate(MOST_NAMES_LISTED);
+        format!("there is no module {}{hint}; this worker has {}", quoted(name), names.join(", "))
+    }
+}

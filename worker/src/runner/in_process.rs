@@ -1,0 +1,96 @@
+//! Calling a handler.
+
+use std::{any::Any, time::Duration};
+
+use hostq_shared::{
+    limits,
+    wire::{Action, Event, Json, State},
+};
+use serde_json::Value;
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+use tracing::{Instrument, Span};
+
+use super::{CANCELLED, Run, Runner, timed_out};
+use crate::{Context, Failure, handler::Handler, steps::Ending, supervisor::mask_text, task::Task};
+
+impl Runner {
+    pub(super) async fn call_handler(&self, run: &Run, handler: Handler) -> Ending {
+        let (task, spec) = (&run.task, run.task.spec.clone());
+        let (ending, abandoned) = (CancellationToken::new(), CancellationToken::new());
+        let _abandon_on_return = abandoned.clone().drop_guard();
+        let context = Context {
+            job: spec.job,
+            task: task.number,
+            attempt: task.attempt,
+            host: self.site.name.clone(),
+            item: task.item.as_deref().map(String::from),
+            env: spec.work.env.clone().into_iter().chain(spec.secrets.clone()).collect(),
+            traceparent: spec.traceparent.clone(),
+            ending: ending.clone(),
+        };
+        let (runtime, span) = (self.handlers.clone(), Span::current());
+        let mut call = self.handlers.spawn_blocking(move || {
+            let Action::Module { args, .. } = &spec.work.action else { return None };
+            runtime.block_on(abandoned.run_until_cancelled(async { handler(context, args).await }).instrument(span))
+        });
+        let limit = task.spec.work.timeout_ms.map_or(Duration::MAX, Duration::from_millis);
+        let (state, why) = tokio::select! {
+            outcome = &mut call => match outcome.map_err(|error| error.try_into_panic()) {
+                Ok(Some(outcome)) => return returned(task, outcome),
+                Err(Ok(panic)) => return returned(task, Err(Failure::retryable(describe(&*panic)))),
+                _ => return task.event_because(State::Lost, "the handler's runtime shut down").into(),
+            },
+            () = run.cancel.cancelled() => (State::Cancelled, CANCELLED.into()),
+            () = sleep(limit) => (State::TimedOut, timed_out(task)),
+        };
+        ending.cancel();
+        if timeout(self.site.tuning.kill_grace, call).await.is_err() {
+            tracing::warn!("the handler did not heed its cancellation, and is abandoned");
+        }
+        task.event_because(state, why).into()
+    }
+}
+
+fn describe(panic: &(dyn Any + Send)) -> String {
+    let message = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+    format!("the handler panicked: {}", message.unwrap_or("no message"))
+}
+
+/// The ending of something that ran inside the worker.
+pub(crate) fn returned(task: &Task, outcome: Result<Value, Failure>) -> Ending {
+    let secrets: Vec<&String> = task.spec.secrets.values().collect();
+    let outcome = outcome.and_then(|mut value| {
+        if !secrets.is_empty() {
+            mask_value(&mut value, &secrets);
+        }
+        let result = Json::of(&value);
+        match result.as_str().len() {
+            ..=limits::RESULT => Ok(result),
+            size => Err(Failure::permanent(format!("the result has {size} bytes, and the limit is {}", limits::RESULT))),
+        }
+    });
+    match outcome {
+        Ok(result) => Event { result: Some(result), ..task.event(State::Succeeded) }.into(),
+        Err(failure) => Ending {
+            event: task.event_because(State::Failed, mask_text(&failure.to_string(), secrets)),
+            is_permanent: failure.is_permanent(),
+        },
+    }
+}
+
+fn mask_value(value: &mut Value, secrets: &[&String]) {
+    let mask = |text: &str| mask_text(text, secrets.iter().copied());
+    match value {
+        Value::String(text) => *text = mask(text),
+        Value::Array(items) => items.iter_mut().for_each(|item| mask_value(item, secrets)),
+        Value::Object(fields) => {
+            fields.values_mut().for_each(|field| mask_value(field, secrets));
+            *fields = std::mem::take(fields).into_iter().map(|(name, field)| (mask(&name), field)).collect();
+        }
+        Value::Number(number) if mask(&number.to_string()) != number.to_string() => {
+            *value = mask(&number.to_string()).into();
+        }
+        _ => {}
+    }
+}

@@ -1,0 +1,140 @@
+//! The worker's end of its supervisors: starting them, reusing them, and adopting their runs.
+
+use std::{
+    collections::HashMap,
+    io,
+    os::{fd::OwnedFd, unix::net::UnixStream as BlockingStream},
+    path::Path,
+    process::Stdio,
+    sync::{Mutex, MutexGuard, PoisonError},
+    time::{Duration, Instant},
+};
+
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::UnixStream,
+    process::Command,
+    time::sleep,
+};
+use tokio_util::sync::CancellationToken;
+use uuid::Uuid;
+
+use crate::supervisor::{self, Exit, Launch, Reply, SlotFile, frame};
+
+const IDLE_LIMIT: Duration = Duration::from_secs(10);
+const LOOK_FOR_EXIT_EVERY: Duration = Duration::from_millis(50);
+const LOOK_FOR_LOCK_EVERY: Duration = Duration::from_millis(2);
+
+/// What became of a run, by its slot's account.
+pub(super) enum Fate {
+    Exited(Exit),
+    /// It was about to be spawned, or had been, and its supervisor is gone.
+    Unknown,
+    /// No supervisor had come to it, unless a power cut took the record.
+    NotBegun,
+}
+
+#[derive(Default)]
+pub(super) struct Slots(Mutex<HashMap<usize, (UnixStream, Instant)>>);
+
+impl Slots {
+    fn idle(&self) -> MutexGuard<'_, HashMap<usize, (UnixStream, Instant)>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// An idle supervisor exits when its socket closes.
+    pub(super) fn retire_idle(&self) {
+        self.idle().retain(|_, (_, since)| since.elapsed() < IDLE_LIMIT);
+    }
+
+    pub(super) async fn run(&self, slot: usize, path: &Path, launch: Launch, cancel: &CancellationToken) -> Fate {
+        let failed = |error| Fate::Exited(Exit::not_started(format!("cannot start a supervisor: {error}")));
+        let (run, request) = (launch.run, frame(&Some(launch)));
+        let idle = self.idle().remove(&slot);
+        let is_fresh = idle.is_none();
+        let supervisor = match idle {
+            Some((supervisor, _)) => Ok(supervisor),
+            None => spawn(path).await,
+        };
+        let (mut supervisor, request) = match (supervisor, request) {
+            (Ok(supervisor), Ok(request)) => (supervisor, request),
+            (Err(error), _) | (_, Err(error)) => return failed(error),
+        };
+        match converse(&mut supervisor, request, cancel).await {
+            Ok(reply) => {
+                if !reply.is_retiring {
+                    self.idle().insert(slot, (supervisor, Instant::now()));
+                }
+                Fate::Exited(reply.exit)
+            }
+            Err(error) => {
+                drop(supervisor);
+                match adopt(path, run, cancel).await {
+                    // Trying again could go on for ever.
+                    Fate::NotBegun if is_fresh => failed(error),
+                    fate => fate,
+                }
+            }
+        }
+    }
+}
+
+/// The lock is taken here and inherited, so there is no moment at which a supervisor lives
+/// and its slot looks free.
+async fn spawn(path: &Path) -> io::Result<UnixStream> {
+    let slot = SlotFile::open(path)?;
+    while !slot.try_lock()? {
+        sleep(LOOK_FOR_LOCK_EVERY).await;
+    }
+    // Keeps the linker from leaving the supervisor out of the program.
+    std::hint::black_box(&supervisor::ENTRY);
+    let (ours, theirs) = BlockingStream::pair()?;
+    // This path still leads to the running program after an upgrade has replaced its file.
+    let mut command = Command::new("/proc/self/exe");
+    command.arg0("hostq-supervisor").env_clear().env(supervisor::MODE_VARIABLE, "1").current_dir("/");
+    command.envs(std::env::var_os("LD_LIBRARY_PATH").map(|paths| ("LD_LIBRARY_PATH", paths)));
+    command.stdin(OwnedFd::from(theirs)).stdout(slot).stderr(Stdio::null());
+    let mut process = command.spawn()?;
+    tokio::spawn(async move { process.wait().await });
+    ours.set_nonblocking(true)?;
+    UnixStream::from_std(ours)
+}
+
+async fn converse(supervisor: &mut UnixStream, request: Vec<u8>, cancel: &CancellationToken) -> io::Result<Reply> {
+    supervisor.write_all(&request).await?;
+    drop(request);
+    let mut length = [0; 4];
+    match cancel.run_until_cancelled(supervisor.read(&mut length[..1])).await {
+        Some(read) => drop(read?),
+        None => {
+            supervisor.write_all(&frame(&None::<Launch>)?).await?;
+            supervisor.read_exact(&mut length[..1]).await?;
+        }
+    }
+    supervisor.read_exact(&mut length[1..]).await?;
+    let mut body = vec![0; u32::from_be_bytes(length) as usize];
+    supervisor.read_exact(&mut body).await?;
+    Ok(serde_json::from_slice(&body)?)
+}
+
+/// Waits for a supervisor that has no worker to exit, which it does once its run is over.
+pub(super) async fn adopt(path: &Path, run: Uuid, cancel: &CancellationToken) -> Fate {
+    let record = async {
+        let slot = SlotFile::open(path)?;
+        while !slot.try_lock()? {
+            if cancel.is_cancelled() {
+                slot.request_cancel(run)?;
+            }
+            sleep(LOOK_FOR_EXIT_EVERY).await;
+        }
+        slot.read()
+    };
+    match record.await {
+        Ok(Some(record)) if record.run == run => record.exit.map_or(Fate::Unknown, Fate::Exited),
+        Ok(_) => Fate::NotBegun,
+        Err(error) => {
+            tracing::error!("cannot read {}: {error}", path.display());
+            Fate::Unknown
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! Reading the host's own queue.
+
+use hostq_shared::{
+    limits,
+    link::{BrokerError, Delivery, Inbox, Link, Outgoing, Receipt},
+    topology::{Exchange, ROLL_CALL_KEY, Route},
+    wire::Marker,
+};
+use tokio::sync::watch;
+
+use super::{Failure, Sessions, logs, publish_patiently};
+use crate::{
+    engine::{Input, Work},
+    request::{self, Request},
+    settings::Site,
+};
+
+/// With the size of an order or a part, this bounds the worker's memory.
+const PREFETCH: u16 = 64;
+
+pub(super) fn judge(site: &Site, delivery: &Delivery, route: &Route) -> Request {
+    if delivery.body.len() > limits::MESSAGE {
+        tracing::warn!("ignored a message of {} bytes: the limit is {}", delivery.body.len(), limits::MESSAGE);
+        return Request::Nothing;
+    }
+    let signer = delivery.seal.as_ref().and_then(|seal| seal.verify(&delivery.body));
+    request::judge(site, &delivery.body, signer, |target| target == route)
+}
+
+impl Sessions {
+    pub(super) async fn open_host_queue(&self, link: &Link) -> Result<Option<Inbox>, BrokerError> {
+        let Some(route) = &self.site.route else { return Ok(None) };
+        link.consume(&route.queue(link.namespace()), PREFETCH).await.map(Some)
+    }
+
+    /// The worker sends a marker through its own queue. When that comes back it has taken in the
+    /// backlog, and with it every cancel that was sent while it was away.
+    pub(super) async fn take_in(&self, link: &Link, inbox: Option<Inbox>) -> Failure {
+        let Some((mut inbox, route)) = inbox.zip(self.site.route.as_ref()) else {
+            self.engine.send(Input::Work(Work::CaughtUp));
+            return std::future::pending().await;
+        };
+        let (caught_up, flushed) = (Marker::fresh(), Marker::fresh());
+        let marking = async {
+            let mark = |marker: &Marker| [Outgoing::new(Exchange::Tasks, route, marker.clone())];
+            publish_patiently(link, &mark(&caught_up)).await?;
+            let _ = self.flush_wanted.subscribe().wait_for(|wanted| *wanted).await;
+            publish_patiently(link, &mark(&flushed)).await?;
+            std::future::pending().await
+        };
+        let reading = async {
+            loop {
+                let delivery = inbox.next().await?;
+                let request = match judge(&self.site, &delivery, route) {
+                    Request::Marker(marker) => {
+                        if *marker == caught_up {
+                            self.engine.send(Input::Work(Work::CaughtUp));
+                        } else if *marker == flushed {
+                            self.flushed.notify_one();
+                        } else if delivery.key == ROLL_CALL_KEY {
+                            self.roll_call.notify_one();
+                        }
+                        Request::Nothing
+                    }
+                    Request::Logs(request, reach) => {
+                        // One at a time, which bounds the memory that chunks take.
+                        logs::answer(&self.site, &self.engine, link, &request, reach).await;
+                        Request::Nothing
+                    }
+                    request => request,
+                };
+                let (redelivered, receipt) = (delivery.redelivered, Some(delivery.receipt));
+                self.engine.send(Input::Work(Work::Request { request, redelivered, receipt }));
+            }
+        };
+        tokio::select! {
+            failure = marking => failure,
+            failure = reading => failure,
+        }
+    }
+}
+
+/// One ack covers all that the engine has journaled since the last.
+pub(super) async fn acknowledge(mut receipts: watch::Receiver<Option<Receipt>>) -> Failure {
+    while receipts.changed().await.is_ok() {
+        let receipt = receipts.borrow_and_update().clone();
+        if let Some(receipt) = receipt {
+            receipt.ack_through().await;
+        }
+    }
+    std::future::pending().await
+}

@@ -1,0 +1,168 @@
+//! The worker's side of the broker: one session for each connection, for as long as it runs.
+
+mod announce;
+mod intake;
+mod logs;
+mod pools;
+
+use std::{
+    cell::{Cell, RefCell},
+    convert::Infallible,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use hostq_shared::{
+    link::{BrokerError, BrokerErrorKind, Link, Lock, Outage, Outgoing},
+    topology::Route,
+};
+use tokio::sync::{Notify, mpsc, oneshot, watch};
+
+use crate::{
+    Error,
+    engine::{EngineHandle, Input, Outlets},
+    settings::Site,
+};
+
+/// The name of a worker that was killed a moment ago takes a moment to come free.
+const NAME_PATIENCE: Duration = Duration::from_secs(2);
+
+type Failure = Result<Infallible, BrokerError>;
+
+pub(crate) struct Sessions {
+    site: Arc<Site>,
+    engine: EngineHandle,
+    link: RefCell<Option<Link>>,
+    /// Since when a different worker has had the name. It is never set once this one has had it.
+    name_taken_since: Cell<Option<Instant>>,
+    has_had_name: Cell<bool>,
+    roll_call: Notify,
+    /// Whether a temporary worker wants to know when it has read its queue to the end.
+    flush_wanted: watch::Sender<bool>,
+    flushed: Notify,
+}
+
+impl Sessions {
+    pub(crate) fn new(site: Arc<Site>, engine: EngineHandle) -> Self {
+        let (link, name_taken_since, has_had_name, roll_call, flush_wanted, flushed) = Default::default();
+        Self { site, engine, link, name_taken_since, has_had_name, roll_call, flush_wanted, flushed }
+    }
+
+    /// Returns only if the worker's name belongs to another.
+    pub(crate) async fn keep_connected(&self) -> Error {
+        let mut outage = Outage::default();
+        loop {
+            let link = Link::new(self.site.broker.clone(), &format!("hostq worker {}", self.site.name));
+            self.link.replace(Some(link.clone()));
+            let Err(error) = self.session(&link, &mut outage).await;
+            self.site.metrics.link_up.set(0);
+            self.engine.send(Input::Disconnected);
+            if let Some(timeout) = pools::ack_timeout_in(&error) {
+                self.engine.send(Input::AckTimeout(timeout));
+            }
+            link.close().await;
+            if self.name_taken_since.get().is_some_and(|since| since.elapsed() > NAME_PATIENCE) {
+                return Error::InUse(error.to_string());
+            }
+            outage.wait(&error).await;
+        }
+    }
+
+    pub(crate) async fn close(&self) {
+        if let Some(link) = self.link.take() {
+            link.close().await;
+        }
+    }
+
+    /// Waits until all that has been sent to the worker so far is done, and its results are out.
+    pub(crate) async fn all_is_done(&self) {
+        self.flush_wanted.send_replace(true);
+        self.flushed.notified().await;
+        let (waiter, idle) = oneshot::channel();
+        self.engine.send(Input::WhenIdle(waiter));
+        let _ = idle.await;
+    }
+
+    async fn session(&self, link: &Link, outage: &mut Outage) -> Failure {
+        link.connect().await.inspect_err(|_| self.name_taken_since.set(None))?;
+        let mut locks = self.take_name(link).await?;
+        let pools = self.site.pools.iter().cloned().map(Route::Pool);
+        for route in self.site.route.iter().cloned().chain(pools) {
+            link.declare_route(&route).await?;
+        }
+        let mut standing = self.engine.standing.clone();
+        // Before consuming, so that a host which is online is on the roster.
+        self.announce(link, &mut standing).await?;
+        let (host_queue, cancels) = tokio::try_join!(self.open_host_queue(link), self.catch_up_on_cancels(link))?;
+
+        let (results, batches) = mpsc::unbounded_channel();
+        let (settlements, to_settle) = mpsc::unbounded_channel();
+        let (journaled, receipts) = watch::channel(None);
+        self.engine.send(Input::Connected(Outlets { results, journaled, settlements }));
+        self.site.metrics.link_up.set(1);
+        outage.over();
+        tracing::info!("{} is connected to {}", self.site.name, self.site.broker);
+
+        let name_lost = async {
+            match &mut locks {
+                Some([name, _]) => Err(name.lost().await),
+                None => std::future::pending().await,
+            }
+        };
+        tokio::select! {
+            failure = name_lost => failure,
+            failure = self.take_in(link, host_queue) => failure,
+            failure = intake::acknowledge(receipts) => failure,
+            failure = self.send_results(link, batches) => failure,
+            failure = self.keep_announcing(link, standing) => failure,
+            failure = self.serve_pools(link, cancels) => failure,
+            failure = self.settle(link, to_settle) => failure,
+        }
+    }
+
+    /// Two locks: the name's, and one that only a worker with this journal takes. While the second
+    /// is held, the holder is this worker's own dead connection, which the broker will time out.
+    async fn take_name(&self, link: &Link) -> Result<Option<[Lock; 2]>, BrokerError> {
+        let name = match &self.site.route {
+            Some(Route::Host(name)) => name.to_string(),
+            Some(local) => local.to_string(),
+            None => return Ok(None),
+        };
+        let in_use = |by: &'static str| {
+            let name = &name;
+            move |error: BrokerError| match error.kind() {
+                BrokerErrorKind::InUse => BrokerError::new(error.kind(), format!("the name {name} is in use by {by}")),
+                _ => error,
+            }
+        };
+        let earlier = self.name_taken_since.take();
+        let own = link.lock(&format!("{name}:{}", self.engine.journal.simple())).await;
+        let own = own.map_err(in_use("an earlier connection of this worker, or by a copy of its state directory"))?;
+        let shared = link.lock(&name).await.map_err(in_use("another worker")).inspect_err(|error| {
+            let gives_up = error.kind() == BrokerErrorKind::InUse && !self.has_had_name.get() && !self.site.is_local();
+            self.name_taken_since.set(gives_up.then(|| earlier.unwrap_or_else(Instant::now)));
+        })?;
+        self.has_had_name.set(true);
+        Ok(Some([shared, own]))
+    }
+
+    async fn send_results(&self, link: &Link, mut batches: mpsc::UnboundedReceiver<(i64, Vec<Outgoing>)>) -> Failure {
+        while let Some((position, messages)) = batches.recv().await {
+            publish_patiently(link, &messages).await?;
+            self.engine.send(Input::Confirmed(position));
+        }
+        std::future::pending().await
+    }
+}
+
+/// Waits out an alarm on the same connection, since a new one would be blocked as well, and
+/// leaving this one would hand back every pool task.
+async fn publish_patiently(link: &Link, messages: &[Outgoing]) -> Result<(), BrokerError> {
+    let mut alarm = Outage::default();
+    loop {
+        match link.publish_declaring(messages).await {
+            Err(error) if error.kind() == BrokerErrorKind::Blocked => alarm.wait(&error).await,
+            outcome => return outcome.inspect(|()| alarm.over()),
+        }
+    }
+}

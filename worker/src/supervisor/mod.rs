@@ -1,0 +1,68 @@
+//! The supervisor: a small process that runs one slot's tasks, and outlives its worker.
+//!
+//! It is the worker's own program, run again. Its stdin is a socket to the worker, and its stdout
+//! is the slot's file, locked for as long as it lives. It notes each run in that file before the
+//! spawn and after the exit, so that any later worker can tell what happened.
+
+mod child;
+mod mask;
+mod process;
+mod protocol;
+mod slot_file;
+mod spool;
+mod tree;
+mod watch;
+
+use std::{
+    fs::File,
+    io,
+    os::{fd::FromRawFd, unix::net::UnixStream},
+};
+
+pub(crate) use mask::mask_text;
+pub(crate) use protocol::{Exit, Launch, Program, Reply, Status, Stop, frame};
+pub(crate) use slot_file::{SlotFile, SlotRecord};
+
+/// Set in a supervisor's environment, and in no other.
+pub(crate) const MODE_VARIABLE: &str = "HOSTQ_SUPERVISOR";
+
+/// The loader calls this before `main`, so that a program which embeds a worker needs no hook of
+/// its own, and none of its start-up runs in a supervisor.
+#[used]
+#[unsafe(link_section = ".init_array")]
+pub(crate) static ENTRY: extern "C" fn() = enter;
+
+extern "C" fn enter() {
+    if std::env::var_os(MODE_VARIABLE).is_some() {
+        let code = i32::from(serve().is_err());
+        // SAFETY: leaves at once, without the exit handlers of a program that never began.
+        unsafe { libc::_exit(code) }
+    }
+}
+
+fn serve() -> io::Result<()> {
+    let child_signals = process::start_clean()?;
+    // SAFETY: the worker put these two there, and nothing else in this process uses them.
+    let (mut worker, slot) = unsafe { (UnixStream::from_raw_fd(0), SlotFile::from(File::from_raw_fd(1))) };
+    while let Some(request) = protocol::receive(&mut worker)? {
+        // A cancel can cross with the exit of the run that it was meant for.
+        let Some(launch) = request else { continue };
+        let run = launch.run;
+        let (exit, leftovers) = match slot.write(&SlotRecord::new(run, None)) {
+            Ok(()) => watch::run(launch, &mut worker, &slot, &child_signals),
+            Err(error) => (Exit::not_started(format!("cannot write to the state directory: {error}")), None),
+        };
+        slot.write(&SlotRecord::new(run, Some(exit.clone())))?;
+        let is_heard = protocol::send(&mut worker, &Reply { exit, is_retiring: leftovers.is_some() }).is_ok();
+        if !is_heard {
+            // The answer may have to last through a reboot before any worker reads it.
+            slot.sync()?;
+        }
+        if let Some(leftovers) = leftovers {
+            // With descendants of one task under it, it could not tell those of the next apart.
+            drop((worker, slot));
+            return leftovers.discard_output(&child_signals);
+        }
+    }
+    Ok(())
+}

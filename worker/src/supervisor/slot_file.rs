@@ -1,0 +1,94 @@
+//! A slot's file: the lock that shows its supervisor is alive, and the record of its last run.
+//!
+//! The kernel drops the lock when the supervisor dies, so no process ID is ever trusted.
+
+use std::{
+    fs::{File, TryLockError},
+    io,
+    os::unix::fs::FileExt,
+    path::Path,
+};
+
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use super::Exit;
+use crate::state_dir::private_file;
+
+const VERSION: u32 = 1;
+/// The file is written out in full when it is made, so that later writes need no free space.
+const SIZE: usize = 4096;
+/// Before this, a worker that has adopted a run writes its ID to cancel it.
+const RECORD_AT: usize = 64;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct SlotRecord {
+    v: u32,
+    pub(crate) run: Uuid,
+    /// Absent from just before the spawn until the end.
+    pub(crate) exit: Option<Exit>,
+}
+
+impl SlotRecord {
+    pub(super) fn new(run: Uuid, exit: Option<Exit>) -> Self {
+        Self { v: VERSION, run, exit }
+    }
+}
+
+pub(crate) struct SlotFile(File);
+
+impl From<File> for SlotFile {
+    fn from(file: File) -> Self {
+        Self(file)
+    }
+}
+
+impl From<SlotFile> for std::process::Stdio {
+    fn from(slot: SlotFile) -> Self {
+        slot.0.into()
+    }
+}
+
+impl SlotFile {
+    pub(crate) fn open(path: &Path) -> io::Result<Self> {
+        let file = private_file().open(path)?;
+        if file.metadata()?.len() < SIZE as u64 {
+            file.write_all_at(&[b' '; SIZE], 0)?;
+        }
+        Ok(Self(file))
+    }
+
+    /// Takes the lock, unless a supervisor has it.
+    pub(crate) fn try_lock(&self) -> io::Result<bool> {
+        match self.0.try_lock() {
+            Ok(()) => Ok(true),
+            Err(TryLockError::WouldBlock) => Ok(false),
+            Err(TryLockError::Error(error)) => Err(error),
+        }
+    }
+
+    /// The last run's record; `None` if there has been no run.
+    pub(crate) fn read(&self) -> io::Result<Option<SlotRecord>> {
+        let mut bytes = [0; SIZE - RECORD_AT];
+        self.0.read_exact_at(&mut bytes, RECORD_AT as u64)?;
+        // What follows the first value is the end of an earlier, longer record.
+        Ok(serde_json::Deserializer::from_slice(&bytes).into_iter().next().transpose()?)
+    }
+
+    pub(super) fn write(&self, record: &SlotRecord) -> io::Result<()> {
+        self.0.write_all_at(&serde_json::to_vec(record)?, RECORD_AT as u64)
+    }
+
+    pub(super) fn sync(&self) -> io::Result<()> {
+        self.0.sync_data()
+    }
+
+    pub(crate) fn request_cancel(&self, run: Uuid) -> io::Result<()> {
+        self.0.write_all_at(run.as_bytes(), 0)
+    }
+
+    pub(super) fn is_cancelled(&self, run: Uuid) -> bool {
+        let mut requested = [0; 16];
+        self.0.read_exact_at(&mut requested, 0).is_ok() && requested == *run.as_bytes()
+    }
+}

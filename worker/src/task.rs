@@ -1,0 +1,52 @@
+//! A task, as the worker holds it while it runs.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use hostq_shared::{
+    JobId, PublicKey,
+    wire::{Event, State, Work},
+};
+
+/// What the tasks of one order share.
+pub(crate) struct Spec {
+    /// The order's row in the journal.
+    pub(crate) row: i64,
+    pub(crate) job: JobId,
+    pub(crate) job_size: Option<u32>,
+    pub(crate) signer: Option<PublicKey>,
+    pub(crate) work: Work,
+    pub(crate) secrets: BTreeMap<String, String>,
+    pub(crate) traceparent: Option<String>,
+    /// In milliseconds since the epoch, as all the journal's times are.
+    pub(crate) deadline: i64,
+    pub(crate) in_pool: bool,
+}
+
+#[derive(Clone)]
+pub(crate) struct Task {
+    /// Its row in the journal.
+    pub(crate) row: i64,
+    pub(crate) spec: Arc<Spec>,
+    pub(crate) number: u32,
+    pub(crate) item: Option<Arc<str>>,
+    pub(crate) attempt: u32,
+}
+
+impl Task {
+    pub(crate) fn event(&self, state: State) -> Event {
+        Event::new(self.number, self.attempt, state)
+    }
+
+    pub(crate) fn event_because(&self, state: State, reason: impl Into<String>) -> Event {
+        Event { reason: Some(reason.into()), ..self.event(state) }
+    }
+
+    pub(crate) fn output_name(&self) -> String {
+        output_name(self.spec.job, self.number, self.attempt)
+    }
+}
+
+/// The name of the folder that holds one attempt's output.
+pub(crate) fn output_name(job: JobId, task: u32, attempt: u32) -> String {
+    format!("{job}.{task}.{attempt}")
+}

@@ -1,0 +1,189 @@
+//! Describing a worker.
+
+use std::{fmt, net::SocketAddr, path::PathBuf, time::Duration};
+
+use hostq_shared::{Broker, JobId, PublicKey};
+use serde::{Serialize, de::DeserializeOwned};
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::{Context, Error, Failure, handler, launch, modules::Modules, settings::Tuning};
+
+pub(crate) enum Kind {
+    Host { state_dir: PathBuf, trust_file: PathBuf },
+    Ephemeral { trust_file: PathBuf },
+    Local { scope: JobId, state_dir: PathBuf, submitter: PublicKey },
+}
+
+/// A worker and its settings. Nothing is checked, and nothing starts, until it is run.
+#[must_use]
+pub struct Worker {
+    pub(crate) broker: Broker,
+    pub(crate) kind: Kind,
+    pub(crate) name: Option<String>,
+    pub(crate) pools: Vec<String>,
+    pub(crate) tuning: Tuning,
+    pub(crate) modules: Modules,
+}
+
+impl Worker {
+    /// A host: it has a queue of its own, and keeps its journal and its tasks' output in
+    /// `state_dir`. It runs what the keys in `trust_file` have signed.
+    pub fn new(broker: Broker, state_dir: impl Into<PathBuf>, trust_file: impl Into<PathBuf>) -> Self {
+        Self::of(broker, Kind::Host { state_dir: state_dir.into(), trust_file: trust_file.into() })
+    }
+
+    /// A worker for pools only, which leaves no queue, host or file behind. When it stops, it ends
+    /// its tasks and hands them back to their pools.
+    pub fn ephemeral(broker: Broker, trust_file: impl Into<PathBuf>) -> Self {
+        Self::of(broker, Kind::Ephemeral { trust_file: trust_file.into() })
+    }
+
+    /// A submitter's own worker, whose tasks get this process's environment and folder. Told to
+    /// stop, it first finishes all that it was sent.
+    #[doc(hidden)]
+    pub fn local(broker: Broker, scope: JobId, state_dir: PathBuf, submitter: PublicKey) -> Self {
+        Self::of(broker, Kind::Local { scope, state_dir, submitter })
+    }
+
+    fn of(broker: Broker, kind: Kind) -> Self {
+        let (tuning, modules) = Default::default();
+        Self { broker, kind, name: None, pools: Vec::new(), tuning, modules }
+    }
+
+    /// Its name; by default the machine's, with a random suffix for an ephemeral worker.
+    pub fn name(mut self, name: impl Into<String>) -> Self {
+        self.name = Some(name.into());
+        self
+    }
+
+    /// A label that targets can match, as `key=value`.
+    pub fn label(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
+        self.tuning.labels.insert(key.into(), value.into());
+        self
+    }
+
+    /// A pool to serve. Of several, it prefers the one named first.
+    pub fn pool(mut self, pool: impl Into<String>) -> Self {
+        self.pools.push(pool.into());
+        self
+    }
+
+    /// How many tasks run at once; 8 by default.
+    pub fn concurrency(mut self, tasks: usize) -> Self {
+        self.tuning.concurrency = tasks;
+        self
+    }
+
+    /// Makes `handler` the module `name`. The task's arguments are its input, and what it returns
+    /// is the task's result.
+    ///
+    /// Each call runs on a thread of its own, in the runtime that runs the worker, so it may block.
+    /// A panic fails that attempt alone. A handler dies with its worker: its task is then `lost`
+    /// on a host, and goes to another worker in a pool.
+    pub fn handler<In, Out, Fut>(
+        mut self,
+        name: impl Into<String>,
+        handler: impl Fn(Context, In) -> Fut + Send + Sync + 'static,
+    ) -> Self
+    where
+        In: DeserializeOwned + 'static,
+        Out: Serialize + 'static,
+        Fut: Future<Output = Result<Out, Failure>> + 'static,
+    {
+        self.modules.handlers.insert(name.into(), handler::erase(handler));
+        self
+    }
+
+    /// Lets anyone who can publish to the broker run this handler, with no signature.
+    pub fn allow_unsigned(mut self, handler: impl Into<String>) -> Self {
+        self.modules.unsigned.push(handler.into());
+        self
+    }
+
+    /// A folder whose executables are modules: JSON on stdin, JSON on stdout.
+    pub fn module_dir(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.modules.folder = Some(folder.into());
+        self
+    }
+
+    /// The bytes kept of one output, past which it loses its middle; 1 GiB by default, and at most
+    /// half the state budget.
+    pub fn output_cap(mut self, bytes: u64) -> Self {
+        self.tuning.output_cap = bytes;
+        self
+    }
+
+    /// The size of the state directory past which the oldest finished outputs go; 4 GiB by default.
+    pub fn state_budget(mut self, bytes: u64) -> Self {
+        self.tuning.state_budget = bytes;
+        self
+    }
+
+    /// The bytes of output that a result carries; 64 KiB by default, and at most 1 MiB.
+    pub fn result_bytes(mut self, bytes: usize) -> Self {
+        self.tuning.result_bytes = bytes;
+        self
+    }
+
+    /// How long a task has between being asked to end and being killed; 5 seconds by default.
+    pub fn kill_grace(mut self, grace: Duration) -> Self {
+        self.tuning.kill_grace = grace;
+        self
+    }
+
+    /// How long a pool task runs before it is acknowledged and belongs to this worker; 20 minutes
+    /// by default. Keep it below the broker's `consumer_timeout`.
+    pub fn pool_hold(mut self, hold: Duration) -> Self {
+        self.tuning.pool_hold = hold;
+        self
+    }
+
+    /// The command that reboots the machine; `reboot` by default.
+    pub fn reboot_command(mut self, argv: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.tuning.reboot_command = argv.into_iter().map(Into::into).collect();
+        self
+    }
+
+    /// How long a task with no time limit waits for the machine to go down; 10 minutes by default.
+    pub fn reboot_timeout(mut self, limit: Duration) -> Self {
+        self.tuning.reboot_timeout = limit;
+        self
+    }
+
+    /// The file whose content changes with each boot; by default the kernel's boot ID.
+    pub fn boot_id_file(mut self, file: impl Into<PathBuf>) -> Self {
+        self.tuning.boot_id_file = file.into();
+        self
+    }
+
+    /// Serves `/metrics` and `/health` over HTTP; off by default.
+    pub fn metrics(mut self, address: SocketAddr) -> Self {
+        self.tuning.metrics = Some(address);
+        self
+    }
+
+    /// Works until SIGTERM or SIGINT.
+    pub async fn run(self) -> Result<(), Error> {
+        let listen = |kind| signal(kind).map_err(Error::system("listen for signals"));
+        let (mut term, mut int) = (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
+        self.run_until(async move {
+            tokio::select! {
+                _ = term.recv() => {}
+                _ = int.recv() => {}
+            }
+        })
+        .await
+    }
+
+    /// Works until `stop` is ready. A host's processes run on, for its next worker to adopt.
+    /// Handlers get the grace period to finish.
+    pub async fn run_until(self, stop: impl Future<Output = ()>) -> Result<(), Error> {
+        launch::run(self, stop).await
+    }
+}
+
+impl fmt::Debug for Worker {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("Worker").field("name", &self.name).field("pools", &self.pools).finish_non_exhaustive()
+    }
+}
