@@ -4,6 +4,7 @@ mod exit;
 mod follow;
 mod input;
 mod interrupt;
+mod localhost;
 mod logging;
 mod lookup;
 mod module_args;

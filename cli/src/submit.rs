@@ -1,6 +1,6 @@
 //! Submitting a job, for `run` and `retry`: from fixing its ID to its report.
 
-use std::time::Duration;
+use std::{path::Path, time::Duration};
 
 use anyhow::{Result, ensure};
 use hostq_producer::{Client, ClientBuilder, Error, Job, JobId, Watch};
@@ -9,7 +9,9 @@ use crate::{
     exit::Exit,
     follow::{Role, follow},
     interrupt::Interrupt,
+    localhost::Localhost,
     lookup,
+    settings::Settings,
     show::{self, Stdout},
 };
 
@@ -35,6 +37,7 @@ pub enum Via {
 
 /// Submits `job`, under `chosen_id` if the user gave one, and follows it unless detached.
 pub async fn submit(
+    settings: &Settings,
     via: Via,
     job: Job,
     chosen_id: Option<JobId>,
@@ -55,6 +58,12 @@ pub async fn submit(
             }
         },
     };
+    let (job, localhost) = if job.targets_localhost() {
+        let localhost = Localhost::start(settings, id, Path::new(".")).await;
+        (job.local_scope(id), Some(localhost.map_err(nothing_submitted)?))
+    } else {
+        (job, None)
+    };
     let sending = async {
         if delivery.detach && !delivery.json {
             client.submit(job).await.map(|_| None)
@@ -70,7 +79,16 @@ pub async fn submit(
         Ok(watch) => leave(id, watch),
         Err(error) => Err(failed(error, id, delivery)),
     };
+    dismiss_unless_resumable(localhost, &exit);
     lookup::close(client, exit).await
+}
+
+/// A job that was left unfinished, or half sent, may need its temporary worker's journal again.
+pub fn dismiss_unless_resumable(localhost: Option<Localhost>, exit: &Result<Exit>) {
+    let exit = exit.as_ref().map_or_else(Exit::of_error, |exit| *exit);
+    if [Exit::SUCCESS, Exit::FAILED, Exit::BAD_INPUT, Exit::NOT_FOUND].contains(&exit) {
+        localhost.into_iter().for_each(Localhost::dismiss);
+    }
 }
 
 fn check(job: &Job, delivery: Delivery) -> Result<()> {

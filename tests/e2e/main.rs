@@ -1,10 +1,10 @@
 //! hostq's end-to-end tests, one module a topic. They are one binary so that they share one broker.
 
 mod broker;
+mod command_line;
 mod fleet;
+mod main_job;
 mod relay;
 mod sandbox;
-mod tether;
-mod command_line;
-mod main_job;
 mod terminal;
+mod tether;

@@ -50,7 +50,10 @@ pub(crate) fn is_low(path: &Path) -> bool {
 /// Sets space aside, if there is room to spare.
 pub(crate) fn keep_reserve(state_dir: &StateDir) {
     let path = state_dir.reserve();
-    let Some(space) = Space::at(state_dir.path()).filter(|space| space.free > 2 * space.reserve()) else { return };
+    let Some(space) = Space::at(state_dir.path()).filter(|space| space.free > 2 * space.reserve())
+    else {
+        return;
+    };
     if !path.exists() {
         let file = private_file().open(&path);
         if !file.is_ok_and(|file| posix_fallocate(file, 0, space.reserve() as i64).is_ok()) {
@@ -92,11 +95,13 @@ pub(crate) async fn keep_tidy(site: Arc<Site>, runner: Arc<Runner>) {
 /// Removes finished outputs, oldest first, while they are too old or too many for the space.
 fn tidy(site: &Site, runner: &Runner) {
     let folders = fs::read_dir(site.state_dir.outputs()).into_iter().flatten().flatten();
-    let mut outputs: Vec<(SystemTime, u64, PathBuf)> = folders.map(|folder| measure(folder.path())).collect();
+    let mut outputs: Vec<(SystemTime, u64, PathBuf)> =
+        folders.map(|folder| measure(folder.path())).collect();
     outputs.sort();
     let journal = fs::metadata(site.state_dir.journal()).map_or(0, |file| file.len());
     let used = journal + outputs.iter().map(|(_, bytes, _)| bytes).sum::<u64>();
-    let lacking = Space::at(site.state_dir.path()).map_or(0, |space| space.floor().saturating_sub(space.free));
+    let lacking = Space::at(site.state_dir.path())
+        .map_or(0, |space| space.floor().saturating_sub(space.free));
     let mut excess = used.saturating_sub(site.tuning.state_budget).max(lacking);
     for (written, bytes, folder) in outputs {
         let age = written.elapsed().unwrap_or_default();
@@ -112,9 +117,16 @@ fn tidy(site: &Site, runner: &Runner) {
 
 fn measure(folder: PathBuf) -> (SystemTime, u64, PathBuf) {
     const BLOCK: u64 = 4096;
-    let files = fs::read_dir(&folder).into_iter().flatten().flatten().filter_map(|file| file.metadata().ok());
+    let files = fs::read_dir(&folder)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .filter_map(|file| file.metadata().ok());
     let (written, bytes) = files.fold((SystemTime::UNIX_EPOCH, BLOCK), |(written, bytes), file| {
-        (file.modified().map_or(written, |time| time.max(written)), bytes + file.len().next_multiple_of(BLOCK))
+        (
+            file.modified().map_or(written, |time| time.max(written)),
+            bytes + file.len().next_multiple_of(BLOCK),
+        )
     });
     (written, bytes, folder)
 }

@@ -153,9 +153,12 @@ impl<E: Into<Box<dyn std::error::Error>>> From<E> for Failure {
     }
 }
 
-pub(crate) type Handler = Arc<dyn Fn(Context, &Value) -> LocalBoxFuture<'static, Result<Value, Failure>> + Send + Sync>;
+pub(crate) type Handler =
+    Arc<dyn Fn(Context, &Value) -> LocalBoxFuture<'static, Result<Value, Failure>> + Send + Sync>;
 
-pub(crate) fn erase<In, Out, Fut>(handler: impl Fn(Context, In) -> Fut + Send + Sync + 'static) -> Handler
+pub(crate) fn erase<In, Out, Fut>(
+    handler: impl Fn(Context, In) -> Fut + Send + Sync + 'static,
+) -> Handler
 where
     In: DeserializeOwned + 'static,
     Out: Serialize + 'static,
@@ -164,9 +167,12 @@ where
     Arc::new(move |context, args| {
         let call = In::deserialize(args).map(|input| handler(context, input));
         async move {
-            let call = call.map_err(|why| Failure::permanent(format!("the arguments do not fit the handler: {why}")))?;
-            serde_json::to_value(call.await?)
-                .map_err(|why| Failure::permanent(format!("the handler's result is not JSON: {why}")))
+            let call = call.map_err(|why| {
+                Failure::permanent(format!("the arguments do not fit the handler: {why}"))
+            })?;
+            serde_json::to_value(call.await?).map_err(|why| {
+                Failure::permanent(format!("the handler's result is not JSON: {why}"))
+            })
         }
         .boxed_local()
     })

@@ -33,10 +33,15 @@ pub(crate) async fn run(worker: Worker, stop: impl Future<Output = ()>) -> Resul
         move || {
             let runtime = runtime::Builder::new_current_thread().enable_all().build();
             let runtime = runtime.map_err(Error::system("start a runtime"));
-            let _ = report.send(runtime.and_then(|runtime| runtime.block_on(work(worker, handlers, stopping))));
+            let _ = report.send(
+                runtime.and_then(|runtime| runtime.block_on(work(worker, handlers, stopping))),
+            );
         }
     };
-    thread::Builder::new().name("hostq-worker".into()).spawn(main).map_err(Error::system("start a thread"))?;
+    thread::Builder::new()
+        .name("hostq-worker".into())
+        .spawn(main)
+        .map_err(Error::system("start a thread"))?;
     let outcome = tokio::select! {
         outcome = &mut outcome => outcome,
         () = stop => {
@@ -51,12 +56,19 @@ fn panicked() -> Error {
     Error::system("go on")(std::io::Error::other("a thread of the worker panicked"))
 }
 
-async fn work(worker: Worker, handlers: runtime::Handle, stopping: CancellationToken) -> Result<(), Error> {
+async fn work(
+    worker: Worker,
+    handlers: runtime::Handle,
+    stopping: CancellationToken,
+) -> Result<(), Error> {
     let site = Arc::new(settle(worker)?);
     let journal = Journal::open(&site)?;
-    site.state_dir.prepare_slots(site.tuning.concurrency).map_err(Error::system("prepare the state directory"))?;
+    site.state_dir
+        .prepare_slots(site.tuning.concurrency)
+        .map_err(Error::system("prepare the state directory"))?;
     if let Some(address) = site.tuning.metrics {
-        let monitor = monitor::bind(address).await.map_err(Error::system(format!("listen on {address}")))?;
+        let monitor =
+            monitor::bind(address).await.map_err(Error::system(format!("listen on {address}")))?;
         let watched = site.clone();
         tokio::spawn(monitor.serve(site.metrics.registry(), move || watched.metrics.health()));
     }
@@ -69,7 +81,8 @@ async fn work(worker: Worker, handlers: runtime::Handle, stopping: CancellationT
         stopping.cancelled().await;
         if site.is_local() {
             // Nobody is left to restart a temporary worker, but the broker may never come back.
-            let _ = tokio::time::timeout(Duration::from_secs(24 * 3600), sessions.all_is_done()).await;
+            let _ =
+                tokio::time::timeout(Duration::from_secs(24 * 3600), sessions.all_is_done()).await;
         }
         engine.send(Input::Stop);
         std::future::pending().await
@@ -96,15 +109,30 @@ fn settle(worker: Worker) -> Result<Site, Error> {
         pools.extend((!pools.contains(&pool)).then_some(pool));
     }
     let bad_label = tuning.labels.iter().find(|(key, value)| {
-        key.is_empty() || key.contains([',', '=']) || value.contains(',') || key.len() + value.len() > limits::LABEL
+        key.is_empty()
+            || key.contains([',', '='])
+            || value.contains(',')
+            || key.len() + value.len() > limits::LABEL
     });
     let faults = [
-        (!(1..=MOST_CONCURRENCY).contains(&tuning.concurrency), format!("the concurrency must be 1 to {MOST_CONCURRENCY}")),
-        (tuning.result_bytes > limits::RESULT, format!("result_bytes is past the limit of {}", limits::RESULT)),
+        (
+            !(1..=MOST_CONCURRENCY).contains(&tuning.concurrency),
+            format!("the concurrency must be 1 to {MOST_CONCURRENCY}"),
+        ),
+        (
+            tuning.result_bytes > limits::RESULT,
+            format!("result_bytes is past the limit of {}", limits::RESULT),
+        ),
         (tuning.reboot_command.is_empty(), "the reboot command is empty".into()),
         (tuning.labels.len() > MOST_LABELS, format!("the limit is {MOST_LABELS} labels")),
-        (bad_label.is_some(), format!("a label needs a key, no comma and at most {} bytes", limits::LABEL)),
-        (matches!(kind, Kind::Ephemeral { .. }) && pools.is_empty(), "an ephemeral worker needs a pool".into()),
+        (
+            bad_label.is_some(),
+            format!("a label needs a key, no comma and at most {} bytes", limits::LABEL),
+        ),
+        (
+            matches!(kind, Kind::Ephemeral { .. }) && pools.is_empty(),
+            "an ephemeral worker needs a pool".into(),
+        ),
     ];
     if let Some((_, fault)) = faults.into_iter().find(|(applies, _)| *applies) {
         return Err(Error::Settings(fault));
@@ -113,24 +141,46 @@ fn settle(worker: Worker) -> Result<Site, Error> {
 
     let machine = || nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned();
     let host_name = |name: String| match name.parse::<HostName>().map_err(Error::settings)? {
-        name if ["localhost", "all"].contains(&name.as_str()) => {
-            Err(Error::Settings(format!("a worker cannot be named {name}, which means something else as a target")))
-        }
+        name if ["localhost", "all"].contains(&name.as_str()) => Err(Error::Settings(format!(
+            "a worker cannot be named {name}, which means something else as a target"
+        ))),
         name => Ok(name),
     };
     let (name, route, trust, state_dir) = match kind {
         Kind::Host { state_dir, trust_file } => {
             let name = host_name(name.unwrap_or_else(machine))?;
-            (name.clone(), Some(Route::Host(name)), TrustFile::open(trust_file)?, StateDir::take(&state_dir)?)
+            (
+                name.clone(),
+                Some(Route::Host(name)),
+                TrustFile::open(trust_file)?,
+                StateDir::take(&state_dir)?,
+            )
         }
         Kind::Ephemeral { trust_file } => {
-            let name = host_name(name.unwrap_or_else(|| format!("{}-{:06x}", machine(), fastrand::u32(..1 << 24))))?;
+            let name = host_name(
+                name.unwrap_or_else(|| format!("{}-{:06x}", machine(), fastrand::u32(..1 << 24))),
+            )?;
             (name, None, TrustFile::open(trust_file)?, StateDir::temporary()?)
         }
         Kind::Local { scope, state_dir, submitter } => {
             let state_dir = StateDir::take_when_free(&state_dir)?;
-            (HostName::localhost(), Some(Route::Local(scope)), TrustFile::only(submitter), state_dir)
+            (
+                HostName::localhost(),
+                Some(Route::Local(scope)),
+                TrustFile::only(submitter),
+                state_dir,
+            )
         }
     };
-    Ok(Site { broker, name, route, pools, tuning, state_dir, trust, modules, metrics: Metrics::default() })
+    Ok(Site {
+        broker,
+        name,
+        route,
+        pools,
+        tuning,
+        state_dir,
+        trust,
+        modules,
+        metrics: Metrics::default(),
+    })
 }

@@ -35,10 +35,12 @@ impl Output {
     /// `printed` is how much the process is known to have printed, which a full disk may not hold.
     pub(crate) fn open(folder: &Path, stream: OutputStream, printed: u64) -> Self {
         let segment = |file: fs::DirEntry| {
-            let start: u64 = file.file_name().to_str()?.strip_prefix(prefix(stream))?.parse().ok()?;
+            let start: u64 =
+                file.file_name().to_str()?.strip_prefix(prefix(stream))?.parse().ok()?;
             Some((start, start.saturating_add(file.metadata().ok()?.len()), file.path()))
         };
-        let mut segments: Vec<_> = fs::read_dir(folder).into_iter().flatten().flatten().filter_map(segment).collect();
+        let mut segments: Vec<_> =
+            fs::read_dir(folder).into_iter().flatten().flatten().filter_map(segment).collect();
         segments.sort();
         Self { size: segments.last().map_or(0, |(_, end, _)| *end).max(printed), segments }
     }
@@ -93,6 +95,7 @@ impl Output {
 /// Puts both outputs in `event`. Each has half of `room`, and whatever the other does not need.
 pub(crate) fn excerpt_into(event: &mut Event, [stdout, stderr]: &[Output; 2], room: usize) {
     let share = |other: &Output| room - (other.size.min(room as u64 / 2) as usize);
-    let ((out, out_is_cut), (err, err_is_cut)) = (stdout.excerpt(share(stderr)), stderr.excerpt(share(stdout)));
+    let ((out, out_is_cut), (err, err_is_cut)) =
+        (stdout.excerpt(share(stderr)), stderr.excerpt(share(stdout)));
     (event.stdout, event.stderr, event.truncated) = (out, err, out_is_cut || err_is_cut);
 }

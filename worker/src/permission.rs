@@ -16,28 +16,37 @@ const COMMAND: &str = "command";
 /// What `signer` may do, or why it may do nothing.
 pub(crate) fn grant_of(trust: &Trust, signer: Option<PublicKey>) -> Result<&Grant, String> {
     let signer = signer.ok_or("it has no valid signature")?;
-    trust.grant(&signer).ok_or_else(|| format!("the key {} is not in the worker's trust file", signer.fingerprint()))
+    trust.grant(&signer).ok_or_else(|| {
+        format!("the key {} is not in the worker's trust file", signer.fingerprint())
+    })
 }
 
 /// Gives the reason for a rejection as the error.
-pub(crate) fn check(trust: &Trust, signer: Option<PublicKey>, work: &Work, modules: &Modules) -> Result<(), String> {
+pub(crate) fn check(
+    trust: &Trust,
+    signer: Option<PublicKey>,
+    work: &Work,
+    modules: &Modules,
+) -> Result<(), String> {
     let module = match &work.action {
         Action::Module { name, .. } => Some(name),
         _ => None,
     };
     let open_to_all;
-    let grant = match (grant_of(trust, signer), module.filter(|name| modules.unsigned.contains(name))) {
-        (Ok(grant), unsigned) if unsigned.is_none() || grant.is_unlimited() => grant,
-        (_, Some(name)) => {
-            open_to_all = Grant { modules: Some(vec![name.clone()]), users: None };
-            &open_to_all
-        }
-        (untrusted, None) => untrusted?,
-    };
+    let grant =
+        match (grant_of(trust, signer), module.filter(|name| modules.unsigned.contains(name))) {
+            (Ok(grant), unsigned) if unsigned.is_none() || grant.is_unlimited() => grant,
+            (_, Some(name)) => {
+                open_to_all = Grant { modules: Some(vec![name.clone()]), users: None };
+                &open_to_all
+            }
+            (untrusted, None) => untrusted?,
+        };
     if grant.is_unlimited() {
         return Ok(());
     }
-    let in_process = module.is_some_and(|name| matches!(modules.find(name), Ok(Module::Ping | Module::Handler(_))));
+    let in_process = module
+        .is_some_and(|name| matches!(modules.find(name), Ok(Module::Ping | Module::Handler(_))));
     within(grant, work, module.map_or(COMMAND, String::as_str), in_process)
 }
 
@@ -47,18 +56,28 @@ fn within(grant: &Grant, work: &Work, module: &str, in_process: bool) -> Result<
     };
     // With LD_PRELOAD or the like, whoever sets a process's variables or folder chooses its code.
     let steers = !work.env.is_empty() || !work.secret_env.is_empty() || work.cwd.is_some();
-    let own_user = || User::from_uid(geteuid()).ok().flatten().map_or(geteuid().to_string(), |user| user.name);
+    let own_user =
+        || User::from_uid(geteuid()).ok().flatten().map_or(geteuid().to_string(), |user| user.name);
     if !allows(&grant.modules, module) {
         return Err(format!("the key may not run the module {}", quoted(module)));
     } else if work.reboot.is_some() {
         return Err("a key with limits may not reboot the host".into());
-    } else if !allows(&grant.modules, COMMAND) && (work.until.is_some() || (steers && !in_process)) {
-        return Err("the key may not run commands, so it may not set a check, variables or a folder".into());
-    } else if grant.users.is_none() || (in_process && grant.modules.is_some() && work.until.is_none()) {
+    } else if !allows(&grant.modules, COMMAND) && (work.until.is_some() || (steers && !in_process))
+    {
+        return Err(
+            "the key may not run commands, so it may not set a check, variables or a folder".into(),
+        );
+    } else if grant.users.is_none()
+        || (in_process && grant.modules.is_some() && work.until.is_none())
+    {
         return Ok(());
     }
     let user = work.user.clone().unwrap_or_else(own_user);
-    if allows(&grant.users, &user) { Ok(()) } else { Err(format!("the key may not run as the user {}", quoted(&user))) }
+    if allows(&grant.users, &user) {
+        Ok(())
+    } else {
+        Err(format!("the key may not run as the user {}", quoted(&user)))
+    }
 }
 
 #[cfg(test)]
@@ -77,7 +96,10 @@ mod tests {
             Work { env: [("BASH_ENV".into(), "$(id)".into())].into(), ..plain.clone() },
             Work { secret_env: vec!["LD_PRELOAD".into()], ..plain.clone() },
             Work { cwd: Some("/tmp".into()), ..plain.clone() },
-            Work { until: Some(Check { shell: "id".into(), tries: 1, every_ms: 0 }), ..plain.clone() },
+            Work {
+                until: Some(Check { shell: "id".into(), tries: 1, every_ms: 0 }),
+                ..plain.clone()
+            },
             Work { reboot: Some(Reboot::default()), ..plain.clone() },
         ] {
             assert!(within(&grant, &sly, "resize", false).is_err(), "{sly:?}");
@@ -88,7 +110,14 @@ mod tests {
     fn a_key_limited_to_a_user_cannot_fall_back_on_the_workers_own() {
         let grant = Grant { modules: None, users: Some(vec!["deploy".into()]) };
         let as_worker = Work::new(Action::Shell("id".into()));
-        assert!(within(&grant, &as_worker, COMMAND, false).unwrap_err().contains("may not run as the user"));
-        assert_eq!(within(&grant, &Work { user: Some("deploy".into()), ..as_worker }, COMMAND, false), Ok(()));
+        assert!(
+            within(&grant, &as_worker, COMMAND, false)
+                .unwrap_err()
+                .contains("may not run as the user")
+        );
+        assert_eq!(
+            within(&grant, &Work { user: Some("deploy".into()), ..as_worker }, COMMAND, false),
+            Ok(())
+        );
     }
 }

@@ -3,7 +3,9 @@
 use hostq_shared::{
     JobId, PublicKey, digest, limits,
     topology::Route,
-    wire::{self, Cancel, DecodeError, Drain, LogRequest, Marker, Message, Order, Part, Rejection, Work},
+    wire::{
+        self, Cancel, DecodeError, Drain, LogRequest, Marker, Message, Order, Part, Rejection, Work,
+    },
 };
 use serde::Deserialize;
 
@@ -56,11 +58,19 @@ struct OutlinedTask {
 }
 
 /// `signer` has been verified. `serves` says whether a target is the queue that the body came from.
-pub(crate) fn judge(site: &Site, body: &[u8], signer: Option<PublicKey>, serves: impl Fn(&Route) -> bool) -> Request {
-    let is_ours = |namespace: &str, target: &Route| namespace == site.broker.names().as_str() && serves(target);
+pub(crate) fn judge(
+    site: &Site,
+    body: &[u8],
+    signer: Option<PublicKey>,
+    serves: impl Fn(&Route) -> bool,
+) -> Request {
+    let is_ours = |namespace: &str, target: &Route| {
+        namespace == site.broker.names().as_str() && serves(target)
+    };
     let trust = site.trust.current();
     // A key with limits may act only on its own tasks.
-    let reach = permission::grant_of(&trust, signer).map(|grant| signer.filter(|_| !grant.is_unlimited()));
+    let reach =
+        permission::grant_of(&trust, signer).map(|grant| signer.filter(|_| !grant.is_unlimited()));
     let refuse = |job, job_size, tasks, reason: String| {
         tracing::warn!(%job, "rejected: {reason}");
         let rejection = Rejection { signer, digest: digest(body) };
@@ -74,29 +84,46 @@ pub(crate) fn judge(site: &Site, body: &[u8], signer: Option<PublicKey>, serves:
         Ok(Message::Order(order)) if is_ours(order.namespace.as_str(), &order.target) => {
             match permitted(site, &order, signer, &trust) {
                 Ok(work) => Request::Admit(Box::new(Admission { order: *order, work, signer })),
-                Err(why) => refuse(order.job, order.job_size, order.tasks.iter().map(|t| t.task).collect(), why),
+                Err(why) => refuse(
+                    order.job,
+                    order.job_size,
+                    order.tasks.iter().map(|t| t.task).collect(),
+                    why,
+                ),
             }
         }
         Ok(Message::Part(part)) => match (reach, signer, &part.tasks) {
-            _ if part.index >= part.count || part.count > limits::ORDER_PARTS => ignore("a part of no possible order"),
-            (Ok(_), Some(signer), _) => Request::Part(signer, part),
-            (Err(why), _, Some(tasks)) => {
-                refuse(part.job, None, tasks.below(u32::MAX).take(MOST_TASKS_REFUSED).collect(), why)
+            _ if part.index >= part.count || part.count > limits::ORDER_PARTS => {
+                ignore("a part of no possible order")
             }
+            (Ok(_), Some(signer), _) => Request::Part(signer, part),
+            (Err(why), _, Some(tasks)) => refuse(
+                part.job,
+                None,
+                tasks.below(u32::MAX).take(MOST_TASKS_REFUSED).collect(),
+                why,
+            ),
             _ => Request::Nothing,
         },
-        Ok(Message::Cancel(cancel)) if is_ours(cancel.namespace.as_str(), &cancel.target) => match reach {
-            Ok(only_of) => Request::Cancel(cancel, only_of),
-            Err(why) => ignore(&format!("a cancel of job {}, since {why}", cancel.job)),
-        },
-        Ok(Message::Drain(drain)) if is_ours(drain.namespace.as_str(), &drain.target) => match reach {
-            _ if drain.expires < wire::now() => ignore("a drain or enable that has lapsed"),
-            Ok(None) => Request::Drain(drain),
-            Ok(Some(_)) => ignore("a drain or enable from a key with limits"),
-            Err(why) => ignore(&format!("a drain or enable, since {why}")),
-        },
-        Ok(Message::LogRequest(request)) if is_ours(request.namespace.as_str(), &request.target) => {
-            let lapsed = (request.expires < wire::now()).then(|| Err("the request has lapsed; do the clocks agree?".into()));
+        Ok(Message::Cancel(cancel)) if is_ours(cancel.namespace.as_str(), &cancel.target) => {
+            match reach {
+                Ok(only_of) => Request::Cancel(cancel, only_of),
+                Err(why) => ignore(&format!("a cancel of job {}, since {why}", cancel.job)),
+            }
+        }
+        Ok(Message::Drain(drain)) if is_ours(drain.namespace.as_str(), &drain.target) => {
+            match reach {
+                _ if drain.expires < wire::now() => ignore("a drain or enable that has lapsed"),
+                Ok(None) => Request::Drain(drain),
+                Ok(Some(_)) => ignore("a drain or enable from a key with limits"),
+                Err(why) => ignore(&format!("a drain or enable, since {why}")),
+            }
+        }
+        Ok(Message::LogRequest(request))
+            if is_ours(request.namespace.as_str(), &request.target) =>
+        {
+            let lapsed = (request.expires < wire::now())
+                .then(|| Err("the request has lapsed; do the clocks agree?".into()));
             Request::Logs(request, lapsed.unwrap_or(reach))
         }
         Ok(Message::Marker(marker)) => Request::Marker(marker),
@@ -106,7 +133,9 @@ pub(crate) fn judge(site: &Site, body: &[u8], signer: Option<PublicKey>, serves:
             Ok(order) if is_ours(&order.namespace, &order.target) => {
                 // serde's message can quote a value, which could be a secret.
                 let why = match &error {
-                    DecodeError::Malformed(error) => format!("the order is malformed at byte {}", error.column()),
+                    DecodeError::Malformed(error) => {
+                        format!("the order is malformed at byte {}", error.column())
+                    }
                     error => error.to_string(),
                 };
                 refuse(order.job, None, order.tasks.iter().map(|task| task.task).collect(), why)
@@ -116,11 +145,20 @@ pub(crate) fn judge(site: &Site, body: &[u8], signer: Option<PublicKey>, serves:
     }
 }
 
-fn permitted(site: &Site, order: &Order, signer: Option<PublicKey>, trust: &hostq_shared::trust::Trust) -> Result<Work, String> {
-    let work: Work = order.work.parse().map_err(|error| match permission::grant_of(trust, signer) {
-        Ok(_) => format!("the work needs something that hostq {} does not know: {error}", env!("CARGO_PKG_VERSION")),
-        Err(untrusted) => untrusted,
-    })?;
+fn permitted(
+    site: &Site,
+    order: &Order,
+    signer: Option<PublicKey>,
+    trust: &hostq_shared::trust::Trust,
+) -> Result<Work, String> {
+    let work: Work =
+        order.work.parse().map_err(|error| match permission::grant_of(trust, signer) {
+            Ok(_) => format!(
+                "the work needs something that hostq {} does not know: {error}",
+                env!("CARGO_PKG_VERSION")
+            ),
+            Err(untrusted) => untrusted,
+        })?;
     permission::check(trust, signer, &work, &site.modules)?;
     site.modules.accepts(&work)?;
     let for_hosts = work.lock.is_some() || work.priority != 0 || work.reboot.is_some();
@@ -130,7 +168,11 @@ fn permitted(site: &Site, order: &Order, signer: Option<PublicKey>, trust: &host
         Err("a pool's order has one task, and no lock, priority or reboot".into())
     } else if site.is_local() && work.reboot.is_some() {
         Err("localhost cannot be rebooted".into())
-    } else if order.tasks.iter().any(|task| task.item.as_ref().is_some_and(|item| item.len() > limits::ITEM)) {
+    } else if order
+        .tasks
+        .iter()
+        .any(|task| task.item.as_ref().is_some_and(|item| item.len() > limits::ITEM))
+    {
         Err(format!("an item is past the limit of {} bytes", limits::ITEM))
     } else {
         Ok(work)

@@ -20,6 +20,8 @@ pub(crate) struct Tuning {
     pub(crate) reboot_timeout: Duration,
     pub(crate) boot_id_file: PathBuf,
     pub(crate) metrics: Option<SocketAddr>,
+    /// Where tasks start, in place of their user's home.
+    pub(crate) folder: Option<PathBuf>,
 }
 
 impl Default for Tuning {
@@ -36,6 +38,7 @@ impl Default for Tuning {
             reboot_timeout: Duration::from_secs(10 * 60),
             boot_id_file: "/proc/sys/kernel/random/boot_id".into(),
             metrics: None,
+            folder: None,
         }
     }
 }

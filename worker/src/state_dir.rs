@@ -43,7 +43,8 @@ impl StateDir {
     }
 
     pub(crate) fn temporary() -> Result<Self, Error> {
-        let folder = TempDir::with_prefix("hostq-worker-").map_err(Error::system("make a temporary folder"))?;
+        let folder = TempDir::with_prefix("hostq-worker-")
+            .map_err(Error::system("make a temporary folder"))?;
         let taken = Self::take(&folder.path().join("state"))?;
         Ok(Self { _temporary: Some(folder), ..taken })
     }
@@ -61,7 +62,10 @@ impl StateDir {
                 Err(TryLockError::Error(error)) => return Err(unusable()(error)),
             }
         }
-        Err(Error::InUse(format!("the state directory {} is in use by another worker", path.display())))
+        Err(Error::InUse(format!(
+            "the state directory {} is in use by another worker",
+            path.display()
+        )))
     }
 
     /// Made ahead of need, so that a task can still run on a full disk.

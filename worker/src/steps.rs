@@ -17,7 +17,11 @@ pub(crate) enum Step {
     RebootCheck,
     Reboot,
     /// Waits for a boot ID other than `from`. `failure` is the reboot command's.
-    AwaitBoot { from: String, until: Timestamp, failure: Option<String> },
+    AwaitBoot {
+        from: String,
+        until: Timestamp,
+        failure: Option<String>,
+    },
     /// The try of this number, from 1.
     Check(u32),
 }
@@ -63,9 +67,10 @@ impl Step {
             Self::Action => None,
             Self::RebootCheck => Some("checking whether to reboot".into()),
             Self::Reboot | Self::AwaitBoot { .. } => Some("rebooting".into()),
-            Self::Check(number) => {
-                Some(format!("waiting for the check (try {number} of {})", work.until.as_ref()?.tries))
-            }
+            Self::Check(number) => Some(format!(
+                "waiting for the check (try {number} of {})",
+                work.until.as_ref()?.tries
+            )),
         }
     }
 
@@ -74,13 +79,21 @@ impl Step {
     }
 }
 
-pub(crate) fn after(work: &Work, progress: &Progress, ending: Ending, reboot_timeout: Duration) -> Next {
+pub(crate) fn after(
+    work: &Work,
+    progress: &Progress,
+    ending: Ending,
+    reboot_timeout: Duration,
+) -> Next {
     let (event, now) = (&ending.event, wire::now());
     let action = progress.action.clone().unwrap_or_else(|| event.clone());
     let why = event.reason.as_deref().unwrap_or_default();
     // What goes wrong after the action is never a reason to run the action again.
     let end = |state, reason, action| {
-        Next::End(Ending { event: Event { state, reason, at: event.at, ..action }, is_permanent: true })
+        Next::End(Ending {
+            event: Event { state, reason, at: event.at, ..action },
+            is_permanent: true,
+        })
     };
     let checks = |action| match work.until {
         Some(_) => Next::Step(Step::Check(1), action),
@@ -94,16 +107,21 @@ pub(crate) fn after(work: &Work, progress: &Progress, ending: Ending, reboot_tim
         },
         (Step::Action, _) => Next::End(ending),
         (_, State::Cancelled) => end(State::Cancelled, event.reason.clone(), action),
-        (check @ (Step::RebootCheck | Step::Check(_)), State::Lost) => Next::Step(check.clone(), action),
+        (check @ (Step::RebootCheck | Step::Check(_)), State::Lost) => {
+            Next::Step(check.clone(), action)
+        }
 
         (Step::RebootCheck, State::Succeeded) => Next::Step(Step::Reboot, action),
         (Step::RebootCheck, State::Failed) if event.exit_code.is_some() => checks(action),
-        (Step::RebootCheck, _) => end(State::Failed, Some(format!("the reboot check broke: {why}")), action),
+        (Step::RebootCheck, _) => {
+            end(State::Failed, Some(format!("the reboot check broke: {why}")), action)
+        }
 
         // A command that a signal ended was most likely ended by the reboot itself.
         (Step::Reboot, state) => {
-            let failure = (state == State::Failed && event.signal.is_none())
-                .then(|| format!("the reboot command failed: {why} {}", event.stderr).trim_end().to_owned());
+            let failure = (state == State::Failed && event.signal.is_none()).then(|| {
+                format!("the reboot command failed: {why} {}", event.stderr).trim_end().to_owned()
+            });
             let patience = work.timeout_ms.map_or(reboot_timeout, Duration::from_millis);
             let until = if failure.is_some() { now } else { wire::later(now, patience) };
             Next::Step(Step::AwaitBoot { from: progress.boot.clone(), until, failure }, action)
@@ -112,7 +130,9 @@ pub(crate) fn after(work: &Work, progress: &Progress, ending: Ending, reboot_tim
         (Step::AwaitBoot { .. }, state) => end(state, event.reason.clone(), action),
 
         (Step::Check(_), State::Succeeded) => end(State::Succeeded, None, action),
-        (Step::Check(number), _) if work.until.as_ref().is_some_and(|check| *number < check.tries) => {
+        (Step::Check(number), _)
+            if work.until.as_ref().is_some_and(|check| *number < check.tries) =>
+        {
             Next::Step(Step::Check(number + 1), action)
         }
         (Step::Check(tries), _) => {
@@ -126,7 +146,10 @@ pub(crate) fn after(work: &Work, progress: &Progress, ending: Ending, reboot_tim
 /// The wait before the next attempt, if one follows. `jitter` is from 0 to 1.
 pub(crate) fn retry_delay(work: &Work, ending: &Ending, jitter: f64) -> Option<Duration> {
     let Event { state, attempt, .. } = ending.event;
-    if ending.is_permanent || attempt > work.retries || !matches!(state, State::Failed | State::TimedOut) {
+    if ending.is_permanent
+        || attempt > work.retries
+        || !matches!(state, State::Failed | State::TimedOut)
+    {
         return None;
     }
     let first = work.retry_delay_ms.map_or(FIRST_RETRY_DELAY, Duration::from_millis);
@@ -144,7 +167,9 @@ mod tests {
     #[test]
     fn retries_back_off_to_an_hour_and_stop() {
         let work = Work { retries: 100, ..Work::new(Action::Shell("false".into())) };
-        let delay = |attempt, state, jitter| retry_delay(&work, &Event::new(0, attempt, state).into(), jitter);
+        let delay = |attempt, state, jitter| {
+            retry_delay(&work, &Event::new(0, attempt, state).into(), jitter)
+        };
         let seconds = |attempt| delay(attempt, State::Failed, 0.0).map(|delay| delay.as_secs());
         assert_eq!([1, 2, 3, 100, 101].map(seconds), [Some(1), Some(2), Some(4), Some(3600), None]);
         assert_eq!(delay(3, State::TimedOut, 1.0), Some(Duration::from_secs(5)));

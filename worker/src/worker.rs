@@ -28,7 +28,11 @@ pub struct Worker {
 impl Worker {
     /// A host: it has a queue of its own, and keeps its journal and its tasks' output in
     /// `state_dir`. It runs what the keys in `trust_file` have signed.
-    pub fn new(broker: Broker, state_dir: impl Into<PathBuf>, trust_file: impl Into<PathBuf>) -> Self {
+    pub fn new(
+        broker: Broker,
+        state_dir: impl Into<PathBuf>,
+        trust_file: impl Into<PathBuf>,
+    ) -> Self {
         Self::of(broker, Kind::Host { state_dir: state_dir.into(), trust_file: trust_file.into() })
     }
 
@@ -38,11 +42,19 @@ impl Worker {
         Self::of(broker, Kind::Ephemeral { trust_file: trust_file.into() })
     }
 
-    /// A submitter's own worker, whose tasks get this process's environment and folder. Told to
+    /// A submitter's own worker, whose tasks get this process's environment and `folder`. Told to
     /// stop, it first finishes all that it was sent.
     #[doc(hidden)]
-    pub fn local(broker: Broker, scope: JobId, state_dir: PathBuf, submitter: PublicKey) -> Self {
-        Self::of(broker, Kind::Local { scope, state_dir, submitter })
+    pub fn local(
+        broker: Broker,
+        scope: JobId,
+        state_dir: PathBuf,
+        submitter: PublicKey,
+        folder: PathBuf,
+    ) -> Self {
+        let mut worker = Self::of(broker, Kind::Local { scope, state_dir, submitter });
+        worker.tuning.folder = Some(std::path::absolute(&folder).unwrap_or(folder));
+        worker
     }
 
     fn of(broker: Broker, kind: Kind) -> Self {
@@ -165,7 +177,8 @@ impl Worker {
     /// Works until SIGTERM or SIGINT.
     pub async fn run(self) -> Result<(), Error> {
         let listen = |kind| signal(kind).map_err(Error::system("listen for signals"));
-        let (mut term, mut int) = (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
+        let (mut term, mut int) =
+            (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
         self.run_until(async move {
             tokio::select! {
                 _ = term.recv() => {}
@@ -184,6 +197,10 @@ impl Worker {
 
 impl fmt::Debug for Worker {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.debug_struct("Worker").field("name", &self.name).field("pools", &self.pools).finish_non_exhaustive()
+        formatter
+            .debug_struct("Worker")
+            .field("name", &self.name)
+            .field("pools", &self.pools)
+            .finish_non_exhaustive()
     }
 }

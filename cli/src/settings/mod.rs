@@ -7,6 +7,7 @@ use std::{
     env,
     io::{self, IsTerminal},
     path::{Path, PathBuf},
+    sync::OnceLock,
 };
 
 use anyhow::{Context, Result, bail};
@@ -20,7 +21,7 @@ const DEFAULT_URL: &str = "amqp://127.0.0.1:5672";
 const PASSPHRASE_TRIES: usize = 3;
 
 // The variables are not clap's to read: it would show their values, and take an empty one as set.
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args, serde::Serialize, serde::Deserialize)]
 #[command(next_help_heading = "Settings", next_display_order = 1000)]
 pub struct Flags {
     /// The broker, as amqp[s]://USER:PASSWORD@HOST:PORT/VHOST [env: HOSTQ_URL]
@@ -37,12 +38,16 @@ pub struct Flags {
     config: Option<PathBuf>,
     /// How to write log lines; text by default
     #[arg(long, global = true, value_name = "FORMAT")]
+    #[serde(skip)]
     log_format: Option<LogFormat>,
 }
 
 /// Everything that is set. Nothing is opened or checked until a verb asks for it.
 pub struct Settings {
     config: Config,
+    /// Kept once it is open, so that its passphrase is asked for once.
+    key: OnceLock<Key>,
+    pub flags: Flags,
     pub log_format: LogFormat,
     pub worker: WorkerSettings,
     pub collector: CollectorSettings,
@@ -50,6 +55,7 @@ pub struct Settings {
 
 impl Settings {
     pub fn load(flags: Flags) -> Result<Self> {
+        let given = flags.clone();
         let files = match flags.config.or_else(|| path_in("HOSTQ_CONFIG")) {
             Some(path) => file::read(&path)?,
             None => file::read_usual()?,
@@ -72,6 +78,8 @@ impl Settings {
             worker: config.worker.take().unwrap_or_default(),
             collector: config.collector.take().unwrap_or_default(),
             config,
+            key: OnceLock::new(),
+            flags: given,
         })
     }
 
@@ -105,10 +113,11 @@ impl Settings {
     /// Opens the signing key, asking for its passphrase if it has one.
     pub fn key(&self) -> Result<Key> {
         let path = self.config.key.as_deref().ok_or(Error::NoKey)?;
-        match Key::read(path) {
-            Err(KeyError::NeedsPassphrase(_)) => unlock(path),
-            key => Ok(key?),
-        }
+        let key = match self.key.get().cloned().map_or_else(|| Key::read(path), Ok) {
+            Err(KeyError::NeedsPassphrase(_)) => unlock(path)?,
+            key => key?,
+        };
+        Ok(self.key.get_or_init(|| key).clone())
     }
 
     /// A client that only reads, and so leaves the key alone.

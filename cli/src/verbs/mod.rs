@@ -17,6 +17,7 @@ mod run;
 mod sandbox;
 mod status;
 mod wait;
+mod worker;
 
 use anyhow::{Context, Result};
 use tokio::runtime::Builder;
@@ -24,7 +25,7 @@ use tracing::Level;
 
 use crate::{
     exit::Exit,
-    logging,
+    localhost, logging,
     settings::{Flags, Settings},
 };
 
@@ -40,12 +41,15 @@ pub enum Verb {
     Play(play::Args),
     Jobs(jobs::Args),
     Hosts(hosts::Args),
+    Worker(worker::Args),
     Collect(collect::Args),
     Id(id::Args),
     Keygen(keygen::Args),
     Sandbox(sandbox::Args),
     Completions(completions::Args),
     Man(man::Args),
+    #[command(hide = true)]
+    LocalhostWorker,
 }
 
 impl Verb {
@@ -69,6 +73,14 @@ impl Verb {
             Self::Hosts(args) => short(flags, args, hosts::main),
             Self::Collect(args) if args.follow => service(flags, args, collect::main),
             Self::Collect(args) => short(flags, args, collect::main),
+            // The worker brings its own threads.
+            Self::Worker(args) => {
+                on(Builder::new_current_thread(), Level::INFO, flags, args, worker::main)
+            }
+            Self::LocalhostWorker => {
+                let brief = localhost::read_brief()?;
+                short(brief.flags.clone(), brief, localhost::serve)
+            }
             Self::Id(_) => id::main(),
             Self::Keygen(args) => keygen::main(args),
             Self::Sandbox(args) => sandbox::main(args),

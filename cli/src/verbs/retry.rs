@@ -37,7 +37,8 @@ pub async fn main(args: Args, settings: &Settings) -> Result<Exit> {
     let client = settings.signer_trusting(args.trust)?.connect().await?;
     match client.retry(args.job, submit::secret).await {
         Ok(job) => {
-            submit::submit(Via::Open(client), submit::traced(job), args.id, args.delivery).await
+            submit::submit(settings, Via::Open(client), submit::traced(job), args.id, args.delivery)
+                .await
         }
         Err(error) => {
             let exit =

@@ -164,7 +164,7 @@ pub async fn main(args: Args, settings: &Settings) -> Result<Exit> {
     let (id, delivery) = (args.id, args.delivery);
     let prepare = || Ok((args.into_job()?, settings.signer()?));
     let (job, client) = prepare().map_err(submit::nothing_submitted)?;
-    submit::submit(Via::New(client.into()), submit::traced(job), id, delivery).await
+    submit::submit(settings, Via::New(client.into()), submit::traced(job), id, delivery).await
 }
 
 impl Args {

@@ -18,7 +18,9 @@ impl Turn<'_> {
             Request::Refuse(refusal) => return self.refuse(refusal),
             Request::Cancel(cancel, only_of) => self.cancel(cancel, *only_of)?,
             Request::Part(signer, part) => {
-                if let Some(body) = self.journal.add_part(*signer, part, self.keep_until(self.now))? {
+                if let Some(body) =
+                    self.journal.add_part(*signer, part, self.keep_until(self.now))?
+                {
                     let serves = |target: &_| Some(target) == self.site.route.as_ref();
                     match request::judge(self.site, body.as_bytes(), Some(*signer), serves) {
                         Request::Part(..) => {}
@@ -43,22 +45,43 @@ impl Turn<'_> {
         time.saturating_add_unsigned(milliseconds(self.site.broker.retention()))
     }
 
-    fn admit(&mut self, Admission { order, work, signer }: &Admission, redelivered: bool) -> Result<()> {
+    fn admit(
+        &mut self,
+        Admission { order, work, signer }: &Admission,
+        redelivered: bool,
+    ) -> Result<()> {
         let order_row = self.journal.add_order(order, *signer, false)?;
         let job = order.job.to_string();
         let cancelled = self.journal.cancelled_ahead(&job, *signer)?;
         let was_for_another = order.journal.is_some_and(|journal| journal != self.journal.identity);
-        let may_have_run = if order.journal.is_some() { was_for_another && (order.again || redelivered) } else { order.again };
+        let may_have_run = if order.journal.is_some() {
+            was_for_another && (order.again || redelivered)
+        } else {
+            order.again
+        };
         let (stage, due) = match order.not_before.map(|time| time.as_millisecond()) {
             Some(time) if time > self.now => (Stage::Delayed, time),
             _ => (Stage::Ready, order.deadline.as_millisecond()),
         };
         let mut not_taken = 0;
         for assignment in &order.tasks {
-            let (number, cancelled) = (assignment.task, cancelled.iter().any(|range| range.contains(&assignment.task)));
-            let (item, lock, priority) = (assignment.item.as_deref(), work.lock.as_deref(), work.priority);
+            let (number, cancelled) =
+                (assignment.task, cancelled.iter().any(|range| range.contains(&assignment.task)));
+            let (item, lock, priority) =
+                (assignment.item.as_deref(), work.lock.as_deref(), work.priority);
             let due = if cancelled { 0 } else { due };
-            let new = NewTask { job: &job, number, order: order_row, item, attempt: 1, stage, due, priority, lock, cancelled };
+            let new = NewTask {
+                job: &job,
+                number,
+                order: order_row,
+                item,
+                attempt: 1,
+                stage,
+                due,
+                priority,
+                lock,
+                cancelled,
+            };
             match self.journal.add_task(&new)? {
                 None => {
                     not_taken += 1;
@@ -71,7 +94,11 @@ impl Turn<'_> {
                     self.end_unstarted(row, State::Lost, why)?;
                 }
                 // Otherwise word of the new journal would end the task as lost.
-                Some(_) if was_for_another => drop(self.report(order.job, order.job_size, &Event::new(number, 1, State::Queued))),
+                Some(_) if was_for_another => drop(self.report(
+                    order.job,
+                    order.job_size,
+                    &Event::new(number, 1, State::Queued),
+                )),
                 Some(_) => {}
             }
         }
@@ -97,7 +124,11 @@ impl Turn<'_> {
             if self.journal.known(refusal.job, task)?.is_none() {
                 let reason = Some(text::shortened(&refusal.reason, 2 * limits::LABEL).into());
                 let rejection = Some(Box::new(refusal.rejection.clone()));
-                self.report(refusal.job, refusal.job_size, &Event { reason, rejection, ..Event::new(task, 1, State::Rejected) });
+                self.report(
+                    refusal.job,
+                    refusal.job_size,
+                    &Event { reason, rejection, ..Event::new(task, 1, State::Rejected) },
+                );
                 self.effects.ended.push((State::Rejected, None));
             }
         }
@@ -118,7 +149,9 @@ impl Turn<'_> {
 
     pub(super) fn introduce_journal(&mut self) -> Result<()> {
         if self.site.route.is_some() && !self.site.is_local() && self.journal.introduce()? {
-            self.report_of_host(Message::from(NewJournal { journal: self.journal.identity }).encode());
+            self.report_of_host(
+                Message::from(NewJournal { journal: self.journal.identity }).encode(),
+            );
         }
         Ok(())
     }

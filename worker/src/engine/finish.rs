@@ -30,17 +30,29 @@ impl Turn<'_> {
             None if is_cancelled => task.event_because(State::Cancelled, CANCELLED).into(),
             None => return self.next_step(running, progress.step.clone(), progress.action.clone()),
         };
-        let mut ending = match steps::after(&task.spec.work, &progress, ending, self.site.tuning.reboot_timeout) {
-            Next::Step(step, action) => return self.next_step(running, step, Some(action)),
-            Next::End(ending) => ending,
-        };
-        let was_cut_short = ending.event.state == State::Lost || (ending.event.state == State::Cancelled && is_cancelled);
-        if task.spec.in_pool && was_cut_short && !running.cancel_requested && self.run_again_in_pool(&task)? {
+        let mut ending =
+            match steps::after(&task.spec.work, &progress, ending, self.site.tuning.reboot_timeout)
+            {
+                Next::Step(step, action) => return self.next_step(running, step, Some(action)),
+                Next::End(ending) => ending,
+            };
+        let was_cut_short = ending.event.state == State::Lost
+            || (ending.event.state == State::Cancelled && is_cancelled);
+        if task.spec.in_pool
+            && was_cut_short
+            && !running.cancel_requested
+            && self.run_again_in_pool(&task)?
+        {
             return Ok(());
         }
         ending.event.started_at = Some(progress.started_at);
-        let has_files = !progress.in_process && (!ending.event.stdout.is_empty() || !ending.event.stderr.is_empty());
-        if has_files && ending.event.state != State::Lost && !task.spec.work.confidential && output::is_whole_in(&ending.event) {
+        let has_files = !progress.in_process
+            && (!ending.event.stdout.is_empty() || !ending.event.stderr.is_empty());
+        if has_files
+            && ending.event.state != State::Lost
+            && !task.spec.work.confidential
+            && output::is_whole_in(&ending.event)
+        {
             self.effects.spent_outputs.push(self.site.state_dir.outputs().join(task.output_name()));
         }
         self.end_attempt(&task, ending, running.cancel_requested)
@@ -48,8 +60,19 @@ impl Turn<'_> {
 
     fn next_step(&mut self, running: Running, step: Step, action: Option<Event>) -> Result<()> {
         let (slot, started_at) = (running.run.progress.slot, running.run.progress.started_at);
-        let progress = Progress { step, run: Uuid::new_v4(), slot, in_process: false, boot: self.boot_id(), started_at, action };
-        self.begin_step(Running { run: Run { progress: Arc::new(progress), ..running.run }, ..running })
+        let progress = Progress {
+            step,
+            run: Uuid::new_v4(),
+            slot,
+            in_process: false,
+            boot: self.boot_id(),
+            started_at,
+            action,
+        };
+        self.begin_step(Running {
+            run: Run { progress: Arc::new(progress), ..running.run },
+            ..running
+        })
     }
 
     /// Returns a task that turns out never to have started to those that wait.
@@ -59,13 +82,22 @@ impl Turn<'_> {
         self.free_lock(task)
     }
 
-    pub(super) fn end_attempt(&mut self, task: &Task, ending: Ending, cancel_requested: bool) -> Result<()> {
-        let delay = steps::retry_delay(&task.spec.work, &ending, fastrand::f64()).filter(|_| !cancel_requested);
+    pub(super) fn end_attempt(
+        &mut self,
+        task: &Task,
+        ending: Ending,
+        cancel_requested: bool,
+    ) -> Result<()> {
+        let delay = steps::retry_delay(&task.spec.work, &ending, fastrand::f64())
+            .filter(|_| !cancel_requested);
         let retry_at = delay.map(|delay| wire::later(wire::now(), delay));
         let event = Event { retry_at, ..ending.event };
         // A pool task waits for its retry on the broker, unless the broker has let go of it.
         match retry_at {
-            Some(retry_at) if !task.spec.in_pool || self.journal.unended(task.row)?.is_some_and(|row| row.owned > 0) => {
+            Some(retry_at)
+                if !task.spec.in_pool
+                    || self.journal.unended(task.row)?.is_some_and(|row| row.owned > 0) =>
+            {
                 self.memory.pools.held.remove(&task.row);
                 let outcome = self.conclude(task, event)?;
                 self.journal.delay_for_retry(task.row, outcome.as_str(), retry_at.as_millisecond())
@@ -89,17 +121,27 @@ impl Turn<'_> {
     }
 
     pub(super) fn release_task(&mut self, task: &Task) {
-        self.release(task.spec.row, 1, !task.spec.secrets.is_empty() || task.spec.work.confidential);
+        self.release(
+            task.spec.row,
+            1,
+            !task.spec.secrets.is_empty() || task.spec.work.confidential,
+        );
     }
 
     fn conclude(&mut self, task: &Task, event: Event) -> Result<Json> {
-        let duration = event.started_at.and_then(|start| Duration::try_from(event.at.duration_since(start)).ok());
+        let duration = event
+            .started_at
+            .and_then(|start| Duration::try_from(event.at.duration_since(start)).ok());
         self.effects.ended.push((event.state, duration));
         let (job, attempt, state) = (task.spec.job, task.attempt, event.state.as_str());
         if event.state == State::Succeeded {
             tracing::debug!(%job, task = task.number, attempt, "{state}");
         } else {
-            let reason = event.reason.as_deref().filter(|_| !task.spec.work.confidential).unwrap_or_default();
+            let reason = event
+                .reason
+                .as_deref()
+                .filter(|_| !task.spec.work.confidential)
+                .unwrap_or_default();
             tracing::info!(%job, task = task.number, attempt, "{state}: {}", text::shortened(reason, limits::LABEL));
         }
         self.free_lock(task)?;
@@ -111,7 +153,9 @@ impl Turn<'_> {
         if task.spec.work.confidential {
             event.truncated |= !event.stdout.is_empty() || !event.stderr.is_empty();
             // Only a module's own words can quote what it was given.
-            if event.state == State::Failed && (event.result.is_some() || event.exit_code.or(event.signal).is_none()) {
+            if event.state == State::Failed
+                && (event.result.is_some() || event.exit_code.or(event.signal).is_none())
+            {
                 event.reason = Some("it failed; the details stay on the host".into());
             }
             event.drop_output();

@@ -58,7 +58,12 @@ pub(super) struct Engine {
 }
 
 impl Engine {
-    pub(super) fn new(site: Arc<Site>, journal: Journal, runner: Arc<Runner>, inputs: mpsc::Sender<Input>) -> Result<Self, Error> {
+    pub(super) fn new(
+        site: Arc<Site>,
+        journal: Journal,
+        runner: Arc<Runner>,
+        inputs: mpsc::Sender<Input>,
+    ) -> Result<Self, Error> {
         let mut engine = Self {
             pool_hold: site.tuning.pool_hold,
             site,
@@ -79,24 +84,29 @@ impl Engine {
             appetite: watch::Sender::default(),
         };
         let path = engine.site.state_dir.journal();
-        engine.recover().map_err(|error| Error::Journal { path, why: format!("it is damaged ({error})") })?;
+        engine
+            .recover()
+            .map_err(|error| Error::Journal { path, why: format!("it is damaged ({error})") })?;
         engine.publish_standing(None);
         Ok(engine)
     }
 
     /// Adopts what the last worker left running.
     fn recover(&mut self) -> journal::Result<()> {
-        (self.memory.drained, self.memory.outbox_end) = (self.journal.is_drained()?, self.journal.outbox_end()?);
+        (self.memory.drained, self.memory.outbox_end) =
+            (self.journal.is_drained()?, self.journal.outbox_end()?);
         let conditions = self.conditions();
         for (waiting, progress) in self.journal.left_running()? {
-            let task = Turn::new(&self.site, &self.journal, Memory::default(), conditions).task(&waiting)?;
+            let task = Turn::new(&self.site, &self.journal, Memory::default(), conditions)
+                .task(&waiting)?;
             let run = Run { task, progress: Arc::new(progress), cancel: CancellationToken::new() };
             if waiting.cancelled {
                 run.cancel.cancel();
             }
             self.spawn(run.clone(), true);
             let (since, cancel_requested) = (Instant::now(), waiting.cancelled);
-            let running = Running { run, since, announce_at: Some(since + BUSY_TICK), cancel_requested };
+            let running =
+                Running { run, since, announce_at: Some(since + BUSY_TICK), cancel_requested };
             self.memory.running.insert(waiting.row, running);
         }
         Ok(())
@@ -149,14 +159,17 @@ impl Engine {
             Input::Settled => self.unsettled = self.unsettled.saturating_sub(1),
             Input::Resend => self.sending.resend(),
             Input::AckTimeout(timeout) => self.pool_hold = self.pool_hold.min(timeout / 2),
-            Input::Ask(job, task, answer) => drop(answer.send(self.journal.known(job, task).ok().flatten())),
+            Input::Ask(job, task, answer) => {
+                drop(answer.send(self.journal.known(job, task).ok().flatten()))
+            }
             Input::WhenIdle(waiter) => self.idle_waiter = Some(waiter),
             Input::Stop => self.stopping = self.stopping.or(Some(Instant::now())),
         }
     }
 
     fn conditions(&mut self) -> Conditions {
-        self.catching_up.take_if(|since| self.outlets.is_none() && since.elapsed() > CATCH_UP_PATIENCE);
+        self.catching_up
+            .take_if(|since| self.outlets.is_none() && since.elapsed() > CATCH_UP_PATIENCE);
         Conditions {
             may_start: self.catching_up.is_none() && self.stopping.is_none(),
             is_stopping: self.stopping.is_some(),
@@ -168,7 +181,8 @@ impl Engine {
     fn take_turn(&mut self) -> journal::Result<Effects> {
         let conditions = self.conditions();
         let turn = Turn::new(&self.site, &self.journal, self.memory.clone(), conditions);
-        let (memory, effects) = turn.take(&self.pending).inspect_err(|_| self.journal.roll_back())?;
+        let (memory, effects) =
+            turn.take(&self.pending).inspect_err(|_| self.journal.roll_back())?;
         self.memory = memory;
         self.pending.clear();
         Ok(effects)
@@ -180,32 +194,48 @@ impl Engine {
             // After a failed fsync nobody knows what is on the disk, so there is no going on.
             self.journal.sync().map_err(Error::system("sync the journal"))?;
         }
-        if effects.must_scrub && let Err(error) = self.journal.scrub() {
+        if effects.must_scrub
+            && let Err(error) = self.journal.scrub()
+        {
             tracing::warn!("cannot clear ended tasks' secrets from the journal's log: {error}");
         }
         effects.cancels.iter().for_each(CancellationToken::cancel);
         effects.starts.into_iter().for_each(|run| self.spawn(run, false));
-        let linger = self.send_results(effects.is_saturated && self.memory.pools.unconfirmed.is_empty());
+        let linger =
+            self.send_results(effects.is_saturated && self.memory.pools.unconfirmed.is_empty());
         if let Some(outlets) = &self.outlets {
             if effects.ack_through.is_some() {
                 outlets.journaled.send_replace(effects.ack_through);
             }
-            let confirmed = self.memory.pools.unconfirmed.extract_if(.., |(position, _)| *position <= self.sending.confirmed);
-            for settlement in effects.settlements.into_iter().chain(confirmed.map(|(_, settlement)| settlement)) {
+            let confirmed = self
+                .memory
+                .pools
+                .unconfirmed
+                .extract_if(.., |(position, _)| *position <= self.sending.confirmed);
+            for settlement in
+                effects.settlements.into_iter().chain(confirmed.map(|(_, settlement)| settlement))
+            {
                 self.unsettled += usize::from(outlets.settlements.send(settlement).is_ok());
             }
         }
         for folder in effects.spent_outputs {
             let _ = fs::remove_dir_all(folder);
         }
-        effects.ended.into_iter().for_each(|(state, duration)| self.site.metrics.count(state, duration));
+        effects
+            .ended
+            .into_iter()
+            .for_each(|(state, duration)| self.site.metrics.count(state, duration));
         self.publish_standing(None);
 
         let next_due = self.journal.next_due().ok().flatten();
         if next_due.is_none() && self.memory.running.is_empty() && self.is_all_out() {
             self.idle_waiter.take().map(|waiter| waiter.send(()));
         }
-        Ok(if effects.has_more { Duration::ZERO } else { self.pause(next_due).min(linger.unwrap_or(IDLE_TICK)) })
+        Ok(if effects.has_more {
+            Duration::ZERO
+        } else {
+            self.pause(next_due).min(linger.unwrap_or(IDLE_TICK))
+        })
     }
 
     fn spawn(&self, run: Run, is_adopted: bool) {
@@ -213,16 +243,25 @@ impl Engine {
         let (job, traceparent) = (task.spec.job, task.spec.traceparent.as_deref());
         let span = tracing::info_span!("task", %job, task = task.number, attempt = task.attempt, traceparent);
         let step = async move {
-            let ending = if is_adopted { runner.adopt(&run).await } else { runner.start(&run).await };
-            let _ = inputs.send(Input::Work(Work::Stepped { row: run.task.row, ending: ending.map(Box::new) }));
+            let ending =
+                if is_adopted { runner.adopt(&run).await } else { runner.start(&run).await };
+            let _ = inputs.send(Input::Work(Work::Stepped {
+                row: run.task.row,
+                ending: ending.map(Box::new),
+            }));
         };
         self.runtime.spawn(step.instrument(span));
     }
 
     /// Sends the next batch, or says how much longer it lingers.
     fn send_results(&mut self, may_linger: bool) -> Option<Duration> {
-        let outlets = self.outlets.as_ref().filter(|_| self.sending.has_unsent(self.memory.outbox_end))?;
-        let lingers = self.sending.last_batch.and_then(|at| LINGER.checked_sub(at.elapsed())).filter(|_| may_linger);
+        let outlets =
+            self.outlets.as_ref().filter(|_| self.sending.has_unsent(self.memory.outbox_end))?;
+        let lingers = self
+            .sending
+            .last_batch
+            .and_then(|at| LINGER.checked_sub(at.elapsed()))
+            .filter(|_| may_linger);
         if lingers.is_none() {
             match self.sending.next_batch(&self.site, &self.journal, self.memory.outbox_end) {
                 Ok(batch) => drop(outlets.results.send(batch)),
@@ -238,16 +277,20 @@ impl Engine {
             () if self.catching_up.is_some() || self.site.tuning.metrics.is_some() => SLOW_TICK,
             () => IDLE_TICK,
         };
-        let due = next_due.map(|due| due.saturating_sub(wire::now().as_millisecond()).max(1).unsigned_abs());
+        let due = next_due
+            .map(|due| due.saturating_sub(wire::now().as_millisecond()).max(1).unsigned_abs());
         let announcements = self.memory.running.values().filter_map(|running| running.announce_at);
-        let announcement = announcements.min().map(|at| at.saturating_duration_since(Instant::now()));
+        let announcement =
+            announcements.min().map(|at| at.saturating_duration_since(Instant::now()));
         due.map(Duration::from_millis).into_iter().chain(announcement).fold(tick, Duration::min)
     }
 
     fn publish_standing(&self, problem: Option<String>) {
         let (metrics, drained) = (&self.site.metrics, self.memory.drained);
         metrics.running.set(self.memory.running.len() as i64);
-        metrics.outbox_bytes.set(self.memory.outbox_end - self.sending.confirmed.min(self.memory.outbox_end));
+        metrics
+            .outbox_bytes
+            .set(self.memory.outbox_end - self.sending.confirmed.min(self.memory.outbox_end));
         metrics.journal_up.set(problem.is_none().into());
         metrics.drained.set(drained.into());
         let appetite = if problem.is_some() { 0 } else { self.memory.pools.appetite };
@@ -256,7 +299,9 @@ impl Engine {
             match (&known.problem, &problem) {
                 (None, Some(problem)) => tracing::error!("taking no work: {problem}"),
                 (Some(_), None) => tracing::info!("the journal can be written again"),
-                _ if known.drained != drained => tracing::info!("{}", if drained { "drained" } else { "enabled" }),
+                _ if known.drained != drained => {
+                    tracing::info!("{}", if drained { "drained" } else { "enabled" })
+                }
                 _ => return false,
             }
             *known = Standing { drained, problem };
@@ -265,7 +310,9 @@ impl Engine {
     }
 
     fn is_all_out(&self) -> bool {
-        self.sending.confirmed >= self.memory.outbox_end && self.memory.pools.unconfirmed.is_empty() && self.unsettled == 0
+        self.sending.confirmed >= self.memory.outbox_end
+            && self.memory.pools.unconfirmed.is_empty()
+            && self.unsettled == 0
     }
 
     /// Stops in stages: what would die with the worker gets the grace period to finish, an
@@ -273,8 +320,14 @@ impl Engine {
     fn has_stopped(&mut self) -> bool {
         let Some(since) = self.stopping else { return false };
         let (grace, is_ephemeral) = (self.site.tuning.kill_grace, self.site.route.is_none());
-        let mut mortal = self.memory.running.values().filter(|r| is_ephemeral || r.run.progress.in_process).peekable();
-        let (is_waiting, limit) = (mortal.peek().is_some(), grace.saturating_mul(if is_ephemeral { 2 } else { 1 }));
+        let mut mortal = self
+            .memory
+            .running
+            .values()
+            .filter(|r| is_ephemeral || r.run.progress.in_process)
+            .peekable();
+        let (is_waiting, limit) =
+            (mortal.peek().is_some(), grace.saturating_mul(if is_ephemeral { 2 } else { 1 }));
         if is_ephemeral && since.elapsed() >= grace {
             mortal.for_each(|running| running.run.cancel.cancel());
         }
@@ -282,6 +335,7 @@ impl Engine {
             self.last_waited = Some(Instant::now());
         }
         let is_quiet = self.last_waited.unwrap_or(since).elapsed() > LAST_RESULTS_PATIENCE;
-        since.elapsed() > limit.saturating_add(LAST_RESULTS_PATIENCE) || (!is_waiting && (self.outlets.is_none() || self.is_all_out() || is_quiet))
+        since.elapsed() > limit.saturating_add(LAST_RESULTS_PATIENCE)
+            || (!is_waiting && (self.outlets.is_none() || self.is_all_out() || is_quiet))
     }
 }

@@ -58,12 +58,19 @@ pub(crate) enum Input {
 
 pub(crate) enum Work {
     /// From the host's own queue, with a receipt, or from the stream of cancels.
-    Request { request: Request, redelivered: bool, receipt: Option<Receipt> },
+    Request {
+        request: Request,
+        redelivered: bool,
+        receipt: Option<Receipt>,
+    },
     PoolTask(Request, Arc<PoolDelivery>),
     /// All that waited in the host's queue at connect has been taken in.
     CaughtUp,
     /// A step has ended, or turns out never to have begun.
-    Stepped { row: i64, ending: Option<Box<Ending>> },
+    Stepped {
+        row: i64,
+        ending: Option<Box<Ending>>,
+    },
     /// The deliveries that were held have gone back to the broker.
     LetGo,
 }
@@ -101,13 +108,20 @@ impl EngineHandle {
 
 type Outcome = oneshot::Receiver<Result<(), Error>>;
 
-pub(crate) fn start(site: Arc<Site>, journal: Journal, runner: Arc<Runner>) -> Result<(EngineHandle, Outcome), Error> {
+pub(crate) fn start(
+    site: Arc<Site>,
+    journal: Journal,
+    runner: Arc<Runner>,
+) -> Result<(EngineHandle, Outcome), Error> {
     let (inputs, inbox) = mpsc::channel();
     let identity = journal.identity;
     let engine = Engine::new(site, journal, runner, inputs.clone())?;
     let (standing, appetite) = (engine.standing.subscribe(), engine.appetite.subscribe());
     let (report, outcome) = oneshot::channel();
     let main = move || drop(report.send(engine.run(&inbox)));
-    thread::Builder::new().name("hostq-engine".into()).spawn(main).map_err(Error::system("start a thread"))?;
+    thread::Builder::new()
+        .name("hostq-engine".into())
+        .spawn(main)
+        .map_err(Error::system("start a thread"))?;
     Ok((EngineHandle { inputs, journal: identity, standing, appetite }, outcome))
 }

@@ -50,7 +50,9 @@ impl Sending {
     }
 
     pub(super) fn safely_out(&mut self) -> i64 {
-        while let Some((_, position)) = self.confirmed_at.pop_front_if(|(at, _)| at.elapsed() > RESEND_AGE) {
+        while let Some((_, position)) =
+            self.confirmed_at.pop_front_if(|(at, _)| at.elapsed() > RESEND_AGE)
+        {
             self.safely_out = self.safely_out.max(position);
         }
         self.safely_out.max(self.confirmed - RESEND_BYTES)
@@ -61,7 +63,12 @@ impl Sending {
     }
 
     /// The next messages, and the position that they reach.
-    pub(super) fn next_batch(&mut self, site: &Site, journal: &Journal, outbox_end: i64) -> Result<(i64, Vec<Outgoing>)> {
+    pub(super) fn next_batch(
+        &mut self,
+        site: &Site,
+        journal: &Journal,
+        outbox_end: i64,
+    ) -> Result<(i64, Vec<Outgoing>)> {
         if std::mem::take(&mut self.start_over) {
             self.sent = 0;
         }
@@ -70,9 +77,10 @@ impl Sending {
         (self.is_in_flight, self.last_batch) = (true, Some(Instant::now()));
         let message = |row: OutboxRow| {
             let (topic, body) = match row.job {
-                Some((job, size)) => {
-                    (Topic::Tasks(job, site.name.clone()), Events::encode_around(job, journal.identity, size, &row.body))
-                }
+                Some((job, size)) => (
+                    Topic::Tasks(job, site.name.clone()),
+                    Events::encode_around(job, journal.identity, size, &row.body),
+                ),
                 None => (Topic::Host(site.name.clone()), row.body),
             };
             Outgoing::raw(Exchange::Results, topic, body, None)

@@ -51,17 +51,33 @@ pub(crate) struct PoolDelivery {
 pub(crate) enum Settlement {
     Ack(Arc<PoolDelivery>),
     /// Publishes it again, to come back no sooner than `at`, and then acknowledges it.
-    Requeue { delivery: Arc<PoolDelivery>, attempt: u32, at: Option<Timestamp>, deaths: u32 },
+    Requeue {
+        delivery: Arc<PoolDelivery>,
+        attempt: u32,
+        at: Option<Timestamp>,
+        deaths: u32,
+    },
 }
 
 impl Settlement {
     fn later(delivery: &Arc<PoolDelivery>, at: Option<Timestamp>) -> Self {
-        Self::Requeue { delivery: delivery.clone(), attempt: delivery.attempt, at, deaths: delivery.deaths }
+        Self::Requeue {
+            delivery: delivery.clone(),
+            attempt: delivery.attempt,
+            at,
+            deaths: delivery.deaths,
+        }
     }
 
     fn after(delivery: &Arc<PoolDelivery>, outcome: Option<&Event>) -> Self {
-        match outcome.filter(|event| event.retry_at.is_some() && event.attempt == delivery.attempt) {
-            Some(event) => Self::Requeue { delivery: delivery.clone(), attempt: event.attempt + 1, at: event.retry_at, deaths: 0 },
+        match outcome.filter(|event| event.retry_at.is_some() && event.attempt == delivery.attempt)
+        {
+            Some(event) => Self::Requeue {
+                delivery: delivery.clone(),
+                attempt: event.attempt + 1,
+                at: event.retry_at,
+                deaths: 0,
+            },
             None => Self::Ack(delivery.clone()),
         }
     }
@@ -93,7 +109,11 @@ impl Pools {
 }
 
 impl Turn<'_> {
-    pub(super) fn take_from_pool(&mut self, request: &Request, delivery: &Arc<PoolDelivery>) -> Result<()> {
+    pub(super) fn take_from_pool(
+        &mut self,
+        request: &Request,
+        delivery: &Arc<PoolDelivery>,
+    ) -> Result<()> {
         let Request::Admit(admission) = request else {
             if let Request::Refuse(refusal) = request {
                 self.refuse(refusal)?;
@@ -104,7 +124,10 @@ impl Turn<'_> {
         let order = &admission.order;
         match self.journal.known(order.job, order.tasks[0].task)? {
             Some(known) if known.stage != Stage::Ended => self.rejoin(&known, delivery),
-            Some(known) if known.attempt >= delivery.attempt || known.outcome.as_ref().is_none_or(Event::is_result) => {
+            Some(known)
+                if known.attempt >= delivery.attempt
+                    || known.outcome.as_ref().is_none_or(Event::is_result) =>
+            {
                 self.repeat(order.job, order.job_size, &known);
                 self.after_confirm.push(Settlement::after(delivery, known.outcome.as_ref()));
             }
@@ -124,13 +147,26 @@ impl Turn<'_> {
         }
     }
 
-    fn admit_to_pool(&mut self, admission: &Admission, delivery: &Arc<PoolDelivery>, earlier: Option<Known>) -> Result<()> {
+    fn admit_to_pool(
+        &mut self,
+        admission: &Admission,
+        delivery: &Arc<PoolDelivery>,
+        earlier: Option<Known>,
+    ) -> Result<()> {
         let Admission { order, signer, work } = admission;
         let (job, assignment) = (order.job.to_string(), &order.tasks[0]);
-        let cancelled = self.journal.cancelled_ahead(&job, *signer)?.iter().any(|range| range.contains(&assignment.task));
+        let cancelled = self
+            .journal
+            .cancelled_ahead(&job, *signer)?
+            .iter()
+            .any(|range| range.contains(&assignment.task));
         let is_suspect = |delivery: &PoolDelivery| delivery.deaths >= SUSPECT_AT;
-        let must_stay_apart = is_suspect(delivery) && self.memory.pools.held.values().any(|held| is_suspect(&held.delivery));
-        let not_before = order.not_before.max(delivery.not_before).filter(|time| time.as_millisecond() > self.now);
+        let must_stay_apart = is_suspect(delivery)
+            && self.memory.pools.held.values().any(|held| is_suspect(&held.delivery));
+        let not_before = order
+            .not_before
+            .max(delivery.not_before)
+            .filter(|time| time.as_millisecond() > self.now);
         let wait_until = not_before.or(must_stay_apart.then(in_a_second));
         if !cancelled && (wait_until.is_some() || delivery.is_uncounted) {
             self.effects.settlements.push(Settlement::later(delivery, wait_until));
@@ -142,7 +178,11 @@ impl Turn<'_> {
         earlier.map_or(Ok(()), |known| self.journal.remove(known.row))?;
         // The headers are not signed, so even a task that has started once has a last moment.
         let deadline = order.deadline.as_millisecond();
-        let due = if delivery.attempt > 1 || delivery.deaths > 0 { self.keep_until(deadline) } else { deadline };
+        let due = if delivery.attempt > 1 || delivery.deaths > 0 {
+            self.keep_until(deadline)
+        } else {
+            deadline
+        };
         let new = NewTask {
             job: &job,
             number: assignment.task,
@@ -158,13 +198,20 @@ impl Turn<'_> {
         let Some(row) = self.journal.add_task(&new)? else { return Ok(()) };
         self.hold(row, delivery);
         if delivery.deaths >= LOST_AT {
-            self.end_unstarted(row, State::Lost, &format!("{LOST_AT} workers went away while they had it"))?;
+            self.end_unstarted(
+                row,
+                State::Lost,
+                &format!("{LOST_AT} workers went away while they had it"),
+            )?;
         }
         Ok(())
     }
 
     fn hold(&mut self, row: i64, delivery: &Arc<PoolDelivery>) {
-        self.memory.pools.held.insert(row, Held { delivery: delivery.clone(), since: Instant::now(), is_acked: false });
+        self.memory.pools.held.insert(
+            row,
+            Held { delivery: delivery.clone(), since: Instant::now(), is_acked: false },
+        );
     }
 
     /// Whether a waiting task's delivery has gone, so that it is another worker's to run.
@@ -180,7 +227,8 @@ impl Turn<'_> {
     pub(super) fn settle_with(&mut self, row: i64, outcome: &Event) {
         let pools = &mut self.memory.pools;
         if let Some(held) = pools.held.remove(&row).filter(|held| !held.is_acked) {
-            let was_quick = outcome.started_at.is_none_or(|start| wire::later(start, QUICK) > outcome.at);
+            let was_quick =
+                outcome.started_at.is_none_or(|start| wire::later(start, QUICK) > outcome.at);
             pools.quick_run = if was_quick { pools.quick_run.saturating_add(1) } else { 0 };
             self.after_confirm.push(Settlement::after(&held.delivery, Some(outcome)));
         }
@@ -191,11 +239,20 @@ impl Turn<'_> {
         let owned = self.journal.unended(task.row)?.map_or(0, |waiting| waiting.owned);
         let is_leaving = self.conditions.is_stopping && self.site.route.is_none();
         if owned > 0 && !is_leaving {
-            return if owned < LOST_AT { self.journal.own(task.row).and_then(|()| self.put_back(task)).map(|()| true) } else { Ok(false) };
+            return if owned < LOST_AT {
+                self.journal.own(task.row).and_then(|()| self.put_back(task)).map(|()| true)
+            } else {
+                Ok(false)
+            };
         }
         if let Some(Held { delivery, .. }) = self.memory.pools.held.remove(&task.row) {
             let (attempt, deaths) = (delivery.attempt, delivery.deaths + u32::from(!is_leaving));
-            self.effects.settlements.push(Settlement::Requeue { delivery, attempt, at: None, deaths });
+            self.effects.settlements.push(Settlement::Requeue {
+                delivery,
+                attempt,
+                at: None,
+                deaths,
+            });
         }
         self.discard(task).map(|()| true)
     }
@@ -224,7 +281,9 @@ impl Turn<'_> {
             pools.is_wary = false;
         }
         for row in hoarded {
-            if let Some((held, waiting)) = self.memory.pools.held.remove(&row).zip(self.journal.unended(row)?) {
+            if let Some((held, waiting)) =
+                self.memory.pools.held.remove(&row).zip(self.journal.unended(row)?)
+            {
                 self.effects.settlements.push(Settlement::later(&held.delivery, None));
                 let task = self.task(&waiting)?;
                 self.discard(&task)?;

@@ -60,7 +60,8 @@ impl Turn<'_> {
     }
 
     pub(super) fn may_start(&self) -> bool {
-        let is_going_down = self.memory.running.values().any(|running| running.run.progress.step.is_going_down());
+        let is_going_down =
+            self.memory.running.values().any(|running| running.run.progress.step.is_going_down());
         self.conditions.may_start && !self.memory.drained && !is_going_down
     }
 
@@ -78,14 +79,20 @@ impl Turn<'_> {
             self.make_ready(&task, waiting.owned)
         } else {
             let deadline = Timestamp::from_millisecond(task.spec.deadline).unwrap_or_default();
-            let why = format!("it was to start by {deadline:.0}, and the host's clock says {:.0}", wire::now());
+            let why = format!(
+                "it was to start by {deadline:.0}, and the host's clock says {:.0}",
+                wire::now()
+            );
             self.end(&task, task.event_because(State::Expired, why))
         }
     }
 
     /// The deadline is for the first start alone.
     pub(super) fn make_ready(&mut self, task: &Task, owned: u32) -> Result<()> {
-        self.journal.make_ready(task.row, if task.attempt == 1 && owned == 0 { task.spec.deadline } else { i64::MAX })
+        self.journal.make_ready(
+            task.row,
+            if task.attempt == 1 && owned == 0 { task.spec.deadline } else { i64::MAX },
+        )
     }
 
     fn try_to_start(&mut self, waiting: &Waiting, trust: &Trust) -> Result<()> {
@@ -99,15 +106,21 @@ impl Turn<'_> {
         } else if let Err(why) = permission::check(trust, spec.signer, work, &self.site.modules) {
             // Its key has been revoked or limited while it waited. The body is no longer at hand.
             let rejection = Some(Box::new(Rejection { signer: spec.signer, digest: digest(&[]) }));
-            return self.end(&task, Event { rejection, ..task.event_because(State::Rejected, why) });
+            return self
+                .end(&task, Event { rejection, ..task.event_because(State::Rejected, why) });
         }
         let module = match &work.action {
-            Action::Module { name, args } => self.site.modules.find(name).ok().map(|module| (module, args)),
+            Action::Module { name, args } => {
+                self.site.modules.find(name).ok().map(|module| (module, args))
+            }
             _ => None,
         };
-        if let Some((Module::Ping, args)) = module.as_ref().filter(|_| work.until.is_none() && work.reboot.is_none()) {
+        if let Some((Module::Ping, args)) =
+            module.as_ref().filter(|_| work.until.is_none() && work.reboot.is_none())
+        {
             // It has no effect and takes no time, so it needs no record of a start.
-            let mut ending = runner::returned(&task, ping::answer(args).map_err(Failure::permanent));
+            let mut ending =
+                runner::returned(&task, ping::answer(args).map_err(Failure::permanent));
             ending.event.started_at = Some(ending.event.at);
             return self.end_attempt(&task, ending, false);
         }
@@ -121,11 +134,17 @@ impl Turn<'_> {
             action: None,
         };
         let run = Run { task, progress: Arc::new(progress), cancel: CancellationToken::new() };
-        self.begin_step(Running { run, since: Instant::now(), announce_at: None, cancel_requested: false })
+        self.begin_step(Running {
+            run,
+            since: Instant::now(),
+            announce_at: None,
+            cancel_requested: false,
+        })
     }
 
     fn lowest_free_slot(&self) -> usize {
-        let mut taken: Vec<usize> = self.memory.running.values().map(|running| running.run.progress.slot).collect();
+        let mut taken: Vec<usize> =
+            self.memory.running.values().map(|running| running.run.progress.slot).collect();
         taken.sort_unstable();
         taken.iter().enumerate().position(|(slot, taken)| slot != *taken).unwrap_or(taken.len())
     }
@@ -147,9 +166,14 @@ impl Turn<'_> {
 
     pub(super) fn announce_running(&mut self) {
         let now = Instant::now();
-        let is_due = |running: &mut Running| running.announce_at.take_if(|at| *at <= now).map(|_| running.run.clone());
-        for Run { task, progress, .. } in self.memory.running.values_mut().filter_map(is_due).collect::<Vec<_>>() {
-            let (started_at, reason) = (Some(progress.started_at), progress.step.waiting_for(&task.spec.work));
+        let is_due = |running: &mut Running| {
+            running.announce_at.take_if(|at| *at <= now).map(|_| running.run.clone())
+        };
+        for Run { task, progress, .. } in
+            self.memory.running.values_mut().filter_map(is_due).collect::<Vec<_>>()
+        {
+            let (started_at, reason) =
+                (Some(progress.started_at), progress.step.waiting_for(&task.spec.work));
             self.tell(&task, Event { started_at, reason, ..task.event(State::Running) });
         }
     }

@@ -94,10 +94,26 @@ pub(super) struct Turn<'a> {
 }
 
 impl<'a> Turn<'a> {
-    pub(super) fn new(site: &'a Site, journal: &'a Journal, memory: Memory, conditions: Conditions) -> Self {
+    pub(super) fn new(
+        site: &'a Site,
+        journal: &'a Journal,
+        memory: Memory,
+        conditions: Conditions,
+    ) -> Self {
         let (effects, after_confirm, reports, finished) = Default::default();
         let now = wire::now().as_millisecond();
-        Self { site, journal, conditions, memory, effects, now, boot_id: None, after_confirm, reports, finished }
+        Self {
+            site,
+            journal,
+            conditions,
+            memory,
+            effects,
+            now,
+            boot_id: None,
+            after_confirm,
+            reports,
+            finished,
+        }
     }
 
     pub(super) fn take(mut self, work: &[Work]) -> Result<(Memory, Effects)> {
@@ -134,15 +150,24 @@ impl<'a> Turn<'a> {
                 specs.insert_mut(0, Arc::new(self.journal.spec(waiting.order)?)).clone()
             }
         };
-        Ok(Task { row: waiting.row, spec, number: waiting.number, item: waiting.item.clone(), attempt: waiting.attempt })
+        Ok(Task {
+            row: waiting.row,
+            spec,
+            number: waiting.number,
+            item: waiting.item.clone(),
+            attempt: waiting.attempt,
+        })
     }
 
     /// Puts an event in the outbox, and gives it as encoded.
     pub(super) fn report(&mut self, job: JobId, job_size: Option<u32>, event: &Event) -> Json {
         let (job, encoded) = (Some((job, job_size)), Json::of(event));
-        match self.reports.last_mut().filter(|row| row.job == job && row.body.len() < MESSAGE_BYTES) {
+        match self.reports.last_mut().filter(|row| row.job == job && row.body.len() < MESSAGE_BYTES)
+        {
             Some(row) => row.body.extend([",", encoded.as_str()]),
-            None => self.reports.push(OutboxRow { position: 0, job, body: encoded.as_str().into() }),
+            None => {
+                self.reports.push(OutboxRow { position: 0, job, body: encoded.as_str().into() })
+            }
         }
         encoded
     }
@@ -169,7 +194,10 @@ impl<'a> Turn<'a> {
             self.journal.post(&row)?;
         }
         let position = self.memory.outbox_end;
-        self.memory.pools.unconfirmed.extend(self.after_confirm.drain(..).map(|settlement| (position, settlement)));
+        self.memory
+            .pools
+            .unconfirmed
+            .extend(self.after_confirm.drain(..).map(|settlement| (position, settlement)));
         Ok(())
     }
 }

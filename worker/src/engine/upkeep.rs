@@ -25,14 +25,17 @@ impl Turn<'_> {
     pub(super) fn keep_up(&mut self) -> Result<()> {
         let (journal, upkeep) = (self.journal, &mut self.memory.upkeep);
         let is_due = |last: &mut Option<Instant>, every| {
-            last.is_none_or(|last| last.elapsed() >= every).then(|| *last = Some(Instant::now())).is_some()
+            last.is_none_or(|last| last.elapsed() >= every)
+                .then(|| *last = Some(Instant::now()))
+                .is_some()
         };
         if is_due(&mut upkeep.pruned, PRUNE_EVERY) {
             journal.prune_requests(self.now)?;
             (upkeep.pruning_from, upkeep.outcomes_dropped) = (Some(0), 0);
         }
         if let Some(after) = upkeep.pruning_from {
-            let cutoff = self.now.saturating_sub_unsigned(milliseconds(self.site.broker.retention()));
+            let cutoff =
+                self.now.saturating_sub_unsigned(milliseconds(self.site.broker.retention()));
             upkeep.pruning_from = journal.prune_orders(after, cutoff)?;
             self.effects.has_more |= upkeep.pruning_from.is_some();
         }
@@ -46,7 +49,8 @@ impl Turn<'_> {
         if journal.bytes_used()? > self.site.tuning.state_budget / 4
             && let Some(reached) = journal.drop_outcomes(upkeep.outcomes_dropped)?
         {
-            (upkeep.outcomes_dropped, upkeep.measured, self.effects.has_more) = (reached, None, true);
+            (upkeep.outcomes_dropped, upkeep.measured, self.effects.has_more) =
+                (reached, None, true);
         }
         if self.site.tuning.metrics.is_some() {
             self.site.metrics.backlog.set(journal.backlog()?);

@@ -29,9 +29,8 @@ impl From<rusqlite::Error> for Fault {
     fn from(error: rusqlite::Error) -> Self {
         match error.sqlite_error_code() {
             Some(ErrorCode::DiskFull) => Self::Full(error.to_string()),
-            Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase | ErrorCode::Unknown) | None => {
-                Self::Damaged(error.to_string())
-            }
+            Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase | ErrorCode::Unknown)
+            | None => Self::Damaged(error.to_string()),
             Some(_) => Self::Other(error.to_string()),
         }
     }
@@ -39,7 +38,11 @@ impl From<rusqlite::Error> for Fault {
 
 impl From<io::Error> for Fault {
     fn from(error: io::Error) -> Self {
-        if error.kind() == io::ErrorKind::StorageFull { Self::Full(error.to_string()) } else { Self::Other(error.to_string()) }
+        if error.kind() == io::ErrorKind::StorageFull {
+            Self::Full(error.to_string())
+        } else {
+            Self::Other(error.to_string())
+        }
     }
 }
 

@@ -46,11 +46,21 @@ impl Journal {
         self.db.prepare_cached(sql)?.execute(params)
     }
 
-    fn all<T>(&self, sql: &str, params: impl Params, read: impl FnMut(&Row) -> Result<T>) -> Result<Vec<T>> {
+    fn all<T>(
+        &self,
+        sql: &str,
+        params: impl Params,
+        read: impl FnMut(&Row) -> Result<T>,
+    ) -> Result<Vec<T>> {
         self.db.prepare_cached(sql)?.query_map(params, read)?.collect()
     }
 
-    fn first<T>(&self, sql: &str, params: impl Params, read: impl FnMut(&Row) -> Result<T>) -> Result<Option<T>> {
+    fn first<T>(
+        &self,
+        sql: &str,
+        params: impl Params,
+        read: impl FnMut(&Row) -> Result<T>,
+    ) -> Result<Option<T>> {
         self.db.prepare_cached(sql)?.query_map(params, read)?.next().transpose()
     }
 }
@@ -68,7 +78,9 @@ fn parsed<T: FromStr<Err: ToString>>(row: &Row, column: usize) -> Result<Option<
 }
 
 fn json<T: DeserializeOwned>(row: &Row, column: usize) -> Result<Option<T>> {
-    text(row, column)?.map(|text| serde_json::from_str(text).map_err(|why| unreadable(column, why))).transpose()
+    text(row, column)?
+        .map(|text| serde_json::from_str(text).map_err(|why| unreadable(column, why)))
+        .transpose()
 }
 
 fn required<T>(value: Result<Option<T>>) -> Result<T> {

@@ -18,8 +18,13 @@ impl Journal {
     }
 
     pub(crate) fn post(&self, row: &OutboxRow) -> Result<()> {
-        let (job, size) = (row.job.map(|(job, _)| job.to_string()), row.job.and_then(|(_, size)| size));
-        self.execute("INSERT INTO outbox VALUES (?, ?, ?, ?)", params![row.position, job, size, row.body]).map(drop)
+        let (job, size) =
+            (row.job.map(|(job, _)| job.to_string()), row.job.and_then(|(_, size)| size));
+        self.execute(
+            "INSERT INTO outbox VALUES (?, ?, ?, ?)",
+            params![row.position, job, size, row.body],
+        )
+        .map(drop)
     }
 
     /// The rows after `position`: at least one if there is any, and about `bytes` in all.
@@ -28,7 +33,11 @@ impl Journal {
                    AND position <= (SELECT min(position) FROM outbox WHERE position > ?1) + ?2 ORDER BY position";
         self.all(sql, [position, bytes], |row| {
             let size = row.get(2)?;
-            Ok(OutboxRow { position: row.get(0)?, job: parsed(row, 1)?.map(|job| (job, size)), body: row.get(3)? })
+            Ok(OutboxRow {
+                position: row.get(0)?,
+                job: parsed(row, 1)?.map(|job| (job, size)),
+                body: row.get(3)?,
+            })
         })
     }
 

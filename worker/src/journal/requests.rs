@@ -23,7 +23,10 @@ impl Journal {
     ) -> Result<Vec<i64>> {
         let (job, signer) = (job.to_string(), only_of.map_or(ANYONE.into(), |key| key.to_string()));
         let (first, last) = range.into_inner();
-        self.execute("INSERT OR IGNORE INTO cancels VALUES (?, ?, ?, ?, ?)", params![job, first, last, signer, keep_until])?;
+        self.execute(
+            "INSERT OR IGNORE INTO cancels VALUES (?, ?, ?, ?, ?)",
+            params![job, first, last, signer, keep_until],
+        )?;
         self.execute(
             "UPDATE tasks SET cancelled = 1, due = 0 WHERE job = ?1 AND task BETWEEN ?2 AND ?3 AND state < 4
              AND (?4 = '' OR ?4 = (SELECT signer FROM orders WHERE orders.id = order_id))",
@@ -34,17 +37,29 @@ impl Journal {
     }
 
     /// The tasks of `job` that were cancelled ahead of an order that `signer` signed.
-    pub(crate) fn cancelled_ahead(&self, job: &str, signer: Option<PublicKey>) -> Result<Vec<RangeInclusive<u32>>> {
-        let cancels = self.all("SELECT first_task, last_task, signer FROM cancels WHERE job = ?", [job], |row| {
-            let applies = text(row, 2)?.is_some_and(|only_of| only_of == ANYONE || only_of.parse().ok() == signer);
-            Ok(applies.then_some(row.get(0)?..=row.get(1)?))
-        })?;
+    pub(crate) fn cancelled_ahead(
+        &self,
+        job: &str,
+        signer: Option<PublicKey>,
+    ) -> Result<Vec<RangeInclusive<u32>>> {
+        let cancels = self.all(
+            "SELECT first_task, last_task, signer FROM cancels WHERE job = ?",
+            [job],
+            |row| {
+                let applies = text(row, 2)?
+                    .is_some_and(|only_of| only_of == ANYONE || only_of.parse().ok() == signer);
+                Ok(applies.then_some(row.get(0)?..=row.get(1)?))
+            },
+        )?;
         Ok(cancels.into_iter().flatten().collect())
     }
 
     /// Says whether the request is new.
     pub(crate) fn use_nonce(&self, nonce: Uuid, keep_until: i64) -> Result<bool> {
-        Ok(self.execute("INSERT OR IGNORE INTO nonces VALUES (?, ?)", params![nonce.to_string(), keep_until])? > 0)
+        Ok(self.execute(
+            "INSERT OR IGNORE INTO nonces VALUES (?, ?)",
+            params![nonce.to_string(), keep_until],
+        )? > 0)
     }
 
     pub(crate) fn set_drained(&self, drained: bool) -> Result<()> {
@@ -61,7 +76,12 @@ impl Journal {
     }
 
     /// Keeps a part, and gives the whole body once it is there.
-    pub(crate) fn add_part(&self, signer: PublicKey, part: &Part, keep_until: i64) -> Result<Option<String>> {
+    pub(crate) fn add_part(
+        &self,
+        signer: PublicKey,
+        part: &Part,
+        keep_until: i64,
+    ) -> Result<Option<String>> {
         let signer = signer.to_string();
         let message = [&signer, &part.digest];
         self.execute(
@@ -73,10 +93,14 @@ impl Journal {
             return Ok(None);
         }
         let mut body = String::new();
-        self.all("SELECT text FROM parts WHERE signer = ? AND digest = ? ORDER BY number", message, |row| {
-            body.push_str(required(text(row, 0))?);
-            Ok(())
-        })?;
+        self.all(
+            "SELECT text FROM parts WHERE signer = ? AND digest = ? ORDER BY number",
+            message,
+            |row| {
+                body.push_str(required(text(row, 0))?);
+                Ok(())
+            },
+        )?;
         self.execute("DELETE FROM parts WHERE signer = ? AND digest = ?", message)?;
         Ok((digest(body.as_bytes()) == part.digest).then_some(body))
     }

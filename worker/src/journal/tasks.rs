@@ -79,7 +79,12 @@ fn waiting(row: &Row) -> Result<Waiting> {
 
 impl Journal {
     /// Its tasks count as unfinished until [`Journal::count_finished`] says otherwise.
-    pub(crate) fn add_order(&self, order: &Order, signer: Option<PublicKey>, in_pool: bool) -> Result<i64> {
+    pub(crate) fn add_order(
+        &self,
+        order: &Order,
+        signer: Option<PublicKey>,
+        in_pool: bool,
+    ) -> Result<i64> {
         let numbers = || order.tasks.iter().map(|assignment| assignment.task);
         let secrets = (!order.secrets.is_empty()).then(|| Json::of(&order.secrets));
         self.execute(
@@ -125,12 +130,17 @@ impl Journal {
         if self.execute(last, params![order, tasks])? > 0 {
             return Ok(true);
         }
-        self.execute("UPDATE orders SET unfinished = unfinished - ?2 WHERE id = ?1", params![order, tasks]).map(|_| false)
+        self.execute(
+            "UPDATE orders SET unfinished = unfinished - ?2 WHERE id = ?1",
+            params![order, tasks],
+        )
+        .map(|_| false)
     }
 
     /// The new row, unless the task is known already.
     pub(crate) fn add_task(&self, task: &NewTask) -> Result<Option<i64>> {
-        let NewTask { job, number, order, item, attempt, stage, due, priority, lock, cancelled } = *task;
+        let NewTask { job, number, order, item, attempt, stage, due, priority, lock, cancelled } =
+            *task;
         let added = self.execute(
             "INSERT OR IGNORE INTO tasks (job, task, order_id, item, attempt, state, due, priority, lock, cancelled)
              VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
@@ -144,7 +154,14 @@ impl Journal {
                    JOIN orders ON orders.id = order_id WHERE tasks.job = ? AND task = ?";
         self.first(sql, params![job.to_string(), task], |row| {
             let (signer, outcome) = (parsed(row, 4)?, json(row, 5)?);
-            Ok(Known { row: row.get(0)?, stage: stage(row, 1)?, attempt: row.get(2)?, owned: row.get(3)?, signer, outcome })
+            Ok(Known {
+                row: row.get(0)?,
+                stage: stage(row, 1)?,
+                attempt: row.get(2)?,
+                owned: row.get(3)?,
+                signer,
+                outcome,
+            })
         })
     }
 
@@ -154,12 +171,15 @@ impl Journal {
 
     /// Every task that an earlier worker left running.
     pub(crate) fn left_running(&self) -> Result<Vec<(Waiting, Progress)>> {
-        self.all(waiting!("WHERE state = 3"), [], |row| Ok((waiting(row)?, required(json(row, 8))?)))
+        self.all(waiting!("WHERE state = 3"), [], |row| {
+            Ok((waiting(row)?, required(json(row, 8))?))
+        })
     }
 
     /// The next tasks to start, in order.
     pub(crate) fn ready(&self, most: usize) -> Result<Vec<Waiting>> {
-        let sql = waiting!("INDEXED BY tasks_ready WHERE state = 0 ORDER BY priority DESC, id LIMIT ?");
+        let sql =
+            waiting!("INDEXED BY tasks_ready WHERE state = 0 ORDER BY priority DESC, id LIMIT ?");
         self.all(sql, [most as i64], waiting)
     }
 
@@ -170,7 +190,11 @@ impl Journal {
     }
 
     pub(crate) fn next_due(&self) -> Result<Option<i64>> {
-        self.first("SELECT due FROM tasks INDEXED BY tasks_due WHERE state < 3 ORDER BY due LIMIT 1", [], |row| row.get(0))
+        self.first(
+            "SELECT due FROM tasks INDEXED BY tasks_due WHERE state < 3 ORDER BY due LIMIT 1",
+            [],
+            |row| row.get(0),
+        )
     }
 
     pub(crate) fn make_ready(&self, row: i64, due: i64) -> Result<()> {
@@ -184,7 +208,8 @@ impl Journal {
 
     /// Makes the first task behind `lock` ready. It goes back if the lock is not free after all.
     pub(crate) fn wake_behind(&self, lock: &str) -> Result<()> {
-        let sql = "UPDATE tasks SET state = 0 WHERE id = (SELECT id FROM tasks INDEXED BY tasks_locked
+        let sql =
+            "UPDATE tasks SET state = 0 WHERE id = (SELECT id FROM tasks INDEXED BY tasks_locked
                    WHERE state = 1 AND lock = ? ORDER BY priority DESC, id LIMIT 1)";
         self.execute(sql, [lock]).map(drop)
     }
@@ -216,6 +241,10 @@ impl Journal {
     }
 
     pub(crate) fn backlog(&self) -> Result<i64> {
-        required(self.first("SELECT count(*) FROM tasks INDEXED BY tasks_due WHERE state < 3", [], |row| row.get(0)))
+        required(self.first(
+            "SELECT count(*) FROM tasks INDEXED BY tasks_due WHERE state < 3",
+            [],
+            |row| row.get(0),
+        ))
     }
 }

@@ -13,7 +13,8 @@ impl Journal {
     /// before `cutoff`. Gives the row to go on from, unless it came to the end.
     pub(crate) fn prune_orders(&self, after: i64, cutoff: i64) -> Result<Option<i64>> {
         let sql = "SELECT id, unfinished = 0 AND deadline < ?2 FROM orders WHERE id > ?1 ORDER BY id LIMIT ?3";
-        let orders = self.all(sql, [after, cutoff, ORDERS_PER_ROUND], |row| Ok((row.get(0)?, row.get(1)?)))?;
+        let orders =
+            self.all(sql, [after, cutoff, ORDERS_PER_ROUND], |row| Ok((row.get(0)?, row.get(1)?)))?;
         let mut removed = 0;
         for &(order, is_old) in &orders {
             if is_old {
@@ -28,7 +29,10 @@ impl Journal {
                 return Ok(Some(order));
             }
         }
-        Ok(orders.last().map(|(order, _)| *order).filter(|_| orders.len() as i64 == ORDERS_PER_ROUND))
+        Ok(orders
+            .last()
+            .map(|(order, _)| *order)
+            .filter(|_| orders.len() as i64 == ORDERS_PER_ROUND))
     }
 
     pub(crate) fn prune_requests(&self, now: i64) -> Result<()> {
@@ -48,7 +52,8 @@ impl Journal {
     /// Gives the row to go on from, unless it came to the end.
     pub(crate) fn drop_outcomes(&self, after: i64) -> Result<Option<i64>> {
         let last = "SELECT max(id) FROM (SELECT id FROM tasks WHERE id > ? ORDER BY id LIMIT ?)";
-        let last: Option<i64> = required(self.first(last, [after, OUTCOMES_PER_ROUND], |row| row.get(0)))?;
+        let last: Option<i64> =
+            required(self.first(last, [after, OUTCOMES_PER_ROUND], |row| row.get(0)))?;
         let sql = "UPDATE tasks SET outcome = NULL WHERE id > ? AND id <= ? AND state = 4 AND outcome IS NOT NULL";
         self.execute(sql, params![after, last]).map(|_| last)
     }

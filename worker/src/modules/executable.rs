@@ -15,13 +15,17 @@ use serde_json::Value;
 /// A name is one file in the folder, and never a way out of it.
 pub(super) fn find(folder: &Path, name: &str) -> Option<PathBuf> {
     let is_plain = !name.is_empty() && !name.starts_with('.') && !name.contains(['/', '\0']);
-    let is_executable = |file: fs::Metadata| file.is_file() && file.permissions().mode() & 0o111 != 0;
+    let is_executable =
+        |file: fs::Metadata| file.is_file() && file.permissions().mode() & 0o111 != 0;
     Some(folder.join(name)).filter(|path| is_plain && fs::metadata(path).is_ok_and(is_executable))
 }
 
 pub(super) fn names(folder: &Path) -> Vec<String> {
     let files = fs::read_dir(folder).into_iter().flatten().flatten();
-    files.filter_map(|file| file.file_name().into_string().ok()).filter(|name| find(folder, name).is_some()).collect()
+    files
+        .filter_map(|file| file.file_name().into_string().ok())
+        .filter(|name| find(folder, name).is_some())
+        .collect()
 }
 
 /// Takes the result from what the module printed, which is `None` if that was too much. A module

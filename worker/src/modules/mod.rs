@@ -9,7 +9,10 @@ use std::{
     path::{self, PathBuf},
 };
 
-use hostq_shared::{text::{quoted, suggestion}, wire::{Action, Work}};
+use hostq_shared::{
+    text::{quoted, suggestion},
+    wire::{Action, Work},
+};
 
 use crate::{Error, handler::Handler};
 
@@ -31,11 +34,15 @@ pub(crate) struct Modules {
 impl Modules {
     pub(crate) fn check(&mut self) -> Result<(), Error> {
         if let Some(name) = self.unsigned.iter().find(|name| !self.handlers.contains_key(*name)) {
-            return Err(Error::Settings(format!("{} is allowed unsigned, but is not a handler", quoted(name))));
+            return Err(Error::Settings(format!(
+                "{} is allowed unsigned, but is not a handler",
+                quoted(name)
+            )));
         }
         if let Some(folder) = &mut self.folder {
             let unusable = Error::system(format!("use the module directory {}", folder.display()));
-            *folder = fs::read_dir(&folder).and_then(|_| path::absolute(&folder)).map_err(unusable)?;
+            *folder =
+                fs::read_dir(&folder).and_then(|_| path::absolute(&folder)).map_err(unusable)?;
         }
         Ok(())
     }
@@ -46,7 +53,9 @@ impl Modules {
             Ok(Module::Handler(handler.clone()))
         } else if name == ping::NAME {
             Ok(Module::Ping)
-        } else if let Some(path) = self.folder.as_deref().and_then(|folder| executable::find(folder, name)) {
+        } else if let Some(path) =
+            self.folder.as_deref().and_then(|folder| executable::find(folder, name))
+        {
             Ok(Module::Executable(path))
         } else {
             Err(self.unknown(name))
@@ -58,15 +67,17 @@ impl Modules {
         let Action::Module { name, args } = &work.action else { return Ok(()) };
         match self.find(name)? {
             Module::Ping => ping::answer(args).map(drop),
-            Module::Handler(_) if work.user.is_some() || work.cwd.is_some() => {
-                Err(format!("the handler {} runs inside the worker, so it takes no user or folder", quoted(name)))
-            }
+            Module::Handler(_) if work.user.is_some() || work.cwd.is_some() => Err(format!(
+                "the handler {} runs inside the worker, so it takes no user or folder",
+                quoted(name)
+            )),
             _ => Ok(()),
         }
     }
 
     fn unknown(&self, name: &str) -> String {
-        let mut names: Vec<String> = self.handlers.keys().cloned().chain([ping::NAME.into()]).collect();
+        let mut names: Vec<String> =
+            self.handlers.keys().cloned().chain([ping::NAME.into()]).collect();
         names.extend(self.folder.as_deref().map(executable::names).unwrap_or_default());
         names.sort();
         let hint = suggestion(name, names.iter().map(String::as_str));

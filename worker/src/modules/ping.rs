@@ -10,7 +10,9 @@ pub(crate) fn answer(args: &Value) -> Result<Value, String> {
     let data = match args {
         Value::Null => None,
         Value::Object(fields) => match fields.keys().find(|name| *name != "data") {
-            Some(unknown) => return Err(format!("ping has no argument {}, only data", quoted(unknown))),
+            Some(unknown) => {
+                return Err(format!("ping has no argument {}, only data", quoted(unknown)));
+            }
             None => fields.get("data"),
         },
         _ => return Err("ping's arguments must be an object".into()),

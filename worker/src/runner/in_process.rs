@@ -32,7 +32,11 @@ impl Runner {
         let (runtime, span) = (self.handlers.clone(), Span::current());
         let mut call = self.handlers.spawn_blocking(move || {
             let Action::Module { args, .. } = &spec.work.action else { return None };
-            runtime.block_on(abandoned.run_until_cancelled(async { handler(context, args).await }).instrument(span))
+            runtime.block_on(
+                abandoned
+                    .run_until_cancelled(async { handler(context, args).await })
+                    .instrument(span),
+            )
         });
         let limit = task.spec.work.timeout_ms.map_or(Duration::MAX, Duration::from_millis);
         let (state, why) = tokio::select! {
@@ -53,7 +57,10 @@ impl Runner {
 }
 
 fn describe(panic: &(dyn Any + Send)) -> String {
-    let message = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+    let message = panic
+        .downcast_ref::<String>()
+        .map(String::as_str)
+        .or(panic.downcast_ref::<&str>().copied());
     format!("the handler panicked: {}", message.unwrap_or("no message"))
 }
 
@@ -67,7 +74,10 @@ pub(crate) fn returned(task: &Task, outcome: Result<Value, Failure>) -> Ending {
         let result = Json::of(&value);
         match result.as_str().len() {
             ..=limits::RESULT => Ok(result),
-            size => Err(Failure::permanent(format!("the result has {size} bytes, and the limit is {}", limits::RESULT))),
+            size => Err(Failure::permanent(format!(
+                "the result has {size} bytes, and the limit is {}",
+                limits::RESULT
+            ))),
         }
     });
     match outcome {
@@ -86,7 +96,10 @@ fn mask_value(value: &mut Value, secrets: &[&String]) {
         Value::Array(items) => items.iter_mut().for_each(|item| mask_value(item, secrets)),
         Value::Object(fields) => {
             fields.values_mut().for_each(|field| mask_value(field, secrets));
-            *fields = std::mem::take(fields).into_iter().map(|(name, field)| (mask(&name), field)).collect();
+            *fields = std::mem::take(fields)
+                .into_iter()
+                .map(|(name, field)| (mask(&name), field))
+                .collect();
         }
         Value::Number(number) if mask(&number.to_string()) != number.to_string() => {
             *value = mask(&number.to_string()).into();

@@ -49,22 +49,33 @@ pub(crate) struct Runner {
 
 impl Runner {
     pub(crate) fn new(site: Arc<Site>, handlers: runtime::Handle) -> Self {
-        Self { site, handlers, slots: Slots::default(), writing: Mutex::default(), has_written: false.into() }
+        Self {
+            site,
+            handlers,
+            slots: Slots::default(),
+            writing: Mutex::default(),
+            has_written: false.into(),
+        }
     }
 
     /// `None` means that the step never began, and may be begun again.
     pub(crate) async fn start(&self, run: &Run) -> Option<Ending> {
         let (task, work) = (&run.task, &run.task.spec.work);
         match (&run.progress.step, &work.action) {
-            (Step::AwaitBoot { from, until, failure }, _) => Some(self.await_boot(run, from, *until, failure).await),
+            (Step::AwaitBoot { from, until, failure }, _) => {
+                Some(self.await_boot(run, from, *until, failure).await)
+            }
             (Step::Action, Action::Module { name, args }) => match self.site.modules.find(name) {
                 Ok(Module::Handler(handler)) => Some(self.call_handler(run, handler).await),
-                Ok(Module::Ping) => Some(returned(task, ping::answer(args).map_err(crate::Failure::permanent))),
+                Ok(Module::Ping) => {
+                    Some(returned(task, ping::answer(args).map_err(crate::Failure::permanent)))
+                }
                 Ok(Module::Executable(path)) => self.start_process(run, Some(&path)).await,
                 Err(why) => Some(task.event_because(State::Failed, why).into()),
             },
             (Step::Check(2..), _) => {
-                let pause = Duration::from_millis(work.until.as_ref().map_or(0, |check| check.every_ms));
+                let pause =
+                    Duration::from_millis(work.until.as_ref().map_or(0, |check| check.every_ms));
                 run.cancel.run_until_cancelled(tokio::time::sleep(pause)).await?;
                 self.start_process(run, None).await
             }
@@ -76,14 +87,22 @@ impl Runner {
     pub(crate) async fn adopt(&self, run: &Run) -> Option<Ending> {
         match run.progress.step {
             Step::AwaitBoot { .. } => None,
-            _ if run.progress.in_process => {
-                Some(run.task.event_because(State::Lost, "the worker stopped while its handler ran").into())
-            }
+            _ if run.progress.in_process => Some(
+                run.task
+                    .event_because(State::Lost, "the worker stopped while its handler ran")
+                    .into(),
+            ),
             _ => self.adopt_process(run).await,
         }
     }
 
-    async fn await_boot(&self, run: &Run, from: &str, until: Timestamp, failure: &Option<String>) -> Ending {
+    async fn await_boot(
+        &self,
+        run: &Run,
+        from: &str,
+        until: Timestamp,
+        failure: &Option<String>,
+    ) -> Ending {
         let ended = |state, why: &str| run.task.event_because(state, why).into();
         loop {
             let boot = self.site.boot_id();
@@ -93,7 +112,12 @@ impl Runner {
                 return ended(State::Failed, failure);
             } else if wire::now() > until {
                 return ended(State::TimedOut, "the machine never went down for its reboot");
-            } else if run.cancel.run_until_cancelled(tokio::time::sleep(LOOK_FOR_BOOT_EVERY)).await.is_none() {
+            } else if run
+                .cancel
+                .run_until_cancelled(tokio::time::sleep(LOOK_FOR_BOOT_EVERY))
+                .await
+                .is_none()
+            {
                 return ended(State::Cancelled, CANCELLED);
             }
         }
@@ -118,5 +142,8 @@ impl Runner {
 }
 
 fn timed_out(task: &Task) -> String {
-    format!("it passed its time limit of {:?}", Duration::from_millis(task.spec.work.timeout_ms.unwrap_or(0)))
+    format!(
+        "it passed its time limit of {:?}",
+        Duration::from_millis(task.spec.work.timeout_ms.unwrap_or(0))
+    )
 }

@@ -36,7 +36,11 @@ impl Runner {
         }
         disk::make_room(&self.site.state_dir);
         let slot = self.site.state_dir.slot(run.progress.slot);
-        self.see_through(run, self.slots.run(run.progress.slot, &slot, self.launch(run, module), &run.cancel)).await
+        self.see_through(
+            run,
+            self.slots.run(run.progress.slot, &slot, self.launch(run, module), &run.cancel),
+        )
+        .await
     }
 
     pub(super) async fn adopt_process(&self, run: &Run) -> Option<Ending> {
@@ -50,14 +54,23 @@ impl Runner {
     }
 
     fn launch(&self, run: &Run, module: Option<&Path>) -> Launch {
-        let (task, spec, work, tuning) = (&run.task, &run.task.spec, &run.task.spec.work, &self.site.tuning);
+        let (task, spec, work, tuning) =
+            (&run.task, &run.task.spec, &run.task.spec.work, &self.site.tuning);
         let shell = work.executable.clone().unwrap_or_else(|| DEFAULT_SHELL.into());
-        let in_shell = |text: Option<&String>| Program::Argv(vec![shell.clone(), "-c".into(), text.cloned().unwrap_or_default()]);
+        let in_shell = |text: Option<&String>| {
+            Program::Argv(vec![shell.clone(), "-c".into(), text.cloned().unwrap_or_default()])
+        };
         let (program, stdin) = match (&run.progress.step, &work.action) {
-            (Step::Action, Action::Command(argv)) => (Program::Argv(argv.clone()), work.stdin.clone()),
+            (Step::Action, Action::Command(argv)) => {
+                (Program::Argv(argv.clone()), work.stdin.clone())
+            }
             (Step::Action, Action::Shell(text)) => (in_shell(Some(text)), work.stdin.clone()),
             (Step::Action, Action::Script { content, args }) => {
-                let script = Program::Script { content: content.clone(), args: args.clone(), shell: shell.clone() };
+                let script = Program::Script {
+                    content: content.clone(),
+                    args: args.clone(),
+                    shell: shell.clone(),
+                };
                 (script, work.stdin.clone())
             }
             (Step::Action, Action::Module { args, .. }) => {
@@ -65,9 +78,13 @@ impl Runner {
                 let argv = module.map(|path| path.to_string_lossy().into_owned());
                 (Program::Argv(argv.into_iter().collect()), Some(Bytes(input.into())))
             }
-            (Step::RebootCheck, _) => (in_shell(work.reboot.as_ref().and_then(|r| r.only_if.as_ref())), None),
+            (Step::RebootCheck, _) => {
+                (in_shell(work.reboot.as_ref().and_then(|r| r.only_if.as_ref())), None)
+            }
             (Step::Check(_), _) => (in_shell(work.until.as_ref().map(|check| &check.shell)), None),
-            (Step::Reboot | Step::AwaitBoot { .. }, _) => (Program::Argv(tuning.reboot_command.clone()), None),
+            (Step::Reboot | Step::AwaitBoot { .. }, _) => {
+                (Program::Argv(tuning.reboot_command.clone()), None)
+            }
         };
         let own = [
             ("HOSTQ_JOB", Some(spec.job.to_string())),
@@ -81,14 +98,13 @@ impl Runner {
         // The reboot command is the worker's own, and takes nothing from the job.
         let of_job = (run.progress.step != Step::Reboot).then_some(work);
         let jobs_env = of_job.into_iter().flat_map(|work| work.env.iter().chain(&spec.secrets));
-        let is_local = self.site.is_local();
         Launch {
             run: run.progress.run,
             program,
             stdin,
-            inherited_env: is_local.then(|| env::vars_os().collect()),
+            inherited_env: self.site.is_local().then(|| env::vars_os().collect()),
             env: own.chain(jobs_env.map(|(name, value)| (name.clone(), value.clone()))).collect(),
-            base_folder: is_local.then(env::current_dir).and_then(Result::ok).map(Into::into),
+            base_folder: tuning.folder.clone().map(Into::into),
             cwd: of_job.and_then(|work| work.cwd.clone()),
             user: of_job.and_then(|work| work.user.clone()),
             timeout: Some(work.timeout_ms.map(Duration::from_millis))
@@ -113,7 +129,9 @@ impl Runner {
         let (mut event, printed) = match fate {
             Fate::Exited(exit) => (exit_event(&run.task, &exit), Some(exit.printed)),
             _ if self.site.boot_id() != run.progress.boot => lost("the machine went down under it"),
-            Fate::Unknown => lost("its supervisor was killed, so how it ended, or whether it has, is unknown"),
+            Fate::Unknown => {
+                lost("its supervisor was killed, so how it ended, or whether it has, is unknown")
+            }
             Fate::NotBegun => return None,
         };
         let is_action = run.progress.step == Step::Action;
@@ -124,7 +142,9 @@ impl Runner {
         self.has_written.store(true, Ordering::Relaxed);
         let (room, bare) = (self.site.tuning.result_bytes, event.clone());
         let reading = tokio::task::spawn_blocking(move || {
-            let outputs = [0, 1].map(|index| Output::open(&folder, STREAMS[index], printed.unwrap_or_default()[index]));
+            let outputs = [0, 1].map(|index| {
+                Output::open(&folder, STREAMS[index], printed.unwrap_or_default()[index])
+            });
             output::excerpt_into(&mut event, &outputs, room);
             if is_module && event.exit_code.is_some() {
                 executable::conclude(&mut event, outputs[0].whole(limits::RESULT).as_deref());
@@ -142,14 +162,18 @@ fn exit_event(task: &Task, exit: &Exit) -> Event {
     let (exit_code, signal, why) = match &exit.status {
         Status::Code(code) => (Some(*code), None, format!("exit code {code}")),
         Status::Signal(number) => {
-            let name = Signal::try_from(*number).map(|signal| format!(" ({signal})")).unwrap_or_default();
+            let name =
+                Signal::try_from(*number).map(|signal| format!(" ({signal})")).unwrap_or_default();
             (None, Some(*number), format!("killed by signal {number}{name}"))
         }
-        Status::NotStarted(_) if task.spec.work.confidential => (None, None, "it could not be started".into()),
+        Status::NotStarted(_) if task.spec.work.confidential => {
+            (None, None, "it could not be started".into())
+        }
         Status::NotStarted(why) => (None, None, why.clone()),
         Status::Unkillable => (None, None, String::new()),
     };
-    let survives = if exit.status == Status::Unkillable { ", but it outlasted SIGKILL" } else { "" };
+    let survives =
+        if exit.status == Status::Unkillable { ", but it outlasted SIGKILL" } else { "" };
     let (state, reason) = match exit.stopped {
         Some(Stop::Timeout) => (State::TimedOut, Some(timed_out(task) + survives)),
         Some(Stop::Cancel) => (State::Cancelled, Some(format!("{CANCELLED}{survives}"))),

@@ -47,8 +47,15 @@ impl Slots {
         self.idle().retain(|_, (_, since)| since.elapsed() < IDLE_LIMIT);
     }
 
-    pub(super) async fn run(&self, slot: usize, path: &Path, launch: Launch, cancel: &CancellationToken) -> Fate {
-        let failed = |error| Fate::Exited(Exit::not_started(format!("cannot start a supervisor: {error}")));
+    pub(super) async fn run(
+        &self,
+        slot: usize,
+        path: &Path,
+        launch: Launch,
+        cancel: &CancellationToken,
+    ) -> Fate {
+        let failed =
+            |error| Fate::Exited(Exit::not_started(format!("cannot start a supervisor: {error}")));
         let (run, request) = (launch.run, frame(&Some(launch)));
         let idle = self.idle().remove(&slot);
         let is_fresh = idle.is_none();
@@ -91,7 +98,11 @@ async fn spawn(path: &Path) -> io::Result<UnixStream> {
     let (ours, theirs) = BlockingStream::pair()?;
     // This path still leads to the running program after an upgrade has replaced its file.
     let mut command = Command::new("/proc/self/exe");
-    command.arg0("hostq-supervisor").env_clear().env(supervisor::MODE_VARIABLE, "1").current_dir("/");
+    command
+        .arg0("hostq-supervisor")
+        .env_clear()
+        .env(supervisor::MODE_VARIABLE, "1")
+        .current_dir("/");
     command.envs(std::env::var_os("LD_LIBRARY_PATH").map(|paths| ("LD_LIBRARY_PATH", paths)));
     command.stdin(OwnedFd::from(theirs)).stdout(slot).stderr(Stdio::null());
     let mut process = command.spawn()?;
@@ -100,7 +111,11 @@ async fn spawn(path: &Path) -> io::Result<UnixStream> {
     UnixStream::from_std(ours)
 }
 
-async fn converse(supervisor: &mut UnixStream, request: Vec<u8>, cancel: &CancellationToken) -> io::Result<Reply> {
+async fn converse(
+    supervisor: &mut UnixStream,
+    request: Vec<u8>,
+    cancel: &CancellationToken,
+) -> io::Result<Reply> {
     supervisor.write_all(&request).await?;
     drop(request);
     let mut length = [0; 4];

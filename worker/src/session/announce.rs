@@ -18,7 +18,11 @@ const ANNOUNCE_EVERY: Duration = Duration::from_secs(7 * 24 * 3600);
 const ROLL_CALL_PAUSE: Duration = Duration::from_secs(1);
 
 impl Sessions {
-    pub(super) async fn announce(&self, link: &Link, standing: &mut watch::Receiver<Standing>) -> Result<(), BrokerError> {
+    pub(super) async fn announce(
+        &self,
+        link: &Link,
+        standing: &mut watch::Receiver<Standing>,
+    ) -> Result<(), BrokerError> {
         let Standing { drained, problem } = standing.borrow_and_update().clone();
         let Some(route @ Route::Host(_)) = &self.site.route else { return Ok(()) };
         let announcement = Announcement {
@@ -33,7 +37,11 @@ impl Sessions {
         publish_patiently(link, &[Outgoing::new(Exchange::Hosts, route, announcement)]).await
     }
 
-    pub(super) async fn keep_announcing(&self, link: &Link, mut standing: watch::Receiver<Standing>) -> Failure {
+    pub(super) async fn keep_announcing(
+        &self,
+        link: &Link,
+        mut standing: watch::Receiver<Standing>,
+    ) -> Failure {
         loop {
             let is_roll_call = tokio::select! {
                 Ok(()) = standing.changed() => false,

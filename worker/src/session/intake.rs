@@ -20,7 +20,11 @@ const PREFETCH: u16 = 64;
 
 pub(super) fn judge(site: &Site, delivery: &Delivery, route: &Route) -> Request {
     if delivery.body.len() > limits::MESSAGE {
-        tracing::warn!("ignored a message of {} bytes: the limit is {}", delivery.body.len(), limits::MESSAGE);
+        tracing::warn!(
+            "ignored a message of {} bytes: the limit is {}",
+            delivery.body.len(),
+            limits::MESSAGE
+        );
         return Request::Nothing;
     }
     let signer = delivery.seal.as_ref().and_then(|seal| seal.verify(&delivery.body));

@@ -36,7 +36,9 @@ pub(super) async fn answer(
             return Err("a key with limits may read only its own tasks' output".to_owned());
         }
         let (site, request) = (site.clone(), request.clone());
-        tokio::task::spawn_blocking(move || read(&site, &request, &known)).await.map_err(|error| error.to_string())?
+        tokio::task::spawn_blocking(move || read(&site, &request, &known))
+            .await
+            .map_err(|error| error.to_string())?
     };
     let chunk = reading.await.unwrap_or_else(|why| Chunk { error: Some(why), ..Chunk::default() });
     let reply = Outgoing::new(Exchange::Replies, reply_key(request.reply, Some(&site.name)), chunk);
@@ -49,14 +51,19 @@ pub(super) async fn answer(
 fn read(site: &Site, request: &LogRequest, known: &Known) -> Result<Chunk, String> {
     let outcome = known.outcome.as_ref().filter(|_| known.stage != Stage::Running);
     let has_started = matches!(known.stage, Stage::Running | Stage::Ended);
-    let attempt = if has_started { known.attempt } else { outcome.map_or(0, |event| event.attempt) };
+    let attempt =
+        if has_started { known.attempt } else { outcome.map_or(0, |event| event.attempt) };
     let offset = if attempt == request.attempt { request.offset } else { 0 };
     let over = known.stage == Stage::Ended && outcome.is_none_or(|event| event.is_result());
     let folder = site.state_dir.outputs().join(output_name(request.job, request.task, attempt));
     let (size, (offset, data)) = match outcome {
         Some(event) if output::is_whole_in(event) && !folder.exists() => {
-            let text = if request.stream == OutputStream::Stdout { &event.stdout } else { &event.stderr };
-            (text.len() as u64, (offset, text.as_bytes().get(offset as usize..).unwrap_or_default().to_vec()))
+            let text =
+                if request.stream == OutputStream::Stdout { &event.stdout } else { &event.stderr };
+            (
+                text.len() as u64,
+                (offset, text.as_bytes().get(offset as usize..).unwrap_or_default().to_vec()),
+            )
         }
         _ if folder.exists() || (outcome.is_none() && !over) => {
             let output = Output::open(&folder, request.stream, 0);

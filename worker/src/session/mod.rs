@@ -44,15 +44,26 @@ pub(crate) struct Sessions {
 
 impl Sessions {
     pub(crate) fn new(site: Arc<Site>, engine: EngineHandle) -> Self {
-        let (link, name_taken_since, has_had_name, roll_call, flush_wanted, flushed) = Default::default();
-        Self { site, engine, link, name_taken_since, has_had_name, roll_call, flush_wanted, flushed }
+        let (link, name_taken_since, has_had_name, roll_call, flush_wanted, flushed) =
+            Default::default();
+        Self {
+            site,
+            engine,
+            link,
+            name_taken_since,
+            has_had_name,
+            roll_call,
+            flush_wanted,
+            flushed,
+        }
     }
 
     /// Returns only if the worker's name belongs to another.
     pub(crate) async fn keep_connected(&self) -> Error {
         let mut outage = Outage::default();
         loop {
-            let link = Link::new(self.site.broker.clone(), &format!("hostq worker {}", self.site.name));
+            let link =
+                Link::new(self.site.broker.clone(), &format!("hostq worker {}", self.site.name));
             self.link.replace(Some(link.clone()));
             let Err(error) = self.session(&link, &mut outage).await;
             self.site.metrics.link_up.set(0);
@@ -93,7 +104,8 @@ impl Sessions {
         let mut standing = self.engine.standing.clone();
         // Before consuming, so that a host which is online is on the roster.
         self.announce(link, &mut standing).await?;
-        let (host_queue, cancels) = tokio::try_join!(self.open_host_queue(link), self.catch_up_on_cancels(link))?;
+        let (host_queue, cancels) =
+            tokio::try_join!(self.open_host_queue(link), self.catch_up_on_cancels(link))?;
 
         let (results, batches) = mpsc::unbounded_channel();
         let (settlements, to_settle) = mpsc::unbounded_channel();
@@ -131,22 +143,33 @@ impl Sessions {
         let in_use = |by: &'static str| {
             let name = &name;
             move |error: BrokerError| match error.kind() {
-                BrokerErrorKind::InUse => BrokerError::new(error.kind(), format!("the name {name} is in use by {by}")),
+                BrokerErrorKind::InUse => {
+                    BrokerError::new(error.kind(), format!("the name {name} is in use by {by}"))
+                }
                 _ => error,
             }
         };
         let earlier = self.name_taken_since.take();
         let own = link.lock(&format!("{name}:{}", self.engine.journal.simple())).await;
-        let own = own.map_err(in_use("an earlier connection of this worker, or by a copy of its state directory"))?;
-        let shared = link.lock(&name).await.map_err(in_use("another worker")).inspect_err(|error| {
-            let gives_up = error.kind() == BrokerErrorKind::InUse && !self.has_had_name.get() && !self.site.is_local();
-            self.name_taken_since.set(gives_up.then(|| earlier.unwrap_or_else(Instant::now)));
-        })?;
+        let own = own.map_err(in_use(
+            "an earlier connection of this worker, or by a copy of its state directory",
+        ))?;
+        let shared =
+            link.lock(&name).await.map_err(in_use("another worker")).inspect_err(|error| {
+                let gives_up = error.kind() == BrokerErrorKind::InUse
+                    && !self.has_had_name.get()
+                    && !self.site.is_local();
+                self.name_taken_since.set(gives_up.then(|| earlier.unwrap_or_else(Instant::now)));
+            })?;
         self.has_had_name.set(true);
         Ok(Some([shared, own]))
     }
 
-    async fn send_results(&self, link: &Link, mut batches: mpsc::UnboundedReceiver<(i64, Vec<Outgoing>)>) -> Failure {
+    async fn send_results(
+        &self,
+        link: &Link,
+        mut batches: mpsc::UnboundedReceiver<(i64, Vec<Outgoing>)>,
+    ) -> Failure {
         while let Some((position, messages)) = batches.recv().await {
             publish_patiently(link, &messages).await?;
             self.engine.send(Input::Confirmed(position));

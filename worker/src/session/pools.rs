@@ -36,11 +36,17 @@ pub(super) fn ack_timeout_in(error: &BrokerError) -> Option<Duration> {
 
 impl Sessions {
     /// Reads the cancels so far, before any pool task is taken.
-    pub(super) async fn catch_up_on_cancels(&self, link: &Link) -> Result<Option<StreamReader>, BrokerError> {
+    pub(super) async fn catch_up_on_cancels(
+        &self,
+        link: &Link,
+    ) -> Result<Option<StreamReader>, BrokerError> {
         if self.site.pools.is_empty() {
             return Ok(None);
         }
-        let (last, mut reader) = tokio::try_join!(link.last_offset(Stream::Cancels), link.read(Stream::Cancels, Position::First))?;
+        let (last, mut reader) = tokio::try_join!(
+            link.last_offset(Stream::Cancels),
+            link.read(Stream::Cancels, Position::First)
+        )?;
         loop {
             let entry = reader.next_due().await?;
             self.pass_on_cancel(&entry);
@@ -51,18 +57,25 @@ impl Sessions {
     }
 
     fn pass_on_cancel(&self, entry: &Entry) {
-        let serves = |target: &Route| matches!(target, Route::Pool(pool) if self.site.pools.contains(pool));
-        if matches!(Message::decode_delivery(&entry.body), Ok(Message::Cancel(cancel)) if serves(&cancel.target)) {
+        let serves =
+            |target: &Route| matches!(target, Route::Pool(pool) if self.site.pools.contains(pool));
+        if matches!(Message::decode_delivery(&entry.body), Ok(Message::Cancel(cancel)) if serves(&cancel.target))
+        {
             let signer = entry.seal.as_ref().and_then(|seal| seal.verify(&entry.body));
             let request = request::judge(&self.site, &entry.body, signer, serves);
-            self.engine.send(Input::Work(Work::Request { request, redelivered: false, receipt: None }));
+            self.engine.send(Input::Work(Work::Request {
+                request,
+                redelivered: false,
+                receipt: None,
+            }));
         }
     }
 
     pub(super) async fn serve_pools(&self, link: &Link, cancels: Option<StreamReader>) -> Failure {
         let Some(mut cancels) = cancels else { return std::future::pending().await };
         let mut appetite = self.engine.appetite.clone();
-        let mut consumers: Vec<Option<(u16, Inbox)>> = self.site.pools.iter().map(|_| None).collect();
+        let mut consumers: Vec<Option<(u16, Inbox)>> =
+            self.site.pools.iter().map(|_| None).collect();
         let mut preference_check = interval(CHECK_PREFERENCE_EVERY);
         loop {
             let prefetch = *appetite.borrow_and_update();
@@ -81,13 +94,24 @@ impl Sessions {
 
     /// A pool is consumed only while those that the worker prefers have nothing waiting. A live
     /// consumer's prefetch cannot be changed, so it is replaced.
-    async fn adjust_consumers(&self, link: &Link, consumers: &mut [Option<(u16, Inbox)>], mut prefetch: u16) -> Result<(), BrokerError> {
+    async fn adjust_consumers(
+        &self,
+        link: &Link,
+        consumers: &mut [Option<(u16, Inbox)>],
+        mut prefetch: u16,
+    ) -> Result<(), BrokerError> {
         for (rank, (pool, consumer)) in self.site.pools.iter().zip(consumers).enumerate() {
             let queue = Route::Pool(pool.clone()).queue(link.namespace());
             let is_last = rank + 1 == self.site.pools.len();
-            let has_backlog = !is_last && prefetch > 0 && link.inspect(&queue).await?.is_some_and(|state| state.messages > 0);
+            let has_backlog = !is_last
+                && prefetch > 0
+                && link.inspect(&queue).await?.is_some_and(|state| state.messages > 0);
             if let Some((_, inbox)) = consumer.take_if(|(current, _)| *current != prefetch) {
-                inbox.stop().await?.into_iter().for_each(|delivery| self.pass_on_task(rank, delivery));
+                inbox
+                    .stop()
+                    .await?
+                    .into_iter()
+                    .for_each(|delivery| self.pass_on_task(rank, delivery));
             }
             if consumer.is_none() && prefetch > 0 {
                 *consumer = Some((prefetch, link.consume(&queue, prefetch).await?));
@@ -110,7 +134,9 @@ impl Sessions {
             rank: rank as i32,
             attempt: count(ATTEMPT_HEADER).unwrap_or(1).max(1),
             deaths: count(DEATHS_HEADER).unwrap_or(0) + returns,
-            not_before: delivery.number(NOT_BEFORE_HEADER).and_then(|time| Timestamp::from_millisecond(time).ok()),
+            not_before: delivery
+                .number(NOT_BEFORE_HEADER)
+                .and_then(|time| Timestamp::from_millisecond(time).ok()),
             is_uncounted: delivery.redelivered && count("x-delivery-count").is_none(),
             body: delivery.body,
             seal: delivery.seal,
@@ -119,17 +145,26 @@ impl Sessions {
         self.engine.send(Input::Work(Work::PoolTask(request, Arc::new(held))));
     }
 
-    pub(super) async fn settle(&self, link: &Link, mut settlements: mpsc::UnboundedReceiver<Settlement>) -> Failure {
+    pub(super) async fn settle(
+        &self,
+        link: &Link,
+        mut settlements: mpsc::UnboundedReceiver<Settlement>,
+    ) -> Failure {
         let declared = RefCell::new(HashSet::new());
         let carry_out = |settlement| async {
             let delivery = match settlement {
                 Settlement::Ack(delivery) => delivery,
                 Settlement::Requeue { delivery, attempt, at, deaths } => {
                     let key = way_back(link, &declared, &delivery.pool, at).await?;
-                    let copy = Outgoing::raw(Exchange::Tasks, key, delivery.body.clone(), delivery.seal.clone())
-                        .with_number(ATTEMPT_HEADER, attempt.into())
-                        .with_number(DEATHS_HEADER, deaths.into())
-                        .with_number(NOT_BEFORE_HEADER, at.map_or(0, Timestamp::as_millisecond));
+                    let copy = Outgoing::raw(
+                        Exchange::Tasks,
+                        key,
+                        delivery.body.clone(),
+                        delivery.seal.clone(),
+                    )
+                    .with_number(ATTEMPT_HEADER, attempt.into())
+                    .with_number(DEATHS_HEADER, deaths.into())
+                    .with_number(NOT_BEFORE_HEADER, at.map_or(0, Timestamp::as_millisecond));
                     publish_patiently(link, &[copy]).await?;
                     delivery
                 }
@@ -151,10 +186,12 @@ async fn way_back(
     pool: &PoolName,
     at: Option<Timestamp>,
 ) -> Result<String, BrokerError> {
-    let Some(left) = at.map(|at| at.duration_since(wire::now())).filter(|left| left.is_positive()) else {
+    let Some(left) = at.map(|at| at.duration_since(wire::now())).filter(|left| left.is_positive())
+    else {
         return Ok(Route::Pool(pool.clone()).to_string());
     };
-    let seconds = WAITS.into_iter().find(|seconds| i64::from(*seconds) <= left.as_secs()).unwrap_or(1);
+    let seconds =
+        WAITS.into_iter().find(|seconds| i64::from(*seconds) <= left.as_secs()).unwrap_or(1);
     let key = wait_key(pool, seconds);
     if !declared.borrow().contains(&key) {
         link.declare_wait(pool, seconds).await?;
@@ -163,8 +200,14 @@ async fn way_back(
     Ok(key)
 }
 
-async fn next_of_any(consumers: &mut [Option<(u16, Inbox)>]) -> (usize, Result<Delivery, BrokerError>) {
-    let open = consumers.iter_mut().enumerate().filter_map(|(rank, consumer)| Some((rank, &mut consumer.as_mut()?.1)));
-    let waiting: Vec<_> = open.map(|(rank, inbox)| Box::pin(async move { (rank, inbox.next().await) })).collect();
+async fn next_of_any(
+    consumers: &mut [Option<(u16, Inbox)>],
+) -> (usize, Result<Delivery, BrokerError>) {
+    let open = consumers
+        .iter_mut()
+        .enumerate()
+        .filter_map(|(rank, consumer)| Some((rank, &mut consumer.as_mut()?.1)));
+    let waiting: Vec<_> =
+        open.map(|(rank, inbox)| Box::pin(async move { (rank, inbox.next().await) })).collect();
     if waiting.is_empty() { std::future::pending().await } else { select_all(waiting).await.0 }
 }

@@ -15,7 +15,9 @@ use std::{
 use hostq_shared::text::quoted;
 use nix::{
     sys::memfd::{MFdFlags, memfd_create},
-    unistd::{Gid, Pid, Uid, User, chdir, geteuid, getgrouplist, setgid, setgroups, setsid, setuid},
+    unistd::{
+        Gid, Pid, Uid, User, chdir, geteuid, getgrouplist, setgid, setgroups, setsid, setuid,
+    },
 };
 
 use super::{Launch, Program};
@@ -37,7 +39,8 @@ pub(super) fn spawn(launch: &Launch) -> Result<Child, String> {
     let folder = launch.cwd.as_ref().map_or_else(|| base.to_owned(), |cwd| base.join(cwd));
     let must_enter = launch.cwd.is_some() || launch.base_folder.is_some();
 
-    let (argv, _script) = argv(&launch.program).map_err(|error| format!("cannot prepare the script: {error}"))?;
+    let (argv, _script) =
+        argv(&launch.program).map_err(|error| format!("cannot prepare the script: {error}"))?;
     let (program, args) = argv.split_first().ok_or("the command has no program")?;
     let mut command = Command::new(program);
     command.args(args).env_clear().stdout(Stdio::piped()).stderr(Stdio::piped());
@@ -45,16 +48,25 @@ pub(super) fn spawn(launch: &Launch) -> Result<Child, String> {
         Some(inherited) => command.envs(inherited.iter().cloned()),
         None => command.envs([("PATH", PATH), ("LANG", "C.UTF-8"), ("HOME", "/")]),
     };
-    if let Some(user) = account.as_ref().filter(|_| launch.inherited_env.is_none() || switch.is_some()) {
-        command.env("HOME", &user.dir).env("SHELL", &user.shell).env("USER", &user.name).env("LOGNAME", &user.name);
+    if let Some(user) =
+        account.as_ref().filter(|_| launch.inherited_env.is_none() || switch.is_some())
+    {
+        command
+            .env("HOME", &user.dir)
+            .env("SHELL", &user.shell)
+            .env("USER", &user.name)
+            .env("LOGNAME", &user.name);
     }
     command.envs(launch.env.iter().cloned());
     command.stdin(match &launch.stdin {
-        Some(bytes) => in_memory(&bytes.0, MFdFlags::MFD_CLOEXEC).map_err(|e| format!("cannot prepare stdin: {e}"))?.into(),
+        Some(bytes) => in_memory(&bytes.0, MFdFlags::MFD_CLOEXEC)
+            .map_err(|e| format!("cannot prepare stdin: {e}"))?
+            .into(),
         None => Stdio::null(),
     });
 
-    let target = CString::new(folder.as_os_str().as_bytes()).map_err(|_| "the folder has a NUL byte")?;
+    let target =
+        CString::new(folder.as_os_str().as_bytes()).map_err(|_| "the folder has a NUL byte")?;
     let prepare = move || {
         setsid()?;
         if let Some((uid, gid, groups)) = &switch {
@@ -80,7 +92,9 @@ fn explain(error: &io::Error, program: &str, folder: &Path) -> String {
     match error.raw_os_error() {
         Some(CANNOT_ENTER) if !folder.exists() => format!("the folder {shown} does not exist"),
         Some(CANNOT_ENTER) => format!("cannot enter the folder {shown}"),
-        Some(libc::ENOENT) if PathBuf::from(program).is_absolute() && Path::new(program).exists() => {
+        Some(libc::ENOENT)
+            if PathBuf::from(program).is_absolute() && Path::new(program).exists() =>
+        {
             format!("the interpreter that {} names was not found", quoted(program))
         }
         Some(libc::ENOENT) => format!("the program {} was not found", quoted(program)),
@@ -104,7 +118,8 @@ fn account(name: Option<&str>) -> Result<(Option<User>, Option<Switch>), String>
     } else if !geteuid().is_root() {
         return Err(format!("cannot run as the user {}: the worker is not root", quoted(name)));
     }
-    let groups = getgrouplist(&CString::new(user.name.as_str()).unwrap_or_default(), user.gid).map_err(unreadable)?;
+    let groups = getgrouplist(&CString::new(user.name.as_str()).unwrap_or_default(), user.gid)
+        .map_err(unreadable)?;
     let switch = (user.uid, user.gid, groups);
     Ok((Some(user), Some(switch)))
 }
@@ -118,7 +133,9 @@ fn argv(program: &Program) -> io::Result<(Vec<String>, Option<File>)> {
     };
     let mut argv = match content.strip_prefix(b"#!") {
         Some(rest) => {
-            let line = String::from_utf8_lossy(rest.split(|byte| *byte == b'\n').next().unwrap_or_default());
+            let line = String::from_utf8_lossy(
+                rest.split(|byte| *byte == b'\n').next().unwrap_or_default(),
+            );
             // As the kernel does: the interpreter, and the rest as one argument.
             let words = line.trim_matches([' ', '\t']).splitn(2, [' ', '\t']);
             words.map(|word| word.trim_start_matches([' ', '\t']).to_owned()).collect()

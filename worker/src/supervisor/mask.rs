@@ -32,7 +32,9 @@ impl Mask {
         let (mut masked, mut at) = (Vec::with_capacity(self.held.len()), 0);
         while let rest @ [first, ..] = &self.held[at..] {
             let mut candidates = self.secrets.iter().filter(|secret| secret[0] == *first);
-            match candidates.find(|secret| rest.starts_with(secret) || (!is_last && secret.starts_with(rest))) {
+            match candidates
+                .find(|secret| rest.starts_with(secret) || (!is_last && secret.starts_with(rest)))
+            {
                 Some(secret) if secret.len() > rest.len() => break,
                 Some(secret) => {
                     masked.extend_from_slice(MASK);
@@ -51,7 +53,8 @@ impl Mask {
 
 pub(crate) fn mask_text<'a>(text: &str, secrets: impl IntoIterator<Item = &'a String>) -> String {
     let mut masked = String::new();
-    Mask::new(secrets).pass(text.as_bytes(), true, |bytes| masked = String::from_utf8_lossy(bytes).into());
+    Mask::new(secrets)
+        .pass(text.as_bytes(), true, |bytes| masked = String::from_utf8_lossy(bytes).into());
     masked
 }
 

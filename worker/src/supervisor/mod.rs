@@ -43,17 +43,21 @@ extern "C" fn enter() {
 fn serve() -> io::Result<()> {
     let child_signals = process::start_clean()?;
     // SAFETY: the worker put these two there, and nothing else in this process uses them.
-    let (mut worker, slot) = unsafe { (UnixStream::from_raw_fd(0), SlotFile::from(File::from_raw_fd(1))) };
+    let (mut worker, slot) =
+        unsafe { (UnixStream::from_raw_fd(0), SlotFile::from(File::from_raw_fd(1))) };
     while let Some(request) = protocol::receive(&mut worker)? {
         // A cancel can cross with the exit of the run that it was meant for.
         let Some(launch) = request else { continue };
         let run = launch.run;
         let (exit, leftovers) = match slot.write(&SlotRecord::new(run, None)) {
             Ok(()) => watch::run(launch, &mut worker, &slot, &child_signals),
-            Err(error) => (Exit::not_started(format!("cannot write to the state directory: {error}")), None),
+            Err(error) => {
+                (Exit::not_started(format!("cannot write to the state directory: {error}")), None)
+            }
         };
         slot.write(&SlotRecord::new(run, Some(exit.clone())))?;
-        let is_heard = protocol::send(&mut worker, &Reply { exit, is_retiring: leftovers.is_some() }).is_ok();
+        let is_heard =
+            protocol::send(&mut worker, &Reply { exit, is_retiring: leftovers.is_some() }).is_ok();
         if !is_heard {
             // The answer may have to last through a reboot before any worker reads it.
             slot.sync()?;

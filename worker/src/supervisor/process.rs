@@ -69,7 +69,9 @@ pub(super) fn start_clean() -> io::Result<ChildSignals> {
 }
 
 fn close_inherited_descriptors() -> io::Result<()> {
-    let numbers = fs::read_dir("/proc/self/fd")?.flatten().filter_map(|fd| fd.file_name().to_str()?.parse().ok());
+    let numbers = fs::read_dir("/proc/self/fd")?
+        .flatten()
+        .filter_map(|fd| fd.file_name().to_str()?.parse().ok());
     for descriptor in numbers.filter(|number| *number > 2).collect::<Vec<i32>>() {
         // SAFETY: no code has run in this process that could own one.
         unsafe { libc::close(descriptor) };
@@ -82,7 +84,15 @@ fn restore_default_signals() -> io::Result<()> {
     let default_action = [0_u64; 4];
     for signal in 1..=64 {
         // SAFETY: all zeroes is the kernel's `struct sigaction` for SIG_DFL, with an 8-byte mask.
-        unsafe { libc::syscall(libc::SYS_rt_sigaction, signal, default_action.as_ptr(), ptr::null::<u8>(), 8) };
+        unsafe {
+            libc::syscall(
+                libc::SYS_rt_sigaction,
+                signal,
+                default_action.as_ptr(),
+                ptr::null::<u8>(),
+                8,
+            )
+        };
     }
     Ok(SigSet::empty().thread_set_mask()?)
 }

@@ -37,7 +37,16 @@ impl Spool {
     /// Nothing is made on disk until something is printed.
     pub(super) fn new(folder: PathBuf, stream: OutputStream, cap: u64) -> Self {
         let tail = VecDeque::new();
-        Self { folder, stream, cap, printed: 0, open: None, tail, check_disk_at: SMALL_SEGMENT, is_disk_low: false }
+        Self {
+            folder,
+            stream,
+            cap,
+            printed: 0,
+            open: None,
+            tail,
+            check_disk_at: SMALL_SEGMENT,
+            is_disk_low: false,
+        }
     }
 
     pub(super) fn printed(&self) -> u64 {
@@ -53,8 +62,11 @@ impl Spool {
             }
         }
         while !bytes.is_empty() {
-            let Some((mut file, full_at)) = self.open.take().or_else(|| self.next_segment()) else { break };
-            let (fitting, rest) = bytes.split_at(bytes.len().min((full_at - self.printed) as usize));
+            let Some((mut file, full_at)) = self.open.take().or_else(|| self.next_segment()) else {
+                break;
+            };
+            let (fitting, rest) =
+                bytes.split_at(bytes.len().min((full_at - self.printed) as usize));
             let is_written = file.write_all(fitting).is_ok();
             (self.printed, bytes) = (self.printed + fitting.len() as u64, rest);
             self.is_disk_low |= !is_written;
@@ -74,7 +86,11 @@ impl Spool {
         if self.printed > 0 {
             size /= TAIL_SEGMENTS;
             if self.tail.len() as u64 == TAIL_SEGMENTS {
-                let _ = fs::remove_file(segment_path(&self.folder, self.stream, self.tail.pop_front()?));
+                let _ = fs::remove_file(segment_path(
+                    &self.folder,
+                    self.stream,
+                    self.tail.pop_front()?,
+                ));
             }
             self.tail.push_back(self.printed);
         }
@@ -82,7 +98,10 @@ impl Spool {
             size = size.min(SMALL_SEGMENT);
         }
         create_private_folder(&self.folder).ok()?;
-        let file = private_file().truncate(true).open(segment_path(&self.folder, self.stream, self.printed)).ok()?;
+        let file = private_file()
+            .truncate(true)
+            .open(segment_path(&self.folder, self.stream, self.printed))
+            .ok()?;
         Some((file, self.printed + size.max(1)))
     }
 }

@@ -16,7 +16,8 @@ use nix::{
 };
 
 use super::{
-    Exit, Launch, SlotFile, Status, Stop, child, mask::Mask, process::ChildSignals, protocol, spool::Spool, tree,
+    Exit, Launch, SlotFile, Status, Stop, child, mask::Mask, process::ChildSignals, protocol,
+    spool::Spool, tree,
 };
 use crate::output::STREAMS;
 
@@ -47,7 +48,9 @@ impl Tap {
     /// Takes what is in the pipe, and no more: a daemon may go on writing for ever.
     fn finish(&mut self, buffer: &mut [u8]) {
         let mut drawn = 0;
-        while drawn < PIPE_BYTES && let read @ 1.. = self.draw(buffer) {
+        while drawn < PIPE_BYTES
+            && let read @ 1.. = self.draw(buffer)
+        {
             drawn += read;
         }
         self.mask.pass(&[], true, |bytes| self.spool.write(bytes));
@@ -65,9 +68,11 @@ fn read_or_close(pipe: &mut Option<File>, buffer: &mut [u8]) -> usize {
 
 /// Waits until something can be read, and says whether the first of `sources` can.
 fn wait_for<'a>(sources: impl Iterator<Item = &'a dyn AsFd>, limit: Option<Duration>) -> bool {
-    let mut polled: Vec<_> = sources.map(|source| PollFd::new(source.as_fd(), PollFlags::POLLIN)).collect();
+    let mut polled: Vec<_> =
+        sources.map(|source| PollFd::new(source.as_fd(), PollFlags::POLLIN)).collect();
     let rounded_up = |limit: Duration| limit.saturating_add(Duration::from_millis(1)).try_into();
-    let limit = limit.map_or(PollTimeout::NONE, |limit| rounded_up(limit).unwrap_or(PollTimeout::MAX));
+    let limit =
+        limit.map_or(PollTimeout::NONE, |limit| rounded_up(limit).unwrap_or(PollTimeout::MAX));
     poll(&mut polled, limit).is_ok() && polled.first().and_then(PollFd::any).unwrap_or(false)
 }
 
@@ -79,7 +84,9 @@ fn reap(mut exited: impl FnMut(Pid, Status)) -> bool {
         match unsafe { libc::waitpid(-1, &mut raw, libc::WNOHANG) } {
             0 => return true,
             ..0 => return false,
-            pid if libc::WIFSIGNALED(raw) => exited(Pid::from_raw(pid), Status::Signal(libc::WTERMSIG(raw))),
+            pid if libc::WIFSIGNALED(raw) => {
+                exited(Pid::from_raw(pid), Status::Signal(libc::WTERMSIG(raw)))
+            }
             pid => exited(Pid::from_raw(pid), Status::Code(libc::WEXITSTATUS(raw))),
         }
     }
@@ -112,16 +119,24 @@ pub(super) fn run(
     let mut last_kill = None::<Instant>;
     let has_descendants = loop {
         let limit = if is_orphaned || stopping.is_some() { Some(LOOK_AGAIN) } else { None };
-        let until_deadline = deadline.filter(|_| stopping.is_none()).map(|at| at.saturating_duration_since(Instant::now()));
+        let until_deadline = deadline
+            .filter(|_| stopping.is_none())
+            .map(|at| at.saturating_duration_since(Instant::now()));
         let pipes = taps.iter().filter_map(|tap| Some(tap.pipe.as_ref()? as &dyn AsFd));
-        let sources = (!is_orphaned).then_some(&*worker as &dyn AsFd).into_iter().chain(pipes).chain([signals as _]);
-        let worker_spoke = wait_for(sources, limit.into_iter().chain(until_deadline).min()) && !is_orphaned;
+        let sources = (!is_orphaned)
+            .then_some(&*worker as &dyn AsFd)
+            .into_iter()
+            .chain(pipes)
+            .chain([signals as _]);
+        let worker_spoke =
+            wait_for(sources, limit.into_iter().chain(until_deadline).min()) && !is_orphaned;
 
         for tap in &mut taps {
             tap.draw(&mut buffer);
         }
         signals.clear();
-        let any_left = reap(|pid, exit| status = if pid == child.pid { Some(exit) } else { status.take() });
+        let any_left =
+            reap(|pid, exit| status = if pid == child.pid { Some(exit) } else { status.take() });
         let mut is_cancelled = is_orphaned && slot.is_cancelled(run);
         if worker_spoke {
             is_cancelled = matches!(protocol::receive(worker), Ok(Some(_)));
@@ -132,10 +147,18 @@ pub(super) fn run(
             None if is_cancelled || deadline.is_some_and(|at| at <= Instant::now()) => {
                 // A stopped process acts on TERM only once it runs again.
                 tree::signal_descendants(&[Signal::SIGTERM, Signal::SIGCONT]);
-                stopping = Some((if is_cancelled { Stop::Cancel } else { Stop::Timeout }, Instant::now()));
+                stopping =
+                    Some((if is_cancelled { Stop::Cancel } else { Stop::Timeout }, Instant::now()));
             }
-            Some((_, since)) if !any_left || since.elapsed() > grace.saturating_add(KILL_PATIENCE) => break any_left,
-            Some((_, since)) if since.elapsed() >= grace && last_kill.is_none_or(|at| at.elapsed() >= LOOK_AGAIN / 10) => {
+            Some((_, since))
+                if !any_left || since.elapsed() > grace.saturating_add(KILL_PATIENCE) =>
+            {
+                break any_left;
+            }
+            Some((_, since))
+                if since.elapsed() >= grace
+                    && last_kill.is_none_or(|at| at.elapsed() >= LOOK_AGAIN / 10) =>
+            {
                 tree::signal_descendants(&[Signal::SIGKILL]);
                 last_kill = Some(Instant::now());
             }
@@ -168,7 +191,10 @@ impl Leftovers {
     pub(super) fn discard_output(mut self, signals: &ChildSignals) -> io::Result<()> {
         let mut buffer = [0; READ_BYTES];
         while self.0.iter().any(Option::is_some) {
-            wait_for(self.0.iter().flatten().map(|pipe| pipe as &dyn AsFd).chain([signals as _]), None);
+            wait_for(
+                self.0.iter().flatten().map(|pipe| pipe as &dyn AsFd).chain([signals as _]),
+                None,
+            );
             for pipe in &mut self.0 {
                 read_or_close(pipe, &mut buffer);
             }
