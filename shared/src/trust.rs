@@ -102,7 +102,7 @@ fn parse_line(line: &str) -> Result<(PublicKey, Grant), String> {
     let is_key_type = |word: &&str| ["ssh-", "ecdsa-", "sk-"].iter().any(|t| word.starts_with(t));
     let start = words.iter().position(is_key_type).ok_or("expected `ssh-ed25519 AAAA…`")?;
     let key = words[start..words.len().min(start + 2)].join(" ").parse()?;
-    let options = words[..start].join(" ");
+    let options = words[..start].concat();
     let mut grant = Grant::default();
     for option in
         ConfigOptsIter::new(&options).map_err(|_| r#"write options as modules="a,b",users="c""#)?
