@@ -1,9 +1,11 @@
 //! hostq's end-to-end tests, one module a topic. They are one binary so that they share one broker.
 
 mod broker;
+mod collector;
 mod command_line;
 mod fleet;
 mod main_job;
+mod protocol;
 mod relay;
 mod sandbox;
 mod terminal;
