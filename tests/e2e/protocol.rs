@@ -29,7 +29,7 @@ fn python_leaves_a_task_with_a_pool_and_another_process_fetches_the_result() {
     });
     let job = example(&fleet, &["submit", "build", "hello"]).success().line();
     let result = example(&fleet, &["fetch", &job]).success().json();
-    assert!(result["result"].to_string().contains("hello"), "{result}");
+    assert_eq!(result["result"], "hello");
     let status = fleet.run(["status", "--json", &job]).success().json();
     assert_eq!(status["tasks"][0]["result"], result["result"]);
 }
