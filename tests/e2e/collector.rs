@@ -59,6 +59,15 @@ fn forgetful_fleet() -> Fleet {
     fleet
 }
 
+fn status_once_found(fleet: &Fleet, job: &str) -> Value {
+    let mut status = Value::Null;
+    eventually("the job is found", || {
+        status = fleet.run(["status", "--json", job]).json();
+        status["error"].is_null()
+    });
+    status
+}
+
 fn age_out(fleet: &Fleet, job: &str) {
     let (amqp, exchange) = (fleet.amqp(), format!("{}.results", fleet.namespace()));
     eventually("the job has aged out", || {
@@ -120,17 +129,21 @@ fn the_manual_names_every_public_column() {
 fn killed_ten_times_during_a_job_it_holds_and_prints_exactly_its_results() {
     let fleet = Fleet::with_workers(&["web1"]);
     fleet.write("items", (0..10_000).map(|item| format!("{item}\n")).collect::<String>());
+    // The worker runs only while a collector does, so that the job lasts through many kills.
+    fleet.signal_worker("web1", Signal::SIGSTOP);
     let job = fleet.run(["run", "web1", "-d", "--each", "items", "-m", "ping"]).success().line();
     let mut printed = String::new();
     for _ in 0..10 {
-        let (before, mut collector) =
-            (results(&fleet), collect(&fleet, &["--follow", "--jsonl"]).spawn());
+        let (before, mut collector) = (results(&fleet), follower(&fleet, &["--jsonl"]));
+        fleet.signal_worker("web1", Signal::SIGCONT);
         let is_at_work = |now| now > before || now == 10_000;
         eventually("it has stored something", || is_at_work(results(&fleet)));
         collector.signal(Signal::SIGKILL);
+        fleet.signal_worker("web1", Signal::SIGSTOP);
         let output = collector.wait().exits(128 + 9).stdout;
         printed += &output[..output.rfind('\n').map_or(0, |end| end + 1)];
     }
+    fleet.signal_worker("web1", Signal::SIGCONT);
     fleet.run(["wait", &job]).success();
     printed += &collect(&fleet, &["--jsonl"]).run().success().stdout;
 
@@ -172,8 +185,7 @@ fn a_job_older_than_the_history_is_exit_6_without_a_collector_and_found_with_one
     let late = fleet.hostq(["collect", "--db", "late.db", "--follow"]).spawn();
     eventually("it reports its gap", || late.stderr().contains("aged out before they were"));
     let collector = collect(&fleet, &["--follow"]).spawn();
-    eventually("the job is found", || fleet.run(["status", &job]).code == 0);
-    assert_eq!(fleet.run(["status", "--json", &job]).success().json(), status);
+    assert_eq!(status_once_found(&fleet, &job), status);
     assert!(collector.stderr().contains("a gap in the history, after"), "{}", collector.stderr());
     assert_eq!(count(&fleet, "gaps WHERE cause = 'aged_out' AND messages > 0"), Some(1));
 }
@@ -192,9 +204,7 @@ fn a_large_job_is_looked_up_in_pages_after_its_history_was_deleted() {
     ping(&fleet, &[]);
     eventually("the new history is read", || results(&fleet) == 151);
     assert_eq!(count(&fleet, "gaps WHERE cause = 'replaced'"), Some(1));
-    let look_up = || fleet.run(["status", "--json", &job]);
-    eventually("the job is found", || look_up().code == 0);
-    assert!(look_up().success().json() == status);
+    assert!(status_once_found(&fleet, &job) == status);
 }
 
 #[test]
