@@ -79,7 +79,13 @@ pub fn item_list(path: &Path) -> Result<String> {
         Ok(())
     };
     let bytes = read_checking(path, limits::ALL_ITEMS, has_a_line_end)?;
-    text::decode(&bytes).with_context(|| format!("cannot read {}", name_of(path)))
+    let name = name_of(path);
+    let list = text::decode(&bytes).with_context(|| format!("cannot read {name}"))?;
+    if let Some(padded) = items(&list).find(|item| item.trim() != *item) {
+        let padded = text::quoted(padded);
+        show::note(format!("the item {padded} in {name} keeps the white space around it"));
+    }
+    Ok(list)
 }
 
 /// Each line that is not blank, as it stands. Files that were joined keep no marks in between.

@@ -120,8 +120,8 @@ fn item_files_are_read_in_order_however_they_were_saved() {
     let call = fleet
         .hostq(["run", "all", "--json", "--each", "windows", "--each", "-", "--each", "wide"])
         .args(["--shell", r#"printf %s "$HOSTQ_ITEM""#]);
-    let job = call.stdin("$(id)\n").run().success().json();
-    assert_eq!(column(&job, "item"), json!(["a b", "0755", "$(id)", "é"]));
+    let job = call.stdin("$(id) \n").run().success().says("keeps the white space").json();
+    assert_eq!(column(&job, "item"), json!(["a b", "0755", "$(id) ", "é"]));
     assert_eq!(column(&job, "stdout"), column(&job, "item"));
 }
 
@@ -223,7 +223,7 @@ fn jobs_are_found_by_state_host_name_tag_and_time() {
     fleet.run(["run", "all", "--name", "good", "--tag", "ticket=7", "--", "true"]).success();
     fleet.run(["run", "web2", "--name", "bad", "--", "false"]).exits(1);
     for (filter, names) in [
-        (&["--since", "1h"][..], json!(["good", "bad"])),
+        (&["--since", "1h"][..], json!(["bad", "good"])),
         (&["--until", "2020-01-01"], json!([])),
         (&["--state", "failed"], json!(["bad"])),
         (&["--host", "WEB1"], json!(["good"])),

@@ -21,7 +21,7 @@ Examples:
   hostq jobs --state failed --host web1 --since 2h
   hostq jobs --name upgrade --limit 1 --json | jq -r .job";
 
-const WIDEST_CELL: usize = 40;
+const WIDEST_CELL: usize = 30;
 
 /// List the jobs in the history
 #[derive(clap::Args)]
@@ -77,7 +77,7 @@ pub async fn main(args: Args, settings: &Settings) -> Result<Exit> {
     if args.json {
         jobs.iter().try_for_each(|job| out.json(job))?;
     } else {
-        let headings = ["JOB", "SUBMITTED", "TASKS", "TARGET", "NAME", "WORK"];
+        let headings = ["JOB", "SUBMITTED", "TARGET", "NAME OR WORK", "TASKS"];
         show::table(&mut out, headings, jobs.iter().map(row))?;
     }
     out.flush()?;
@@ -89,14 +89,13 @@ pub async fn main(args: Args, settings: &Settings) -> Result<Exit> {
     Ok(Exit::SUCCESS)
 }
 
-fn row(job: &JobSummary) -> [String; 6] {
+fn row(job: &JobSummary) -> [String; 5] {
     let cell = |text: &Option<String>| shortened(text.as_deref().unwrap_or(""), WIDEST_CELL).into();
     [
         job.job.to_string(),
-        job.submitted_at.to_zoned(TimeZone::system()).strftime("%F %T").to_string(),
-        Tally(job.counts.clone()).to_string(),
+        job.submitted_at.to_zoned(TimeZone::system()).strftime("%F %R").to_string(),
         cell(&job.target),
-        cell(&job.name),
-        cell(&job.work),
+        cell(if job.name.is_some() { &job.name } else { &job.work }),
+        Tally(job.counts.clone()).to_string(),
     ]
 }
