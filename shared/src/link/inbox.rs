@@ -18,6 +18,8 @@ use crate::Seal;
 
 /// Longer header values are no key or signature, and would not fit a frame when passed on.
 const LONGEST_SEAL_HEADER: usize = 1024;
+/// Which of these survive a stream depends on the broker's version.
+const DEAD_LETTER_HEADERS: [&str; 3] = ["x-death", "x-first-death-queue", "x-last-death-queue"];
 
 /// One consumer, on a channel of its own. The channel lasts as long as any of its receipts.
 pub struct Inbox {
@@ -28,7 +30,7 @@ pub struct Inbox {
 
 /// A message from a queue.
 pub struct Delivery {
-    /// Its routing key.
+    /// Its routing key; empty if it was dead-lettered, since no topic permission covers that key.
     pub key: String,
     /// Its body.
     pub body: Vec<u8>,
@@ -153,8 +155,11 @@ impl Inbox {
             AMQPValue::LongInt(number) => Some((name.clone(), number.into())),
             _ => None,
         });
+        let is_dead_lettered = headers.is_some_and(|headers| {
+            DEAD_LETTER_HEADERS.into_iter().any(|name| headers.contains_key(name))
+        });
         Delivery {
-            key: delivery.routing_key.to_string(),
+            key: if is_dead_lettered { String::new() } else { delivery.routing_key.to_string() },
             seal: text(KEY_HEADER)
                 .zip(text(SIGNATURE_HEADER))
                 .map(|(key, signature)| Seal { key, signature }),
