@@ -114,6 +114,11 @@ impl Broker {
     }
 
     #[doc(hidden)]
+    pub fn vhost(&self) -> &str {
+        self.addresses.first().map_or("/", |uri| &uri.vhost)
+    }
+
+    #[doc(hidden)]
     pub fn uses_tls(&self) -> bool {
         self.addresses.iter().all(|uri| uri.scheme == AMQPScheme::AMQPS)
     }

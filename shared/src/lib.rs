@@ -7,6 +7,7 @@ mod broker;
 pub mod fold;
 mod job_id;
 mod key;
+pub mod layout;
 pub mod limits;
 pub mod link;
 pub mod monitor;

@@ -16,6 +16,8 @@ pub const ROLL_CALL_KEY: &str = "rollcall";
 pub const CANCELS_KEY: &str = "cancels";
 /// The key, on the replies exchange, that collectors answer.
 pub const LOOKUP_KEY: &str = "lookup";
+/// Ends the name of an ephemeral worker, so that a broker user can be held to such names.
+pub const EPHEMERAL_SUFFIX: &str = ".ephemeral";
 /// Stands for the job in the key of a message about a whole host.
 pub const NO_JOB: &str = "00000000-0000-0000-0000-000000000000";
 

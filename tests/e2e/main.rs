@@ -5,6 +5,7 @@ mod collector;
 mod command_line;
 mod fleet;
 mod main_job;
+mod permissions;
 mod protocol;
 mod relay;
 mod sandbox;

@@ -2,7 +2,10 @@
 
 use std::{sync::Arc, thread, time::Duration};
 
-use hostq_shared::{HostName, PoolName, limits, monitor, topology::Route};
+use hostq_shared::{
+    HostName, PoolName, limits, monitor,
+    topology::{EPHEMERAL_SUFFIX, Route},
+};
 use tokio::{runtime, sync::oneshot};
 use tokio_util::sync::CancellationToken;
 
@@ -157,9 +160,9 @@ fn settle(worker: Worker) -> Result<Site, Error> {
             )
         }
         Kind::Ephemeral { trust_file } => {
-            let name = host_name(
-                name.unwrap_or_else(|| format!("{}-{:06x}", machine(), fastrand::u32(..1 << 24))),
-            )?;
+            let name = host_name(name.unwrap_or_else(|| {
+                format!("{}-{:06x}{EPHEMERAL_SUFFIX}", machine(), fastrand::u32(..1 << 24))
+            }))?;
             (name, None, TrustFile::open(trust_file)?, StateDir::temporary()?)
         }
         Kind::Local { scope, state_dir, submitter } => {

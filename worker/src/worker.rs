@@ -62,7 +62,7 @@ impl Worker {
         Self { broker, kind, name: None, pools: Vec::new(), tuning, modules }
     }
 
-    /// Its name; by default the machine's, with a random suffix for an ephemeral worker.
+    /// Its name; by default the machine's, or `<machine>-<random>.ephemeral` for an ephemeral worker.
     pub fn name(mut self, name: impl Into<String>) -> Self {
         self.name = Some(name.into());
         self

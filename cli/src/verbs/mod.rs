@@ -9,6 +9,8 @@ mod jobs;
 mod keygen;
 mod logs;
 mod man;
+mod permissions;
+mod permissions_roles;
 mod play;
 mod play_output;
 mod resume;
@@ -45,6 +47,7 @@ pub enum Verb {
     Collect(collect::Args),
     Id(id::Args),
     Keygen(keygen::Args),
+    Permissions(permissions::Args),
     Sandbox(sandbox::Args),
     Completions(completions::Args),
     Man(man::Args),
@@ -83,6 +86,7 @@ impl Verb {
             }
             Self::Id(_) => id::main(),
             Self::Keygen(args) => keygen::main(args),
+            Self::Permissions(args) => permissions::main(args, &Settings::load(flags)?),
             Self::Sandbox(args) => sandbox::main(args),
             Self::Completions(args) => completions::main(args),
             Self::Man(args) => man::main(args),

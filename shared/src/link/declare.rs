@@ -12,15 +12,10 @@ use lapin::{
 use super::{BrokerError, BrokerErrorKind, Inbox, Link, Outgoing, error::call};
 use crate::{
     PoolName,
+    layout::Layout,
     topology::{self, Exchange, Route, Stream},
     wire::Marker,
 };
-
-const DAY_SECONDS: u64 = 24 * 3600;
-/// Hosts announce themselves every week, so only one that has been away this long drops off.
-const ROSTER_DAYS: u64 = 90;
-const SMALL_STREAM_BYTES: u64 = 256 << 20;
-const LARGEST_SEGMENT: u64 = 32 << 20;
 
 /// What a queue holds right now.
 #[derive(Debug, Clone, Copy)]
@@ -62,8 +57,16 @@ fn text(value: impl ToString) -> AMQPValue {
     AMQPValue::LongString(value.to_string().into())
 }
 
-fn number(value: u64) -> AMQPValue {
-    AMQPValue::LongLongInt(value.try_into().unwrap_or(i64::MAX))
+pub(super) fn arguments_of(layout: &Layout) -> FieldTable {
+    let mut table = FieldTable::default();
+    for (name, value) in &layout.arguments {
+        let value = match value.as_u64() {
+            Some(number) => AMQPValue::LongLongInt(number.try_into().unwrap_or(i64::MAX)),
+            None => text(value.as_str().unwrap_or_default()),
+        };
+        table.insert((*name).into(), value);
+    }
+    table
 }
 
 impl Link {
@@ -96,9 +99,9 @@ impl Link {
             connection.ask(&format!("declare {name}"), declare).await?;
         }
         for stream in Stream::ALL {
-            let (name, (exchange, key)) = (stream.name(self.namespace()), stream.source());
-            let created = self.declare_queue(&name, self.stream_arguments(stream)).await?;
-            self.bind(&name, exchange, key).await?;
+            let layout = Layout::of_stream(&self.broker, stream);
+            let (exchange, created) = (layout.exchange, self.declare_queue(&layout).await?);
+            self.bind_all(&layout).await?;
             if created {
                 self.publish([Outgoing::new(exchange, stream.marker_key(), Marker::fresh())])
                     .await?;
@@ -112,65 +115,23 @@ impl Link {
         Ok(())
     }
 
-    fn stream_arguments(&self, stream: Stream) -> FieldTable {
-        let retention = self.broker.retention.as_secs();
-        let (seconds, bytes, segment) = match stream {
-            Stream::History => {
-                let bytes = self.broker.history_bytes;
-                (retention, bytes, (bytes / 16).clamp(1, LARGEST_SEGMENT))
-            }
-            Stream::Roster => (ROSTER_DAYS * DAY_SECONDS, SMALL_STREAM_BYTES, 1 << 20),
-            Stream::Cancels => (retention + DAY_SECONDS, SMALL_STREAM_BYTES, 1 << 20),
-        };
-        table([
-            ("x-queue-type", text("stream")),
-            ("x-max-age", text(format!("{seconds}s"))),
-            ("x-max-length-bytes", number(bytes)),
-            ("x-stream-max-segment-size-bytes", number(segment)),
-        ])
-    }
-
     /// Declares and binds a task queue. Only its workers do, so that a typo makes none.
     pub async fn declare_route(&self, route: &Route) -> Result<(), BrokerError> {
-        let arguments = match route {
-            Route::Local(_) => table([
-                ("x-queue-type", text("classic")),
-                ("x-expires", number(DAY_SECONDS * 1000)),
-            ]),
-            _ if self.broker.classic_queues => table([("x-queue-type", text("classic"))]),
-            // RabbitMQ 4 would otherwise drop a task after 20 deliveries; 3.10 refuses "-1".
-            _ => table([
-                ("x-queue-type", text("quorum")),
-                ("x-delivery-limit", number(1_000_000_000)),
-            ]),
-        };
-        let (queue, key) = (route.queue(self.namespace()), route.to_string());
-        self.declare_queue(&queue, arguments).await?;
-        self.declaring(|| self.bind(&queue, Exchange::Tasks, &key)).await?;
-        if let Route::Host(_) = route {
-            self.bind(&queue, Exchange::Tasks, topology::ROLL_CALL_KEY).await?;
-        }
-        Ok(())
+        let layout = Layout::of_route(&self.broker, route);
+        self.declare_queue(&layout).await?;
+        self.declaring(|| self.bind_all(&layout)).await
     }
 
     /// Declares the queue from which tasks return to `pool` after `seconds`.
     pub async fn declare_wait(&self, pool: &PoolName, seconds: u32) -> Result<(), BrokerError> {
-        let key = topology::wait_key(pool, seconds);
-        let queue = format!("{}.{key}", self.namespace());
-        let arguments = table([
-            ("x-queue-type", text("quorum")),
-            ("x-message-ttl", number(u64::from(seconds) * 1000)),
-            ("x-dead-letter-exchange", text(Exchange::Tasks.name(self.namespace()))),
-            ("x-dead-letter-routing-key", text(Route::Pool(pool.clone()))),
-            ("x-dead-letter-strategy", text("at-least-once")),
-            ("x-overflow", text("reject-publish")),
-        ]);
-        self.declare_queue(&queue, arguments).await?;
-        self.bind(&queue, Exchange::Tasks, &key).await
+        let layout = Layout::of_wait(&self.broker, pool, seconds);
+        self.declare_queue(&layout).await?;
+        self.bind_all(&layout).await
     }
 
     /// Says whether it was created. One that exists is used as it is, whatever its arguments.
-    async fn declare_queue(&self, name: &str, arguments: FieldTable) -> Result<bool, BrokerError> {
+    async fn declare_queue(&self, layout: &Layout) -> Result<bool, BrokerError> {
+        let (name, arguments) = (layout.name.as_str(), arguments_of(layout));
         if self.inspect(name).await?.is_some() {
             return Ok(false);
         }
@@ -179,6 +140,13 @@ impl Link {
             channel.queue_declare(name.into(), options, arguments).await
         };
         self.consuming.get().await?.ask(&format!("declare {name}"), declare).await.map(|_| true)
+    }
+
+    async fn bind_all(&self, layout: &Layout) -> Result<(), BrokerError> {
+        for key in &layout.keys {
+            self.bind(&layout.name, layout.exchange, key).await?;
+        }
+        Ok(())
     }
 
     async fn bind(&self, queue: &str, exchange: Exchange, key: &str) -> Result<(), BrokerError> {

@@ -5,6 +5,7 @@ use std::{cell::RefCell, collections::HashSet, sync::Arc, time::Duration};
 use futures_util::{StreamExt, TryStreamExt, future::select_all, stream};
 use hostq_shared::{
     PoolName,
+    layout::WAITS,
     link::{BrokerError, Delivery, Entry, Inbox, Link, Outgoing, Position, StreamReader},
     topology::{Exchange, Route, Stream, wait_key},
     wire::{self, Message},
@@ -21,9 +22,6 @@ use crate::{
 const ATTEMPT_HEADER: &str = "x-hostq-attempt";
 const NOT_BEFORE_HEADER: &str = "x-hostq-not-before";
 const DEATHS_HEADER: &str = "x-hostq-deaths";
-/// The seconds that a task can wait on the broker in one go. Each queue has a single delay, so
-/// no task waits behind a longer one.
-const WAITS: [u32; 5] = [256, 64, 16, 4, 1];
 const CHECK_PREFERENCE_EVERY: Duration = Duration::from_millis(250);
 const SETTLEMENTS_AT_ONCE: usize = 32;
 

@@ -1,0 +1,216 @@
+//! What each kind of broker user may do.
+//!
+//! A worker may configure no queue that messages can reach. If it could, it would give that queue
+//! a dead-letter key in another host's name, which RabbitMQ checks against no topic permission.
+
+use hostq_shared::{
+    Broker, HostName, Namespace, PoolName,
+    layout::{Layout, WAITS},
+    topology::{
+        CANCELS_KEY, EPHEMERAL_SUFFIX, Exchange, LOOKUP_KEY, MARKER_KEY, ROLL_CALL_KEY, Route,
+    },
+};
+
+/// A job's ID or a reader's token. It has no room for a binding's wildcards.
+const ID: &str = "[0-9a-f-]{36}";
+const REPLY_QUEUE: &str = r"reply\.[0-9a-f]+";
+
+/// Whom a broker user is for.
+#[derive(Clone)]
+pub enum Role {
+    Host(HostName, Vec<PoolName>),
+    Ephemeral(Vec<PoolName>),
+    Submitter(HostName),
+    Reader(HostName),
+    Collector(HostName),
+}
+
+/// One user's permissions, as RabbitMQ's regular expressions.
+pub struct Permissions {
+    pub configure: String,
+    pub write: String,
+    pub read: String,
+    pub topics: [TopicPermissions; 4],
+}
+
+/// The keys that a user may publish with and bind to on one exchange.
+pub struct TopicPermissions {
+    pub exchange: String,
+    pub write: String,
+    pub read: String,
+}
+
+/// Patterns for queues, without the namespace, and for routing keys.
+#[derive(Default)]
+struct Grants {
+    configure: Vec<String>,
+    write: Vec<String>,
+    read: Vec<String>,
+    publish: Vec<(Exchange, String)>,
+    bind: Vec<(Exchange, String)>,
+}
+
+impl Role {
+    pub fn user(&self, namespace: &Namespace) -> String {
+        let (kind, name) = match self {
+            Self::Host(name, _) => ("host", name.to_string()),
+            Self::Ephemeral(pools) => {
+                ("ephemeral", pools.iter().map(PoolName::as_str).collect::<Vec<_>>().join("~"))
+            }
+            Self::Submitter(name) => ("submitter", name.to_string()),
+            Self::Reader(name) => ("reader", name.to_string()),
+            Self::Collector(name) => ("collector", name.to_string()),
+        };
+        format!("{namespace}-{kind}-{name}")
+    }
+
+    /// The queues that it needs and may not make.
+    pub fn queues(&self, broker: &Broker) -> Vec<Layout> {
+        let (host, pools) = match self {
+            Self::Host(name, pools) => (Some(Route::Host(name.clone())), pools),
+            Self::Ephemeral(pools) => (None, pools),
+            _ => return Vec::new(),
+        };
+        let routes = host.into_iter().chain(pools.iter().cloned().map(Route::Pool));
+        let waits = |pool| WAITS.map(|seconds| Layout::of_wait(broker, pool, seconds));
+        let routes = routes.map(|route| Layout::of_route(broker, &route));
+        routes.chain(pools.iter().flat_map(waits)).collect()
+    }
+
+    pub fn permissions(&self, namespace: &Namespace) -> Permissions {
+        let mut may = Grants::default();
+        match self {
+            Self::Host(name, pools) => {
+                may.be_host(&literal(name));
+                pools.iter().for_each(|pool| may.serve(pool));
+            }
+            Self::Ephemeral(pools) => {
+                let name = format!(".+{}", literal(EPHEMERAL_SUFFIX));
+                may.publish.push((Exchange::Results, format!(r"{ID}\.{name}")));
+                pools.iter().for_each(|pool| may.serve(pool));
+            }
+            Self::Submitter(_) => {
+                may.look_up();
+                may.submit();
+            }
+            Self::Reader(_) => may.look_up(),
+            Self::Collector(_) => {
+                may.read_stream("history", Exchange::Results, MARKER_KEY);
+                may.listen(LOOKUP_KEY.into());
+                may.publish.push((Exchange::Replies, format!(r"reply\.{ID}")));
+            }
+        }
+        may.into_permissions(namespace)
+    }
+}
+
+impl Grants {
+    fn be_host(&mut self, name: &str) {
+        self.work(&format!(r"host\.{name}"), name, name);
+        self.bind.push((Exchange::Tasks, ROLL_CALL_KEY.into()));
+        self.publish.push((Exchange::Hosts, format!(r"host\.{name}")));
+    }
+
+    /// Takes tasks from `route` under the lock `lock`, and answers as `name`.
+    fn work(&mut self, route: &str, lock: &str, name: &str) {
+        self.feed(route);
+        self.read.push(route.into());
+        self.lock(&format!("{lock}(:[0-9a-f]+)?"));
+        self.publish.push((Exchange::Results, format!(r"{ID}\.{name}")));
+        self.publish.push((Exchange::Replies, format!(r"reply\.{ID}\.{name}")));
+    }
+
+    fn serve(&mut self, pool: &PoolName) {
+        let pool = literal(pool);
+        self.feed(&format!(r"(pool|wait\.[0-9]+)\.{pool}"));
+        self.read.push(format!(r"pool\.{pool}"));
+        self.read_stream("cancels", Exchange::Tasks, CANCELS_KEY);
+    }
+
+    fn look_up(&mut self) {
+        self.read_stream("history", Exchange::Results, MARKER_KEY);
+        self.read_stream("roster", Exchange::Hosts, MARKER_KEY);
+        self.publish.push((Exchange::Replies, LOOKUP_KEY.into()));
+        self.listen(format!(r"reply\.{ID}"));
+        // From RabbitMQ 4.3.1, counting a queue's consumers needs some permission on it. This one
+        // gives the least: it shows no message and deletes none.
+        self.write.push(r"(host|pool|local)\..+".into());
+    }
+
+    fn submit(&mut self) {
+        self.publish.push((Exchange::Tasks, format!(r"(host|pool)\..+|{CANCELS_KEY}")));
+        self.publish.push((Exchange::Results, ID.into()));
+        self.lock(&format!(r"driver\.{ID}"));
+        // `hostq logs`
+        self.bind.push((Exchange::Replies, format!(r"reply\.{ID}\..+")));
+        // `hostq hosts forget`
+        self.configure.push(r"host\..+".into());
+        self.publish.push((Exchange::Hosts, r"forget\..+".into()));
+        // The target `localhost`
+        let local = format!(r"local\.{ID}");
+        self.work(&local, &local, HostName::localhost().as_str());
+        self.configure.push(local);
+    }
+
+    /// Binds, and publishes to, the queues that are named after these keys.
+    fn feed(&mut self, keys: &str) {
+        self.write.push(keys.into());
+        self.bind.push((Exchange::Tasks, keys.into()));
+        self.publish.push((Exchange::Tasks, keys.into()));
+    }
+
+    fn lock(&mut self, name: &str) {
+        self.configure.push(format!(r"lock\.{name}"));
+        self.read.push(format!(r"lock\.{name}"));
+    }
+
+    fn read_stream(&mut self, name: &str, exchange: Exchange, marker: &str) {
+        self.read.push(name.into());
+        self.publish.push((exchange, marker.into()));
+    }
+
+    fn listen(&mut self, keys: String) {
+        for queues in [&mut self.configure, &mut self.write, &mut self.read] {
+            queues.push(REPLY_QUEUE.into());
+        }
+        self.bind.push((Exchange::Replies, keys));
+    }
+
+    fn into_permissions(self, namespace: &Namespace) -> Permissions {
+        let prefix = format!("{namespace}.");
+        let names = |queues: Vec<String>, keys: &[(Exchange, String)]| {
+            let exchanges = keys.iter().map(|(on, _)| on.name(namespace).split_off(prefix.len()));
+            any_of(&literal(&prefix), queues.into_iter().chain(exchanges))
+        };
+        // Every exchange gets topic permissions, since RabbitMQ takes none to mean any key.
+        let topics = Exchange::ALL.map(|exchange| {
+            let keys = |keys: &[(Exchange, String)]| {
+                any_of(
+                    "",
+                    keys.iter().filter(|(on, _)| *on == exchange).map(|(_, key)| key.clone()),
+                )
+            };
+            let (write, read) = (keys(&self.publish), keys(&self.bind));
+            TopicPermissions { exchange: exchange.name(namespace), write, read }
+        });
+        Permissions {
+            configure: names(self.configure, &[]),
+            write: names(self.write, &self.publish),
+            read: names(self.read, &self.bind),
+            topics,
+        }
+    }
+}
+
+/// Of the characters in a checked name, only the dot means something in a pattern. Names are
+/// written out because RabbitMQ 3.10 does not escape `{username}`.
+fn literal(name: impl ToString) -> String {
+    name.to_string().replace('.', r"\.")
+}
+
+fn any_of(prefix: &str, patterns: impl Iterator<Item = String>) -> String {
+    let mut patterns: Vec<_> = patterns.collect();
+    patterns.sort();
+    patterns.dedup();
+    if patterns.is_empty() { "^$".into() } else { format!("^{prefix}({})$", patterns.join("|")) }
+}

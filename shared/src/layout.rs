@@ -1,0 +1,86 @@
+//! The arguments and bindings of every lasting queue, for whoever declares or checks them.
+
+use serde_json::Value;
+
+use crate::{
+    Broker, PoolName,
+    topology::{self, Exchange, Route, Stream},
+};
+
+/// The seconds that a pool's task can wait on the broker in one go. Each queue has a single delay,
+/// so no task waits behind a longer one.
+pub const WAITS: [u32; 5] = [256, 64, 16, 4, 1];
+
+const DAY_SECONDS: u64 = 24 * 3600;
+/// Hosts announce themselves every week, so only one that has been away this long drops off.
+const ROSTER_DAYS: u64 = 90;
+const SMALL_STREAM_BYTES: u64 = 256 << 20;
+const LARGEST_SEGMENT: u64 = 32 << 20;
+
+/// A durable queue as hostq would make it.
+#[derive(Debug, Clone)]
+pub struct Layout {
+    /// Its name on the broker.
+    pub name: String,
+    /// Its arguments: texts and whole numbers.
+    pub arguments: Vec<(&'static str, Value)>,
+    /// The exchange that feeds it.
+    pub exchange: Exchange,
+    /// Its binding keys there.
+    pub keys: Vec<String>,
+}
+
+impl Layout {
+    /// One of the streams.
+    pub fn of_stream(broker: &Broker, stream: Stream) -> Self {
+        let retention = broker.retention.as_secs();
+        let (seconds, bytes, segment) = match stream {
+            Stream::History => {
+                let bytes = broker.history_bytes;
+                (retention, bytes, (bytes / 16).clamp(1, LARGEST_SEGMENT))
+            }
+            Stream::Roster => (ROSTER_DAYS * DAY_SECONDS, SMALL_STREAM_BYTES, 1 << 20),
+            Stream::Cancels => (retention + DAY_SECONDS, SMALL_STREAM_BYTES, 1 << 20),
+        };
+        let arguments = vec![
+            ("x-queue-type", "stream".into()),
+            ("x-max-age", format!("{seconds}s").into()),
+            ("x-max-length-bytes", bytes.into()),
+            ("x-stream-max-segment-size-bytes", segment.into()),
+        ];
+        let (exchange, key) = stream.source();
+        Self { name: stream.name(&broker.namespace), arguments, exchange, keys: vec![key.into()] }
+    }
+
+    /// A task queue.
+    pub fn of_route(broker: &Broker, route: &Route) -> Self {
+        let arguments = match route {
+            Route::Local(_) => {
+                vec![("x-queue-type", "classic".into()), ("x-expires", (DAY_SECONDS * 1000).into())]
+            }
+            _ if broker.classic_queues => vec![("x-queue-type", "classic".into())],
+            // RabbitMQ 4 would otherwise drop a task after 20 deliveries; 3.10 refuses "-1".
+            _ => {
+                vec![("x-queue-type", "quorum".into()), ("x-delivery-limit", 1_000_000_000.into())]
+            }
+        };
+        let mut keys = vec![route.to_string()];
+        keys.extend(matches!(route, Route::Host(_)).then(|| topology::ROLL_CALL_KEY.into()));
+        Self { name: route.queue(&broker.namespace), arguments, exchange: Exchange::Tasks, keys }
+    }
+
+    /// The queue from which tasks return to `pool` after `seconds`.
+    pub fn of_wait(broker: &Broker, pool: &PoolName, seconds: u32) -> Self {
+        let key = topology::wait_key(pool, seconds);
+        let arguments = vec![
+            ("x-queue-type", "quorum".into()),
+            ("x-message-ttl", (u64::from(seconds) * 1000).into()),
+            ("x-dead-letter-exchange", Exchange::Tasks.name(&broker.namespace).into()),
+            ("x-dead-letter-routing-key", Route::Pool(pool.clone()).to_string().into()),
+            ("x-dead-letter-strategy", "at-least-once".into()),
+            ("x-overflow", "reject-publish".into()),
+        ];
+        let name = format!("{}.{key}", broker.namespace);
+        Self { name, arguments, exchange: Exchange::Tasks, keys: vec![key] }
+    }
+}
