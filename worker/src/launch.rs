@@ -24,6 +24,7 @@ use crate::{
 
 const MOST_CONCURRENCY: usize = 4096;
 const MOST_LABELS: usize = 256;
+const STUCK_HANDLER_PATIENCE: Duration = Duration::from_secs(1);
 
 /// The worker gets a thread and a runtime to itself, so that nothing the caller's runtime is
 /// busy with can keep it from its heartbeats.
@@ -34,11 +35,16 @@ pub(crate) async fn run(worker: Worker, stop: impl Future<Output = ()>) -> Resul
     let main = {
         let stopping = stopping.clone();
         move || {
-            let runtime = runtime::Builder::new_current_thread().enable_all().build();
+            let runtime = runtime::Builder::new_current_thread()
+                .max_blocking_threads(2 * MOST_CONCURRENCY)
+                .enable_all()
+                .build();
             let runtime = runtime.map_err(Error::system("start a runtime"));
-            let _ = report.send(
-                runtime.and_then(|runtime| runtime.block_on(work(worker, handlers, stopping))),
-            );
+            let _ = report.send(runtime.and_then(|runtime| {
+                let outcome = runtime.block_on(work(worker, handlers, stopping));
+                runtime.shutdown_timeout(STUCK_HANDLER_PATIENCE);
+                outcome
+            }));
         }
     };
     thread::Builder::new()

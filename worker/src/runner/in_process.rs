@@ -30,7 +30,8 @@ impl Runner {
             ending: ending.clone(),
         };
         let (runtime, span) = (self.handlers.clone(), Span::current());
-        let mut call = self.handlers.spawn_blocking(move || {
+        // On the worker's threads: the caller's are few, and its runtime could not end under one.
+        let mut call = tokio::task::spawn_blocking(move || {
             let Action::Module { args, .. } = &spec.work.action else { return None };
             runtime.block_on(
                 abandoned
