@@ -102,7 +102,10 @@ impl Worker {
         Out: Serialize + 'static,
         Fut: Future<Output = Result<Out, Failure>> + 'static,
     {
-        self.modules.handlers.insert(name.into(), handler::erase(handler));
+        let name = name.into();
+        if self.modules.handlers.insert(name.clone(), handler::erase(handler)).is_some() {
+            self.modules.repeated = Some(name);
+        }
         self
     }
 

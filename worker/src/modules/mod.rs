@@ -27,12 +27,17 @@ pub(crate) enum Module {
 #[derive(Default)]
 pub(crate) struct Modules {
     pub(crate) handlers: BTreeMap<String, Handler>,
+    /// A name that was given to two handlers.
+    pub(crate) repeated: Option<String>,
     pub(crate) unsigned: Vec<String>,
     pub(crate) folder: Option<PathBuf>,
 }
 
 impl Modules {
     pub(crate) fn check(&mut self) -> Result<(), Error> {
+        if let Some(name) = &self.repeated {
+            return Err(Error::Settings(format!("two handlers are named {}", quoted(name))));
+        }
         if let Some(name) = self.unsigned.iter().find(|name| !self.handlers.contains_key(*name)) {
             return Err(Error::Settings(format!(
                 "{} is allowed unsigned, but is not a handler",
