@@ -82,8 +82,16 @@ fn with_milliseconds<S: Serializer>(time: &Option<Timestamp>, to: S) -> Result<S
 }
 
 impl TaskStatus {
-    /// The module's or handler's result as a `T`. No result reads as JSON's `null`.
+    /// The module's or handler's result as a `T`; no result reads as JSON's `null`. For a task that
+    /// has not succeeded it is an error, which gives the state and the reason.
     pub fn result_as<T: DeserializeOwned>(&self) -> Result<T, serde_json::Error> {
+        if self.state != State::Succeeded {
+            let Self { task, state, .. } = self;
+            let why = self.reason.as_ref().map(|why| format!(": {why}")).unwrap_or_default();
+            return Err(serde::de::Error::custom(format!(
+                "task {task} has no result ({state}){why}"
+            )));
+        }
         T::deserialize(self.result.as_ref().unwrap_or(&serde_json::Value::Null))
     }
 }
