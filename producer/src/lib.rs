@@ -44,6 +44,7 @@ pub use hostq_shared::{
     wire::OutputStream,
 };
 pub use hosts::Host;
+pub use jiff::Timestamp;
 pub use job::{Amount, Job};
 #[doc(hidden)]
 pub use ledger::Ledger;

@@ -70,6 +70,13 @@ impl Client {
         self.start(job).await?.finish().await
     }
 
+    /// Makes a pool's queue, if it is not there, so that jobs can wait in it for the pool's first
+    /// worker. Until this call or that worker, a job for the pool is [`Error::NoMatch`].
+    pub async fn create_pool(&self, name: &str) -> Result<(), Error> {
+        let pool = name.parse::<PoolName>().map_err(|error| Error::Invalid(error.to_string()))?;
+        Ok(self.link().declare_route(&Route::Pool(pool)).await?)
+    }
+
     async fn prepare(&self, id: JobId, job: Job) -> Result<Prepared, Error> {
         let (target, work) = job.checked()?;
         let skip_offline = job.skip_offline;
