@@ -106,7 +106,7 @@ impl Client {
         insist: bool,
     ) -> Result<(), BrokerError> {
         let Some(record) = fold.record() else { return Ok(()) };
-        let pool_has_all = !insist && (fold.is_submitted() || record.size() == 1);
+        let pool_has_all = !insist && fold.is_submitted();
         let now = wire::now();
         let sending = |task| {
             let state = fold.state(task);

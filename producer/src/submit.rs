@@ -27,6 +27,8 @@ struct Prepared {
     /// The messages of its record, unless the history has it already.
     record: Option<Vec<Outgoing>>,
     skip_offline: bool,
+    /// Whether the caller chose the ID, and so may submit it again.
+    may_repeat: bool,
 }
 
 impl Client {
@@ -79,7 +81,7 @@ impl Client {
 
     async fn prepare(&self, id: JobId, job: Job) -> Result<Prepared, Error> {
         let (target, work) = job.checked()?;
-        let skip_offline = job.skip_offline;
+        let (skip_offline, may_repeat) = (job.skip_offline, job.may_exist);
         if job.may_exist
             && let Some(fold) = self.read_if_known(id).await?
         {
@@ -89,7 +91,7 @@ impl Client {
             if !is_same_work(earlier, &record) {
                 return Err(Error::Conflict(id));
             }
-            return Ok(Prepared { fold, payload, record: None, skip_offline });
+            return Ok(Prepared { fold, payload, record: None, skip_offline, may_repeat });
         }
         let places = match target {
             Target::Pool(pool) => (Vec::new(), Some(self.existing_pool(pool).await?)),
@@ -100,7 +102,7 @@ impl Client {
         let record = Some(about_job(id, &message, key));
         let mut fold = JobFold::new(id);
         fold.apply_signed(&Topic::Submitter(id), message, key.map(|key| key.public()));
-        Ok(Prepared { fold, payload, record, skip_offline })
+        Ok(Prepared { fold, payload, record, skip_offline, may_repeat })
     }
 
     async fn resolve(&self, job: &Job, target: &Target) -> Result<Vec<RecordedHost>, Error> {
@@ -143,9 +145,7 @@ impl Client {
     async fn send(&self, prepared: &Prepared) -> Result<(), Error> {
         let Prepared { fold, payload, .. } = prepared;
         let sent = match (&prepared.record, fold.record()) {
-            (Some(messages), Some(record)) => {
-                self.send_new(messages, record, payload, prepared.skip_offline).await
-            }
+            (Some(messages), Some(record)) => self.send_new(messages, record, prepared).await,
             _ => self.send_again(fold, payload, false).await,
         };
         sent.map_err(unconfirmed(fold.id()))
@@ -155,9 +155,9 @@ impl Client {
         &self,
         record_messages: &[Outgoing],
         record: &Record,
-        payload: &Payload,
-        skip_offline: bool,
+        prepared: &Prepared,
     ) -> Result<(), BrokerError> {
+        let Prepared { ref payload, skip_offline, may_repeat, .. } = *prepared;
         let (link, all) = (self.link(), 0..record.size());
         let routes = all.clone().filter(|_| skip_offline).filter_map(|task| record.route(task));
         let offline: HashSet<Route> = self.offline(routes.collect()).await?;
@@ -167,8 +167,9 @@ impl Client {
         let orders = self.orders(record, payload);
         let sending = |task| Sending { task, released_at: record.at, again: false };
 
-        // One task goes out in one breath with its record, and needs no word that both did.
-        if record.size() == 1 && offline.is_empty() {
+        // One task goes out in one breath with its record, and needs no word that both did,
+        // unless a repeat must know: a pool cannot tell a duplicate.
+        if record.size() == 1 && offline.is_empty() && !(may_repeat && record.pool.is_some()) {
             let mut both = record_messages.to_vec();
             both.extend(orders.messages([sending(0)].into_iter()));
             return link.publish_declaring(&both).await;
