@@ -1,15 +1,19 @@
 //! Cancelling tasks.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, time::Duration};
 
 use hostq_shared::{
-    HostName, JobId,
+    HostName, JobId, State,
+    fold::{Context, JobFold},
     link::{BrokerErrorKind, Outgoing},
     topology::{CANCELS_KEY, Exchange, Route, Topic},
     wire::{self, Cancel, CancelRequested},
 };
 
-use crate::{Client, Error, TaskStatus};
+use crate::{Client, Error, TaskStatus, orders::decision};
+
+/// A task that is due later than this has not started by any worker's clock.
+const CLOCK_MARGIN: Duration = Duration::from_secs(30);
 
 /// Some or all of a job's tasks.
 #[derive(Debug, Clone, Default)]
@@ -94,9 +98,26 @@ impl Client {
             sent => sent?,
         }
         let requested = CancelRequested { tasks: open.iter().copied().collect(), at: wire::now() };
-        self.link()
-            .publish([Outgoing::new(Exchange::Results, Topic::Submitter(job), requested)])
-            .await?;
+        let mut notes = vec![Outgoing::new(Exchange::Results, Topic::Submitter(job), requested)];
+        // No worker will see these for minutes, and any that obeys their key obeys this cancel.
+        let is_ours = fold.signer() == Some(key.public());
+        let parked: Vec<u32> =
+            open.iter().copied().filter(|task| is_ours && is_parked(&fold, *task)).collect();
+        if !parked.is_empty() {
+            notes.push(decision(job, parked, State::Cancelled, "cancelled while it waited".into()));
+        }
+        self.link().publish(notes).await?;
         Ok(open.len())
     }
+}
+
+/// Whether it is a pool task that waits on the broker, for a delay or a retry.
+fn is_parked(fold: &JobFold, task: u32) -> bool {
+    let Some(record) = fold.record().filter(|record| record.pool.is_some()) else { return false };
+    let facts = fold.facts(task);
+    let due = match facts.verdict(Context::of(record, None, task)).report {
+        Some(report) => report.event.retry_at,
+        None => record.start_window(facts.released_at().unwrap_or(record.at)).0,
+    };
+    due.is_some_and(|due| due > wire::later(wire::now(), CLOCK_MARGIN))
 }
