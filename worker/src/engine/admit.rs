@@ -21,6 +21,8 @@ impl Turn<'_> {
                 if let Some(body) =
                     self.journal.add_part(*signer, part, self.keep_until(self.now))?
                 {
+                    // The parts may hold secrets, even if the whole is rejected.
+                    self.effects.must_scrub = true;
                     let serves = |target: &_| Some(target) == self.site.route.as_ref();
                     match request::judge(self.site, body.as_bytes(), Some(*signer), serves) {
                         Request::Part(..) => {}
