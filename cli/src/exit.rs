@@ -69,7 +69,7 @@ impl From<Exit> for ExitCode {
 pub fn report(error: &anyhow::Error) -> Exit {
     let exit = Exit::of_error(error);
     if exit != Exit::CLOSED_PIPE {
-        show::note(format_args!("{error:#}"));
+        show::note(show::without_passwords(&format!("{error:#}")));
     }
     exit
 }

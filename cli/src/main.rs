@@ -50,7 +50,7 @@ fn main() -> ExitCode {
         Ok(line) => line.verb.carry_out(line.flags).unwrap_or_else(|error| exit::report(&error)),
         // clap would echo a mistyped argument with its control characters.
         Err(mistake) if mistake.use_stderr() => {
-            show::write_stderr(&printable(&mistake.render().to_string()));
+            show::write_stderr(&printable(&show::without_passwords(&mistake.render().to_string())));
             Exit::BAD_INPUT
         }
         Err(help) => help.exit(),

@@ -4,6 +4,7 @@ mod folded;
 mod hint;
 mod job;
 mod log;
+mod passwords;
 mod progress;
 mod ranges;
 mod safe;
@@ -14,6 +15,7 @@ mod task;
 
 pub use job::{JobView, Tally};
 pub use log::LogWriter;
+pub use passwords::without_passwords;
 pub use ranges::ranges;
 pub use safe::{one_line, safe_json};
 pub use stderr::{note, write_stderr};
