@@ -69,7 +69,7 @@ impl Broker {
         Ok(self)
     }
 
-    /// Presents a client certificate, from PEM files. The key is unencrypted PKCS #8.
+    /// Presents a client certificate, from PEM files. The key has no passphrase.
     pub fn tls_identity(
         mut self,
         certificate: impl AsRef<Path>,
@@ -111,6 +111,11 @@ impl Broker {
     #[doc(hidden)]
     pub fn retention(&self) -> Duration {
         self.retention
+    }
+
+    #[doc(hidden)]
+    pub fn user(&self) -> &str {
+        self.addresses.first().map_or("", |uri| &uri.authority.userinfo.username)
     }
 
     #[doc(hidden)]
@@ -160,7 +165,9 @@ fn parse_url(url: &str) -> Result<AMQPUri, SettingsError> {
 fn read_pem(path: &Path, label: &str) -> Result<String, SettingsError> {
     let unusable = |why| SettingsError(format!("cannot use {}: {why}", path.display()));
     let text = fs::read_to_string(path).map_err(|error| unusable(error.to_string()))?;
-    if text.contains(&format!("{label}-----")) {
+    if label == "PRIVATE KEY" && text.contains("ENCRYPTED") {
+        Err(unusable("it has a passphrase; `openssl pkey` writes it without one".into()))
+    } else if text.contains(&format!("{label}-----")) {
         Ok(text)
     } else {
         Err(unusable(format!("it holds no {label} in PEM form")))
