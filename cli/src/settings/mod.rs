@@ -110,9 +110,13 @@ impl Settings {
         Ok(broker.classic_queues(config.classic_queues.unwrap_or(false)))
     }
 
+    pub fn key_file(&self) -> Option<&Path> {
+        self.config.key.as_deref()
+    }
+
     /// Opens the signing key, asking for its passphrase if it has one.
     pub fn key(&self) -> Result<Key> {
-        let path = self.config.key.as_deref().ok_or(Error::NoKey)?;
+        let path = self.key_file().ok_or(Error::NoKey)?;
         let key = match self.key.get().cloned().map_or_else(|| Key::read(path), Ok) {
             Err(KeyError::NeedsPassphrase(_)) => unlock(path)?,
             key => key?,

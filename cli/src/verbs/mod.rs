@@ -3,6 +3,7 @@
 mod cancel;
 mod collect;
 mod completions;
+mod doctor;
 mod hosts;
 mod id;
 mod jobs;
@@ -45,6 +46,7 @@ pub enum Verb {
     Hosts(hosts::Args),
     Worker(worker::Args),
     Collect(collect::Args),
+    Doctor(doctor::Args),
     Id(id::Args),
     Keygen(keygen::Args),
     Permissions(permissions::Args),
@@ -73,6 +75,7 @@ impl Verb {
                 on(Builder::new_multi_thread(), Level::WARN, flags, args, play::main)
             }
             Self::Jobs(args) => short(flags, args, jobs::main),
+            Self::Doctor(args) => short(flags, args, doctor::main),
             Self::Hosts(args) => short(flags, args, hosts::main),
             Self::Collect(args) if args.follow => service(flags, args, collect::main),
             Self::Collect(args) => short(flags, args, collect::main),

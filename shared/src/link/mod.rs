@@ -6,6 +6,7 @@
 mod connection;
 mod declare;
 mod error;
+mod examine;
 mod inbox;
 mod outage;
 mod publish;

@@ -1,0 +1,119 @@
+//! What the broker user may do, found by trying it with messages that mean nothing.
+
+use hostq_shared::{
+    HostName, JobId,
+    link::{BrokerError, BrokerErrorKind, Link, Outgoing, Position},
+    topology::{Exchange, Route, Stream, reply_key},
+    wire::Marker,
+};
+use uuid::Uuid;
+
+use super::{broker::NEW_PERMISSIONS, finding::Finding};
+use crate::settings::Settings;
+
+/// How far a marker got.
+#[derive(PartialEq)]
+pub enum Reach {
+    Refused,
+    Nobody,
+    Queue,
+}
+
+pub async fn reach(
+    link: &Link,
+    exchange: Exchange,
+    key: impl ToString,
+) -> Result<Reach, BrokerError> {
+    match link.publish([Outgoing::new(exchange, key, Marker::fresh())]).await {
+        Ok(()) => Ok(Reach::Queue),
+        Err(error) if error.kind() == BrokerErrorKind::Missing => Ok(Reach::Nobody),
+        Err(error) if error.kind() == BrokerErrorKind::Refused => Ok(Reach::Refused),
+        Err(error) => Err(error),
+    }
+}
+
+/// `None` for what the user may not do.
+pub fn if_allowed<T>(outcome: Result<T, BrokerError>) -> Result<Option<T>, BrokerError> {
+    match outcome {
+        Err(error) if error.to_string().contains("ACCESS_REFUSED") => Ok(None),
+        outcome => outcome.map(Some),
+    }
+}
+
+pub struct Access {
+    pub reads: bool,
+    pub submits: bool,
+    collects: bool,
+    /// A stream that it may both read and mark.
+    pub stream: Option<Stream>,
+    serves_pools: bool,
+    /// The host that these settings are for, and whether the user may be its worker.
+    host: Option<(HostName, bool)>,
+}
+
+impl Access {
+    pub async fn probe(link: &Link, settings: &Settings) -> Result<Self, BrokerError> {
+        let may_read = async |stream| {
+            if_allowed(link.read(stream, Position::Next).await).map(|reader| reader.is_some())
+        };
+        let may_send = async |exchange, key: String| {
+            reach(link, exchange, key).await.map(|reach| reach != Reach::Refused)
+        };
+        let history = may_read(Stream::History).await?
+            && may_send(Exchange::Results, Stream::History.marker_key().into()).await?;
+        let serves_pools = may_read(Stream::Cancels).await?;
+
+        let of_user = link.broker().user().strip_prefix(&format!("{}-host-", link.namespace()));
+        let mut host = None;
+        if let Some(name) = settings.worker.name.clone().or_else(|| of_user?.parse().ok()) {
+            let lock = link.lock(&format!("{name}:{}", Uuid::new_v4().simple())).await;
+            let may_work = if_allowed(lock)?.is_some()
+                && may_send(Exchange::Replies, reply_key(Uuid::new_v4(), Some(&name))).await?
+                && may_send(Exchange::Tasks, Route::Host(name.clone()).to_string()).await?;
+            host = Some((name, may_work));
+        }
+        Ok(Self {
+            reads: history && may_read(Stream::Roster).await?,
+            submits: may_send(Exchange::Tasks, format!("host.{}", JobId::generate())).await?,
+            collects: history
+                && may_send(Exchange::Replies, reply_key(Uuid::new_v4(), None)).await?,
+            stream: history.then_some(Stream::History).or(serves_pools.then_some(Stream::Cancels)),
+            serves_pools,
+            host,
+        })
+    }
+
+    pub fn judge(&self, link: &Link, has_key: bool) -> Finding {
+        let works = self.host.as_ref().filter(|(_, may)| *may);
+        let works = works.map(|(name, _)| format!("be the worker of {name}"));
+        let abilities = [
+            self.reads.then_some("read jobs"),
+            self.submits.then_some("submit"),
+            self.collects.then_some("collect"),
+            works.as_deref(),
+            self.serves_pools.then_some("serve pools"),
+        ];
+        let abilities: Vec<_> = abilities.into_iter().flatten().collect();
+        let user = link.broker().user();
+        let may = format!("{user} may {}", abilities.join(", "));
+        match &self.host {
+            _ if abilities.is_empty() => Finding::refusal(
+                "permissions",
+                format!("{user} may do nothing in the namespace {}", link.namespace()),
+                NEW_PERMISSIONS,
+            ),
+            // A submitter on a host sees its worker's settings too.
+            Some((name, false)) if !self.reads && !self.collects => Finding::refusal(
+                "permissions",
+                format!("{may}, but not be the worker of {name}"),
+                format!("use the user that `hostq permissions --host {name}` makes"),
+            ),
+            _ if has_key && self.reads && !self.submits => Finding::warning(
+                "permissions",
+                format!("{may}, but not submit, though a key is set"),
+                "to run jobs, use a user that `hostq permissions --submitter NAME` makes",
+            ),
+            _ => Finding::ok("permissions", may),
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! The broker: whether it answers, how, and who listens on it.
+
+use hostq_shared::{
+    link::{BrokerError, BrokerErrorKind, Link},
+    topology::{Exchange, LOOKUP_KEY, MARKER_KEY},
+};
+
+use super::{
+    access::{Reach, reach},
+    finding::Finding,
+};
+
+pub const NEW_PERMISSIONS: &str =
+    "give the user its role: `hostq permissions --help` shows how, for the same namespace";
+
+pub fn failure(error: &BrokerError) -> Finding {
+    let (check, fix) = match error.kind() {
+        BrokerErrorKind::Login => (
+            "connection",
+            "correct the user, password and virtual host in the URL; percent-encode any of \
+             @ / # ? % in a password",
+        ),
+        BrokerErrorKind::Tls => (
+            "tls",
+            "use a name that is in the broker's certificate, set tls.ca to the CA that signed it, \
+             and set tls.cert and tls.key if the broker wants a client certificate",
+        ),
+        BrokerErrorKind::Blocked => (
+            "alarms",
+            "free memory or disk on the broker; `rabbitmq-diagnostics alarms` says which node",
+        ),
+        BrokerErrorKind::Refused => ("permissions", NEW_PERMISSIONS),
+        BrokerErrorKind::Missing => ("topology", super::queues::DECLARE),
+        _ => (
+            "connection",
+            "check HOSTQ_URL or the config file's url, and `rabbitmq-diagnostics status` on the \
+             broker, which also shows its limit of file descriptors",
+        ),
+    };
+    Finding::refusal(check, error, fix)
+}
+
+pub fn connection(link: &Link) -> Finding {
+    let (broker, user, namespace) = (link.broker(), link.broker().user(), link.namespace());
+    Finding::ok("connection", format!("{broker} as {user}, in the namespace {namespace}"))
+}
+
+pub fn tls(link: &Link) -> Finding {
+    if link.broker().uses_tls() {
+        return Finding::ok("tls", "the broker's certificate is valid for its name");
+    }
+    Finding::warning(
+        "tls",
+        "no TLS: the password, the tasks and their secrets cross the network in the clear",
+        "give the broker a certificate, and use an amqps:// URL with tls.ca",
+    )
+}
+
+pub fn version(version: Option<String>) -> Finding {
+    let Some(version) = version else {
+        return Finding::skipped("version", "the broker did not give its version");
+    };
+    match version.split('.').next().and_then(|major| major.parse::<u32>().ok()) {
+        Some(4..) => Finding::ok("version", format!("RabbitMQ {version}")),
+        _ => Finding::warning(
+            "version",
+            format!("RabbitMQ {version} is old; hostq needs at least 3.10, and works best on 4"),
+            "upgrade to RabbitMQ 4",
+        ),
+    }
+}
+
+/// The broker tells of an alarm only to a connection that publishes, with or without permission.
+pub async fn alarms(link: &Link) -> Result<Finding, BrokerError> {
+    reach(link, Exchange::Results, MARKER_KEY).await?;
+    Ok(Finding::ok("alarms", "none"))
+}
+
+pub async fn collector(link: &Link) -> Result<Finding, BrokerError> {
+    Ok(match reach(link, Exchange::Replies, LOOKUP_KEY).await? {
+        Reach::Queue => Finding::ok("collector", "one is listening for look-ups"),
+        Reach::Refused => Finding::skipped("collector", "this user may not ask for one"),
+        Reach::Nobody => Finding::warning(
+            "collector",
+            "no collector: results last only as long as the broker's history",
+            "run `hostq collect --db FILE --follow` on one machine",
+        ),
+    })
+}

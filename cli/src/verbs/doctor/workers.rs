@@ -1,0 +1,145 @@
+//! The hosts: who is online, and whether they trust the key and agree on the time.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use hostq_producer::{Client, Error, Host, Key};
+use hostq_shared::{
+    JobId,
+    link::{BrokerError, Link, Outgoing},
+    topology::{Exchange, Route, reply_key},
+    wire::{self, LogRequest, Message, OutputStream},
+};
+use jiff::Timestamp;
+use tokio::time::timeout;
+use uuid::Uuid;
+
+use super::{
+    clock::{self, TOLERANCE},
+    finding::{Finding, some_of},
+};
+use crate::show::counted;
+
+const PATIENCE: Duration = Duration::from_secs(10);
+/// In a worker's reasons for giving no output.
+const LAPSED: &str = "has lapsed";
+const UNTRUSTED: &str = "not in the worker's trust file";
+
+pub async fn roster(link: &Link) -> Result<Vec<Host>, Error> {
+    let client = Client::builder(link.broker().clone()).connect().await?;
+    let hosts = client.hosts().await;
+    client.close().await;
+    hosts
+}
+
+fn those(hosts: &[Host], which: impl Fn(&Host) -> bool) -> Option<String> {
+    let names: Vec<_> = hosts.iter().filter(|host| which(host)).map(|host| &host.name).collect();
+    (!names.is_empty()).then(|| some_of(&names))
+}
+
+pub fn check(hosts: Option<&[Host]>) -> Vec<Finding> {
+    let Some(hosts) = hosts else {
+        return vec![Finding::skipped("workers", "this user may not read the roster")];
+    };
+    let online = hosts.iter().filter(|host| host.online).count();
+    let count = format!("{online} of {} online", counted(hosts.len(), "host"));
+    let presence = match those(hosts, |host| !host.online) {
+        _ if hosts.is_empty() => Finding::warning(
+            "workers",
+            "no host has announced itself; ephemeral workers never do",
+            "start `hostq worker` on a host, with the same broker and namespace",
+        ),
+        Some(names) => Finding::warning(
+            "workers",
+            format!("{count}; offline: {names}"),
+            "start each one's worker and read its log, or run `hostq hosts forget NAME`",
+        ),
+        None => Finding::ok("workers", count),
+    };
+    let drained = those(hosts, |host| host.drained).map(|names| {
+        Finding::warning("workers", format!("drained: {names}"), "run `hostq hosts enable TARGET`")
+    });
+    let troubled = hosts.iter().filter_map(|host| {
+        let detail = format!("{} takes no work: {}", host.name, host.problem.as_ref()?);
+        Some(Finding::failure("workers", detail, "make room on the disk of its state directory"))
+    });
+    [presence].into_iter().chain(drained).chain(troubled).collect()
+}
+
+/// Asks each online host for the output of a job that does not exist. Why it declines shows
+/// whether it trusts the key, and whether its clock is past the request's expiry.
+pub async fn question(link: &Link, hosts: &[Host], key: &Key) -> Result<Vec<Finding>, BrokerError> {
+    let online: Vec<_> = hosts.iter().filter(|host| host.online).cloned().collect();
+    if online.is_empty() {
+        return Ok(Vec::new());
+    }
+    let past = wire::now().checked_sub(TOLERANCE).unwrap_or_default();
+    let (fresh, stale) = tokio::try_join!(
+        ask(link, &online, key, wire::later(wire::now(), TOLERANCE)),
+        ask(link, &online, key, past),
+    )?;
+    let says = |answers: &BTreeMap<String, String>, host: &Host, words| {
+        answers.get(host.name.as_str()).map(|why| why.contains(words))
+    };
+    let silent = those(&online, |host| !fresh.contains_key(host.name.as_str())).map(|names| {
+        let detail = format!("online, but silent for {PATIENCE:?}: {names}");
+        Finding::warning("workers", detail, "read each one's log, and check its load")
+    });
+    let distrustful = those(&online, |host| says(&fresh, host, UNTRUSTED) == Some(true));
+    let distrustful = distrustful.map(|names| {
+        let fix = format!("add this line to each one's trust file: {}", key.trust_line());
+        Finding::failure("key", format!("not trusted by {names}"), fix)
+    });
+    let skewed = those(&online, |host| {
+        says(&fresh, host, LAPSED) == Some(true) || says(&stale, host, LAPSED) == Some(false)
+    });
+    let skewed = skewed.map(|names| {
+        let detail = format!("more than {TOLERANCE:?} from this machine's clock: {names}");
+        Finding::failure("clock", detail, clock::FIX)
+    });
+    let mut findings: Vec<_> = [silent, distrustful, skewed].into_iter().flatten().collect();
+    if findings.is_empty() {
+        findings.push(Finding::ok("workers", "those online trust the key, and agree on the time"));
+    }
+    Ok(findings)
+}
+
+/// Each host's reason for declining.
+async fn ask(
+    link: &Link,
+    hosts: &[Host],
+    key: &Key,
+    expires: Timestamp,
+) -> Result<BTreeMap<String, String>, BrokerError> {
+    let (reply, job) = (Uuid::new_v4(), JobId::generate());
+    let prefix = format!("{}.", reply_key(reply, None));
+    let mut inbox = link.listen(&format!("{prefix}#")).await?;
+    let request = |host: &Host| {
+        let target = Route::Host(host.name.clone());
+        let request = LogRequest {
+            namespace: link.namespace().clone(),
+            target: target.clone(),
+            job,
+            task: 0,
+            stream: OutputStream::Stdout,
+            attempt: 0,
+            offset: 0,
+            reply,
+            expires,
+        };
+        Outgoing::new(Exchange::Tasks, target, request).signed(Some(key)).expiring_after(PATIENCE)
+    };
+    link.publish(hosts.iter().map(request).collect::<Vec<_>>()).await?;
+    let mut answers = BTreeMap::new();
+    let hearing = async {
+        while answers.len() < hosts.len() {
+            let answer = inbox.next().await?;
+            if let (Some(host), Ok(Message::Chunk(chunk))) =
+                (answer.key.strip_prefix(&prefix), Message::decode_delivery(&answer.body))
+            {
+                answers.insert(host.to_owned(), chunk.error.unwrap_or_default());
+            }
+        }
+        Ok(())
+    };
+    timeout(PATIENCE, hearing).await.unwrap_or(Ok(())).map(|()| answers)
+}
