@@ -3,11 +3,15 @@
 mod broker;
 mod collector;
 mod command_line;
+mod doctor;
 mod fleet;
 mod main_job;
 mod permissions;
 mod protocol;
 mod relay;
 mod sandbox;
+mod secrets;
 mod terminal;
 mod tether;
+mod tls;
+mod trust;
