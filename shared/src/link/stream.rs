@@ -4,13 +4,15 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use lapin::types::{AMQPValue, FieldTable};
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout, timeout_at};
 
 use super::{BrokerError, BrokerErrorKind, Delivery, Inbox, Link, Outgoing, error::CALL_LIMIT};
 use crate::{Seal, topology::Stream, wire::Marker};
 
 const PREFETCH: u16 = 256;
 const ACK_EVERY: u16 = 64;
+/// The broker's `consumer_timeout` cuts off a stream's reader too, however quiet the stream.
+const ACK_WITHIN: Duration = Duration::from_millis(250);
 /// A stream that has said nothing for this long is taken to be empty.
 const SILENCE: Duration = Duration::from_millis(300);
 
@@ -59,12 +61,24 @@ impl From<Delivery> for Entry {
 pub struct StreamReader {
     name: String,
     inbox: Inbox,
-    unacknowledged: u16,
+    unacknowledged: Option<Unacknowledged>,
+}
+
+struct Unacknowledged {
+    count: u16,
+    last: super::Receipt,
+    due: Instant,
 }
 
 impl StreamReader {
     /// The next message, however long that takes. It is safe to drop this future.
     pub async fn next(&mut self) -> Result<Entry, BrokerError> {
+        if let Some(Unacknowledged { due, .. }) = self.unacknowledged {
+            match timeout_at(due, self.inbox.next()).await {
+                Ok(delivery) => return Ok(self.count(delivery?)),
+                Err(_) => self.acknowledge(),
+            }
+        }
         let delivery = self.inbox.next().await?;
         Ok(self.count(delivery))
     }
@@ -84,13 +98,19 @@ impl StreamReader {
 
     /// On a stream, an acknowledgement only asks for more.
     fn count(&mut self, delivery: Delivery) -> Entry {
-        self.unacknowledged += 1;
-        if self.unacknowledged == ACK_EVERY {
-            self.unacknowledged = 0;
-            let receipt = delivery.receipt.clone();
-            tokio::spawn(async move { receipt.ack_through().await });
+        let (now, earlier) = (Instant::now(), self.unacknowledged.take());
+        let (count, due) = earlier.map_or((1, now + ACK_WITHIN), |run| (run.count + 1, run.due));
+        self.unacknowledged = Some(Unacknowledged { count, last: delivery.receipt.clone(), due });
+        if count == ACK_EVERY || now >= due {
+            self.acknowledge();
         }
         delivery.into()
+    }
+
+    fn acknowledge(&mut self) {
+        if let Some(Unacknowledged { last, .. }) = self.unacknowledged.take() {
+            tokio::spawn(async move { last.ack_through().await });
+        }
     }
 }
 
@@ -106,7 +126,7 @@ impl Link {
             Position::Time(time) => AMQPValue::Timestamp(time.as_second().try_into().unwrap_or(0)),
         };
         let inbox = self.attach(stream, offset, PREFETCH).await?;
-        Ok(StreamReader { name: stream.name(self.namespace()), inbox, unacknowledged: 0 })
+        Ok(StreamReader { name: stream.name(self.namespace()), inbox, unacknowledged: None })
     }
 
     /// The offset of the stream's last message. This adds nothing to a stream that has one.
@@ -115,7 +135,7 @@ impl Link {
         // a cancel that is sent after the first of them comes after all of them.
         let inbox = self.attach(stream, AMQPValue::LongString("last".into()), u16::MAX).await?;
         let mut reader =
-            StreamReader { name: stream.name(self.namespace()), inbox, unacknowledged: 0 };
+            StreamReader { name: stream.name(self.namespace()), inbox, unacknowledged: None };
         let first = match timeout(SILENCE, reader.next()).await {
             Ok(entry) => entry?,
             Err(_) => tokio::select! {
