@@ -20,7 +20,7 @@ use crate::{
 };
 
 /// The lock of a driver that has just been killed takes a moment to go.
-const LOCK_PATIENCE: Duration = Duration::from_secs(1);
+const LOCK_PATIENCE: Duration = Duration::from_secs(3);
 /// After a lost connection, the driver's own lock lasts until the broker misses its heartbeats.
 const OWN_LOCK_PATIENCE: Duration = Duration::from_secs(60);
 /// No message says that a host has gone offline.
