@@ -34,15 +34,31 @@ struct Link {
 ///
 /// Give its address to a client with [`Broker::url_at`](crate::Broker::url_at).
 pub struct Relay {
-    port: Port,
+    address: Ipv4Addr,
+    port: Arc<Port>,
     state: Arc<Mutex<State>>,
 }
 
 impl Relay {
     /// Starts relaying to a loopback port.
     pub fn to(target: u16) -> Self {
-        let port = Port::claim().unwrap();
-        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port.number())).unwrap();
+        Self::at(Ipv4Addr::LOCALHOST, target)
+    }
+
+    /// As [`to`](Self::to), listening on another loopback address.
+    pub fn at(address: Ipv4Addr, target: u16) -> Self {
+        Self::listen(address, Port::claim().unwrap().into(), target)
+    }
+
+    /// A relay with the same port and target, on another loopback address.
+    pub fn twin_at(&self, address: Ipv4Addr) -> Self {
+        let target = self.state().target;
+        Self::listen(address, self.port.clone(), target)
+    }
+
+    fn listen(address: Ipv4Addr, port: Arc<Port>, target: u16) -> Self {
+        assert!(address.is_loopback());
+        let listener = TcpListener::bind((address, port.number())).unwrap();
         let state = State {
             mode: Mode::Open,
             target,
@@ -50,7 +66,7 @@ impl Relay {
             links: Vec::new(),
             silenced: Vec::new(),
         };
-        let relay = Self { port, state: Arc::new(Mutex::new(state)) };
+        let relay = Self { address, port, state: Arc::new(Mutex::new(state)) };
         let state = relay.state.clone();
         thread::spawn(move || {
             for client in listener.incoming().flatten() {
@@ -107,7 +123,7 @@ impl Drop for Relay {
     fn drop(&mut self) {
         self.state().close_all(Mode::Closed);
         // Wakes the thread that is waiting in accept.
-        let _ = TcpStream::connect((Ipv4Addr::LOCALHOST, self.port()));
+        let _ = TcpStream::connect((self.address, self.port()));
     }
 }
 

@@ -1,0 +1,158 @@
+//! Tasks that note each of their starts, run through faults that a seed chooses.
+//!
+//! Before each fault every host is running a task that cannot end until after it, and another job
+//! is on its way, so that the fault also falls on submits, intake, spawns and results.
+
+use std::{
+    collections::{BTreeMap, HashSet},
+    env, thread,
+    time::{Duration, Instant},
+};
+
+use fastrand::Rng;
+use hostq_shared::JobId;
+use hostq_tests::{Broker, Fleet, Relay, eventually, private_broker};
+
+use crate::outages::QUEUES_SETTLE;
+
+const HOSTS: [&str; 4] = ["web1", "web2", "web3", "web4"];
+/// An item is a batch, a number in it, and a pause. A batch's first task waits to be let go.
+const TASK: &str = r#"echo "$HOSTQ_HOST $HOSTQ_ITEM" >>starts; set -- $HOSTQ_ITEM
+    if [ $2 = 0 ]; then until [ -e go.$1 ]; do sleep 0.1; done; else sleep $3; fi
+    echo "$HOSTQ_ITEM""#;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Fault {
+    KillWorker,
+    StopWorker,
+    CutLink,
+    SilenceLink,
+    KillBroker,
+    AllAtOnce,
+}
+
+/// The worst kinds come first, so that a short run has them too.
+fn draw_faults(random: &mut Rng, count: usize) -> Vec<Fault> {
+    use Fault::*;
+    let mut draw = || match random.u8(..100) {
+        0..50 => KillWorker,
+        50..60 => StopWorker,
+        60..91 => CutLink,
+        91..95 => SilenceLink,
+        95..98 => KillBroker,
+        _ => AllAtOnce,
+    };
+    let certain = [AllAtOnce, KillWorker, CutLink].into_iter();
+    let mut faults: Vec<_> = certain.chain((0..).map(|_| draw())).take(count).collect();
+    random.shuffle(&mut faults);
+    faults
+}
+
+/// `meanwhile` runs before anything is mended.
+fn inflict(
+    fault: Fault,
+    (fleet, broker): (&Fleet, &mut Broker),
+    (host, relay): (&str, &Relay),
+    meanwhile: impl FnOnce(),
+) {
+    use Fault::*;
+    match fault {
+        KillWorker => fleet.kill_worker(host),
+        StopWorker => drop(fleet.stop_worker(host).success()),
+        CutLink => relay.cut(),
+        SilenceLink => relay.silence(),
+        KillBroker => broker.kill(),
+        AllAtOnce => {
+            relay.cut();
+            fleet.kill_worker(host);
+            broker.kill();
+        }
+    }
+    meanwhile();
+    if matches!(fault, KillWorker | StopWorker | AllAtOnce) {
+        fleet.spawn_worker(host);
+    }
+    if matches!(fault, KillBroker | AllAtOnce) {
+        broker.restart().unwrap();
+    }
+    relay.heal();
+}
+
+/// Repeats the submit under one ID until the broker has it, as a script would.
+fn submit(fleet: &Fleet, items: &str) -> String {
+    let job = JobId::generate().to_string();
+    eventually("the broker has the job", || {
+        let call = fleet.hostq(["run", "all", "-d", "--id", &job, "--each", "-", "--shell", TASK]);
+        let output = call.arg("--cwd").arg(fleet.dir()).stdin(items).run();
+        assert!(matches!(output.code, 0 | 5), "{output}");
+        output.code == 0
+    });
+    job
+}
+
+fn setting(name: &str, default: usize) -> usize {
+    env::var(name).map_or(default, |text| text.parse().unwrap_or_else(|_| panic!("bad {name}")))
+}
+
+#[test]
+fn through_random_faults_every_task_succeeds_and_starts_exactly_once() {
+    let seed = setting("HOSTQ_CHAOS_SEED", 1);
+    let (tasks, faults) = (setting("HOSTQ_CHAOS_TASKS", 400), setting("HOSTQ_CHAOS_FAULTS", 8));
+    let (items, batches) = (tasks.div_ceil(HOSTS.len()), faults + 1);
+    assert!(items >= batches, "{faults} faults need {} tasks", batches * HOSTS.len());
+    println!("HOSTQ_CHAOS_SEED={seed}");
+    let mut random = Rng::with_seed(seed as u64);
+    let batches: Vec<String> = (0..batches)
+        .map(|batch| {
+            let numbers = 0..(items + faults - batch) / batches;
+            numbers.map(|n| format!("{batch} {n} 0.{:03}\n", random.u8(..))).collect()
+        })
+        .collect();
+
+    let mut broker = private_broker();
+    let (fleet, relays) = (Fleet::on(&broker), HOSTS.map(|_| Relay::to(broker.port())));
+    for (host, relay) in HOSTS.iter().zip(&relays) {
+        fleet.worker(host).url(&(broker.url_at(relay.port()) + "?heartbeat=3")).start();
+    }
+    thread::sleep(QUEUES_SETTLE);
+
+    let (began, mut counts) = (Instant::now(), BTreeMap::<Fault, usize>::new());
+    let mut jobs = vec![submit(&fleet, &batches[0])];
+    for (batch, fault) in draw_faults(&mut random, faults).into_iter().enumerate() {
+        eventually(&format!("every host runs batch {batch}"), || {
+            let starts = fleet.read("starts");
+            HOSTS.iter().all(|host| starts.contains(&format!("{host} {batch} 0 ")))
+        });
+        let (victim, ends_meanwhile) = (random.usize(..HOSTS.len()), random.bool());
+        let [before, during] = [(); 2].map(|()| Duration::from_millis(random.u64(..400)));
+        let let_go = || drop(fleet.write(&format!("go.{batch}"), ""));
+        println!("{:.1?}: {fault:?} {}", began.elapsed(), HOSTS[victim]);
+        thread::scope(|scope| {
+            let next = scope.spawn(|| submit(&fleet, &batches[batch + 1]));
+            thread::sleep(before);
+            inflict(fault, (&fleet, &mut broker), (HOSTS[victim], &relays[victim]), || {
+                ends_meanwhile.then(let_go);
+                thread::sleep(during);
+            });
+            jobs.push(next.join().unwrap());
+        });
+        let_go();
+        *counts.entry(fault).or_default() += 1;
+    }
+    fleet.write(&format!("go.{faults}"), "");
+
+    let mut expected = HashSet::new();
+    let answers = fleet.hostq(["wait", "--json"]).args(&jobs).run();
+    for task in answers.json_lines().iter().flat_map(|job| job["tasks"].as_array().unwrap()) {
+        let (host, item) = (task["host"].as_str().unwrap(), task["item"].as_str().unwrap());
+        assert!(task["state"] == "succeeded" && task["attempts"] == 1, "{task}");
+        assert_eq!(task["stdout"], format!("{item}\n"));
+        expected.insert(format!("{host} {item}"));
+    }
+    assert_eq!(expected.len(), items * HOSTS.len());
+    for start in fleet.read("starts").lines() {
+        assert!(expected.remove(start), "{start} started twice");
+    }
+    assert_eq!(expected, HashSet::new(), "these never started");
+    println!("{} tasks through {counts:?} in {:.0?}", items * HOSTS.len(), began.elapsed());
+}
