@@ -70,6 +70,11 @@ pub(super) fn spawn(launch: &Launch) -> Result<Child, String> {
     let prepare = move || {
         setsid()?;
         if let Some((uid, gid, groups)) = &switch {
+            // Only a pipe's owner can open it again, as /dev/stdout or /dev/stderr.
+            for pipe in [libc::STDOUT_FILENO, libc::STDERR_FILENO] {
+                // SAFETY: a system call that takes only numbers.
+                unsafe { libc::fchown(pipe, uid.as_raw(), gid.as_raw()) };
+            }
             setgroups(groups).and_then(|()| setgid(*gid)).and_then(|()| setuid(*uid))?;
         }
         // After the switch, so that it is the user who must be allowed in. A task whose user has
