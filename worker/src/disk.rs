@@ -48,13 +48,12 @@ pub(crate) fn is_low(path: &Path) -> bool {
 }
 
 /// Sets space aside, if there is room to spare.
-pub(crate) fn keep_reserve(state_dir: &StateDir) {
+fn keep_reserve(state_dir: &StateDir) {
     let path = state_dir.reserve();
-    let Some(space) = Space::at(state_dir.path()).filter(|space| space.free > 2 * space.reserve())
-    else {
-        return;
-    };
-    if !path.exists() {
+    if !path.exists()
+        && let Some(space) = Space::at(state_dir.path())
+        && space.free > 2 * space.reserve()
+    {
         let file = private_file().open(&path);
         if !file.is_ok_and(|file| posix_fallocate(file, 0, space.reserve() as i64).is_ok()) {
             let _ = fs::remove_file(path);
@@ -81,6 +80,7 @@ pub(crate) fn make_room(state_dir: &StateDir) {
 pub(crate) async fn keep_tidy(site: Arc<Site>, runner: Arc<Runner>) {
     for round in 0.. {
         runner.retire_idle_supervisors();
+        keep_reserve(&site.state_dir);
         if runner.take_activity() || round % TIDY_WHEN_QUIET == 0 {
             let (site, runner) = (site.clone(), runner.clone());
             let began = tokio::time::Instant::now();
@@ -112,7 +112,6 @@ fn tidy(site: &Site, runner: &Runner) {
             excess = excess.saturating_sub(bytes);
         }
     }
-    keep_reserve(&site.state_dir);
 }
 
 fn measure(folder: PathBuf) -> (SystemTime, u64, PathBuf) {
