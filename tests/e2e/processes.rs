@@ -1,6 +1,6 @@
 //! How a task's process starts, and how it and its descendants end.
 
-use std::fs;
+use std::{fs, path::Path};
 
 use hostq_tests::{Fleet, eventually, hostq_binary, is_running};
 use serde_json::Value;
@@ -162,14 +162,36 @@ fn another_user_gets_its_own_groups_home_script_and_outputs() {
     assert_ends(&run(&fleet, "web1", &["--user", "alice"], "true"), "failed", "cannot enter");
 }
 
+/// The binary and the state directory, which may be under /tmp, get mounts of their own.
+fn with_tmp_mounted(fleet: &Fleet, option: &str) -> Mounts {
+    let (binary, folder) = (hostq_binary().display(), fleet.dir().display());
+    let setup = format!(
+        "mount -R /tmp /tmp; mount -B '{binary}' '{binary}'; mount -B '{folder}' '{folder}'
+         mount -o remount,bind,noexec '{folder}'; mount -o remount,bind,{option} /tmp"
+    );
+    Mounts::new(fleet, &setup)
+}
+
+#[test]
+fn a_script_is_a_real_file_while_it_runs_or_else_stays_in_memory() {
+    let fleet = Fleet::with_workers(&["web1"]);
+    fleet.write("script", r#"cat "$(realpath "$0")" >/dev/null && printf %s "$0""#);
+    let task = answer(&fleet, &["--script", "script"]);
+    assert_ends(&task, "succeeded", "");
+    assert!(!Path::new(task["stdout"].as_str().unwrap()).parent().unwrap().exists());
+
+    fleet.stop_worker("web1");
+    let mounts = with_tmp_mounted(&fleet, "ro");
+    fleet.worker("web1").binary(&mounts.hostq).start();
+    fleet.write("script", "dirname $0");
+    assert_eq!(answer(&fleet, &["--script", "script"])["stdout"], "/proc/self/fd\n");
+}
+
 #[test]
 fn a_script_runs_where_the_state_and_temporary_folders_are_noexec() {
     let fleet = Fleet::new();
-    let mounts = Mounts::new(
-        &fleet,
-        "for f in web1.state tmp; do mkdir $f; mount -t tmpfs -o noexec none $f; done",
-    );
-    fleet.worker("web1").binary(&mounts.hostq).env("TMPDIR", fleet.path("tmp")).start();
+    let mounts = with_tmp_mounted(&fleet, "noexec");
+    fleet.worker("web1").binary(&mounts.hostq).start();
     for text in ["echo $1", "#!/bin/sh -e\necho $1", "#!/usr/bin/env bash\necho ${1:0}"] {
         fleet.write("script", text);
         assert_eq!(answer(&fleet, &["--script", "script", "--", "hi"])["stdout"], "hi\n", "{text}");

@@ -3,9 +3,9 @@
 use std::{
     ffi::CString,
     fs::File,
-    io::{self, Seek, Write},
+    io,
     os::{
-        fd::{AsRawFd, OwnedFd},
+        fd::OwnedFd,
         unix::{ffi::OsStrExt, process::CommandExt},
     },
     path::{Path, PathBuf},
@@ -14,13 +14,16 @@ use std::{
 
 use hostq_shared::text::quoted;
 use nix::{
-    sys::memfd::{MFdFlags, memfd_create},
+    sys::memfd::MFdFlags,
     unistd::{
         Gid, Pid, Uid, User, chdir, geteuid, getgrouplist, setgid, setgroups, setsid, setuid,
     },
 };
 
-use super::{Launch, Program};
+use super::{
+    Launch,
+    script::{self, Script, in_memory},
+};
 
 const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 /// Stands for any failure to enter the folder, since only an errno comes back from before `exec`.
@@ -29,6 +32,8 @@ const CANNOT_ENTER: i32 = libc::ENOTNAM;
 pub(super) struct Child {
     pub(super) pid: Pid,
     pub(super) pipes: [File; 2],
+    /// Must last for as long as the process does.
+    _script: Option<Script>,
 }
 
 /// The error is the task's reason.
@@ -39,8 +44,9 @@ pub(super) fn spawn(launch: &Launch) -> Result<Child, String> {
     let folder = launch.cwd.as_ref().map_or_else(|| base.to_owned(), |cwd| base.join(cwd));
     let must_enter = launch.cwd.is_some() || launch.base_folder.is_some();
 
-    let (argv, _script) =
-        argv(&launch.program).map_err(|error| format!("cannot prepare the script: {error}"))?;
+    let owner = switch.as_ref().map(|(uid, ..)| *uid);
+    let (argv, _script) = script::argv(&launch.program, owner)
+        .map_err(|error| format!("cannot prepare the script: {error}"))?;
     let (program, args) = argv.split_first().ok_or("the command has no program")?;
     let mut command = Command::new(program);
     command.args(args).env_clear().stdout(Stdio::piped()).stderr(Stdio::piped());
@@ -89,7 +95,11 @@ pub(super) fn spawn(launch: &Launch) -> Result<Child, String> {
     let mut child = spawned.map_err(|error| explain(&error, program, &folder))?;
     let pipes = child.stdout.take().map(OwnedFd::from).zip(child.stderr.take().map(OwnedFd::from));
     let (stdout, stderr) = pipes.ok_or("the process has no pipes")?;
-    Ok(Child { pid: Pid::from_raw(child.id() as i32), pipes: [stdout.into(), stderr.into()] })
+    Ok(Child {
+        pid: Pid::from_raw(child.id() as i32),
+        pipes: [stdout.into(), stderr.into()],
+        _script,
+    })
 }
 
 fn explain(error: &io::Error, program: &str, folder: &Path) -> String {
@@ -127,36 +137,4 @@ fn account(name: Option<&str>) -> Result<(Option<User>, Option<Switch>), String>
         .map_err(unreadable)?;
     let switch = (user.uid, user.gid, groups);
     Ok((Some(user), Some(switch)))
-}
-
-/// A script stays in memory and is handed to its interpreter, so neither a full disk nor a noexec
-/// mount is in its way, and another user can read it.
-fn argv(program: &Program) -> io::Result<(Vec<String>, Option<File>)> {
-    let (content, args, shell) = match program {
-        Program::Argv(argv) => return Ok((argv.clone(), None)),
-        Program::Script { content, args, shell } => (&content.0, args, shell),
-    };
-    let mut argv = match content.strip_prefix(b"#!") {
-        Some(rest) => {
-            let line = String::from_utf8_lossy(
-                rest.split(|byte| *byte == b'\n').next().unwrap_or_default(),
-            );
-            // As the kernel does: the interpreter, and the rest as one argument.
-            let words = line.trim_matches([' ', '\t']).splitn(2, [' ', '\t']);
-            words.map(|word| word.trim_start_matches([' ', '\t']).to_owned()).collect()
-        }
-        None if content.starts_with(b"\x7fELF") => Vec::new(),
-        None => vec![shell.clone()],
-    };
-    let file = in_memory(content, MFdFlags::empty())?;
-    argv.push(format!("/proc/self/fd/{}", file.as_raw_fd()));
-    argv.extend(args.iter().cloned());
-    Ok((argv, Some(file)))
-}
-
-fn in_memory(bytes: &[u8], flags: MFdFlags) -> io::Result<File> {
-    let mut file = File::from(memfd_create("hostq", flags)?);
-    file.write_all(bytes)?;
-    file.rewind()?;
-    Ok(file)
 }

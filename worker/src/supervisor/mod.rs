@@ -8,6 +8,7 @@ mod child;
 mod mask;
 mod process;
 mod protocol;
+mod script;
 mod slot_file;
 mod spool;
 mod tree;
