@@ -14,6 +14,7 @@ mod names;
 mod outages;
 mod permissions;
 mod processes;
+mod promises;
 mod protocol;
 mod relay;
 mod sandbox;
