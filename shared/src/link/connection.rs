@@ -15,7 +15,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::error::{BrokerError, BrokerErrorKind, call};
+use super::error::{BrokerError, BrokerErrorKind, call, within};
 use crate::{Broker, broker::address};
 
 const CONNECT_LIMIT: Duration = Duration::from_secs(7);
@@ -133,9 +133,9 @@ impl Line {
                 .connect()
                 .await
         };
-        let amqp = match timeout(CONNECT_LIMIT, connecting).await {
-            Ok(outcome) => outcome.map_err(|error| explain(uri, &error))?,
-            Err(_) => {
+        let amqp = match within(CONNECT_LIMIT, connecting).await {
+            Some(outcome) => outcome.map_err(|error| explain(uri, &error))?,
+            None => {
                 let message = format!(
                     "cannot reach the broker at {}: no handshake within {CONNECT_LIMIT:?}; check \
                      the address and any firewall, and whether the broker is at its limit of file \

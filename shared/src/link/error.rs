@@ -1,6 +1,6 @@
 //! What can go wrong with the broker, in words that name the cause.
 
-use std::time::Duration;
+use std::{pin::pin, time::Duration};
 
 use lapin::{
     ErrorKind,
@@ -89,16 +89,47 @@ impl BrokerError {
     }
 }
 
+/// A time limit that is counted in steps. A stretch in which this end was busy or stopped, as in
+/// encoding a large job, then costs one step, and is not blamed on the broker.
+pub(super) async fn within<T>(limit: Duration, work: impl Future<Output = T>) -> Option<T> {
+    const STEPS: u32 = 8;
+    let mut work = pin!(work);
+    for _ in 0..STEPS {
+        if let Ok(outcome) = tokio::time::timeout(limit / STEPS, &mut work).await {
+            return Some(outcome);
+        }
+    }
+    None
+}
+
 /// Runs one lapin call within the time limit. `doing` completes "cannot …".
 pub(super) async fn call<T>(
     doing: &str,
     call: impl Future<Output = lapin::Result<T>>,
 ) -> Result<T, BrokerError> {
-    match tokio::time::timeout(CALL_LIMIT, call).await {
-        Ok(outcome) => outcome.map_err(|error| BrokerError::during(doing, &error)),
-        Err(_) => Err(BrokerError::new(
+    match within(CALL_LIMIT, call).await {
+        Some(outcome) => outcome.map_err(|error| BrokerError::during(doing, &error)),
+        None => Err(BrokerError::new(
             BrokerErrorKind::Unreachable,
             format!("cannot {doing}: the broker did not answer within {CALL_LIMIT:?}"),
         )),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn time_in_which_this_end_was_busy_does_not_use_up_a_limit() {
+        let limit = Duration::from_millis(16);
+        let answered_after_a_stall = async {
+            tokio::task::yield_now().await;
+            std::thread::sleep(limit * 2);
+            tokio::task::yield_now().await;
+            tokio::task::yield_now().await;
+        };
+        assert_eq!(within(limit, answered_after_a_stall).await, Some(()));
+        assert_eq!(within(limit, std::future::pending::<()>()).await, None);
     }
 }

@@ -6,7 +6,10 @@ use jiff::Timestamp;
 use lapin::types::{AMQPValue, FieldTable};
 use tokio::time::{Instant, timeout, timeout_at};
 
-use super::{BrokerError, BrokerErrorKind, Delivery, Inbox, Link, Outgoing, error::CALL_LIMIT};
+use super::{
+    BrokerError, BrokerErrorKind, Delivery, Inbox, Link, Outgoing,
+    error::{CALL_LIMIT, within},
+};
 use crate::{Seal, topology::Stream, wire::Marker};
 
 const PREFETCH: u16 = 256;
@@ -85,7 +88,7 @@ impl StreamReader {
 
     /// The next message, where one is known to exist.
     pub async fn next_due(&mut self) -> Result<Entry, BrokerError> {
-        timeout(CALL_LIMIT, self.next()).await.unwrap_or_else(|_| {
+        within(CALL_LIMIT, self.next()).await.unwrap_or_else(|| {
             let message = format!("cannot read {}: it gave nothing for {CALL_LIMIT:?}", self.name);
             Err(BrokerError::new(BrokerErrorKind::Unreachable, message))
         })
