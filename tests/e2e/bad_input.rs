@@ -40,7 +40,7 @@ fn input_past_a_limit_exits_2_naming_it_and_nothing_is_submitted() {
         (&["--stdin", "large", "--", "true"], "10 MiB"),
         (&["--stdin", "/dev/zero", "--", "true"], "10 MiB"),
         (&["--each", "many", "--", "true"], "5000000"),
-        (&["--each", "long", "--", "true"], "64 KiB"),
+        (&["--each", "long", "--", "true"], "65536"),
     ] {
         let refusal = fleet.hostq(["run", "web1", "-d"]).args(args).run().exits(2).says("limit");
         assert!(refusal.stderr.replace(',', "").contains(limit), "{refusal}");
