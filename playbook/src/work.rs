@@ -140,21 +140,19 @@ impl Work {
     /// The work of `script`. `rest` follows the script's name, and is for a shell to read.
     pub fn of_script(content: Vec<u8>, rest: &str, args: &Args) -> Result<Self, Mistake> {
         let (prelude, interpreter) = (prelude(args), args.text("executable").unwrap_or_default());
+        let cwd = args.text("chdir").filter(|folder| prelude.is_empty() && !folder.is_empty());
         if prelude.is_empty()
             && interpreter.is_empty()
             && !rest.contains(|c| "$`|&;<>*?[~(#".contains(c))
         {
             let program = Program::Script(content.into(), words::split(rest)?);
-            return Ok(Self {
-                cwd: args.text("chdir").filter(|folder| !folder.is_empty()),
-                ..Self::new(program)
-            });
+            return Ok(Self { cwd, ..Self::new(program) });
         }
         let text = format!(
             "{prelude}script=$(mktemp) || exit; trap 'rm -f \"$script\"' EXIT\n\
              cat >\"$script\" && chmod u+x \"$script\" || exit\n{interpreter} \"$script\" {rest}"
         );
-        Ok(Self { stdin: Some(content.into()), ..Self::new(Program::Shell(text)) })
+        Ok(Self { cwd, stdin: Some(content.into()), ..Self::new(Program::Shell(text)) })
     }
 }
 
@@ -186,7 +184,7 @@ fn prelude(args: &Args) -> String {
 
 /// One shell word in which a leading `~` and variables that are set expand, and nothing else does.
 fn expanding(word: &str) -> String {
-    spell(word, |plain| quote(plain))
+    spell(word, quote)
 }
 
 /// As [`expanding`], and wildcards match files.

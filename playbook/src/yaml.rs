@@ -119,8 +119,10 @@ impl Reader<'_> {
         let indent = &line[..line.len() - line.trim_start().len()];
         let fix = if indent.contains('\t') || error.problem().contains("tab") {
             "indent with spaces, not tabs"
-        } else if line.contains('\u{a0}') {
-            "this line has a non-breaking space; retype it with plain spaces"
+        } else if self.source.text.lines().take(at.line).any(|line| line.contains('\u{a0}')) {
+            "there is a non-breaking space on this line or above it; retype it as a plain space"
+        } else if line.starts_with("```") {
+            "remove the Markdown fence"
         } else if line.contains(": {{") || line.contains("- {{") {
             QUOTE_TEMPLATE
         } else if line.matches(": ").count() > 1 {

@@ -8,7 +8,7 @@ use hostq_shared::{
 };
 use nix::unistd::{User, geteuid};
 
-use crate::modules::{Module, Modules};
+use crate::modules::Modules;
 
 /// The name by which a trust line allows commands, shell text, scripts and checks.
 const COMMAND: &str = "command";
@@ -45,8 +45,7 @@ pub(crate) fn check(
     if grant.is_unlimited() {
         return Ok(());
     }
-    let in_process = module
-        .is_some_and(|name| matches!(modules.find(name), Ok(Module::Ping | Module::Handler(_))));
+    let in_process = module.is_some_and(|name| modules.find(name).is_in_process());
     within(grant, work, module.map_or(COMMAND, String::as_str), in_process)
 }
 

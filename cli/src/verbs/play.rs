@@ -1,6 +1,7 @@
 //! `hostq play`.
 
 use std::{
+    cell::Cell,
     io::IsTerminal,
     path::{Path, PathBuf},
     time::Duration,
@@ -16,6 +17,7 @@ use super::play_output::Output;
 use crate::{
     exit::Exit,
     interrupt::Interrupt,
+    localhost::Localhost,
     lookup,
     settings::Settings,
     show::{self, Stdout},
@@ -100,12 +102,18 @@ pub async fn main(args: Args, settings: &Settings) -> Result<Exit> {
         Ok(client) => client,
         Err(error) => return fail(error.into()),
     };
-    let terminal = Terminal { output: Output::new(args.json, args.verbose > 0), settings };
+    let terminal = Terminal {
+        output: Output::new(args.json, args.verbose > 0),
+        settings,
+        localhost: Cell::default(),
+    };
     let mut interrupt = Interrupt::catch()?;
     let exit = tokio::select! {
         outcome = playbook.run(&client, id, args.resume.is_some(), &terminal) => match outcome {
-            Ok(recap) if recap.succeeded => Ok(Exit::SUCCESS),
-            Ok(_) => Ok(Exit::FAILED),
+            Ok(recap) => {
+                terminal.localhost.take().into_iter().for_each(Localhost::dismiss);
+                Ok(if recap.succeeded { Exit::SUCCESS } else { Exit::FAILED })
+            }
             Err(error) => fail(explain(error, terminal.output.has_started().then_some(id))),
         },
         () = interrupt.comes() => {
@@ -139,6 +147,7 @@ fn explain(error: Error, started: Option<JobId>) -> anyhow::Error {
 struct Terminal<'a> {
     output: Output,
     settings: &'a Settings,
+    localhost: Cell<Option<Localhost>>,
 }
 
 impl Console for Terminal<'_> {
@@ -164,7 +173,11 @@ impl Console for Terminal<'_> {
         play: JobId,
         folder: &'a Path,
     ) -> LocalBoxFuture<'a, Result<(), String>> {
-        let _ = (play, folder, self.settings);
-        async { Err("this build has no worker".into()) }.boxed_local()
+        let start = async move {
+            let worker = Localhost::start(self.settings, play, folder).await;
+            self.localhost.set(Some(worker.map_err(|error| format!("{error:#}"))?));
+            Ok(())
+        };
+        start.boxed_local()
     }
 }

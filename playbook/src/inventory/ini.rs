@@ -8,7 +8,11 @@ use crate::source::{Inputs, Place, Source};
 use crate::template::{Var, Vars, check};
 use crate::{Mistake, words, yaml};
 
-pub(super) fn read(inventory: &mut Inventory, source: &Arc<Source>) -> Result<(), Mistake> {
+pub(super) fn read(
+    inventory: &mut Inventory,
+    source: &Arc<Source>,
+    inputs: &Inputs,
+) -> Result<(), Mistake> {
     let (mut group, mut section) = ("all", "hosts");
     let mut declared = vec!["all", "ungrouped"];
     let earlier = inventory.group_order.clone();
@@ -41,7 +45,13 @@ pub(super) fn read(inventory: &mut Inventory, source: &Arc<Source>) -> Result<()
             inventory.add_child(group, uncommented, &at)?;
             mentioned.push((uncommented, at));
         } else if section == "vars" {
-            inventory.group(group).vars.extend([variable(line, &at)?]);
+            let (name, value) = variable(line, &at)?;
+            let is_bare = |node: &Node| matches!(node.kind, Kind::Text { quoted: false, .. });
+            if line.contains(" #") && matches!(&value, Var::Written(node) if is_bare(node)) {
+                let doubt = at.mistake("what follows `#` is part of this value, as in Ansible");
+                inputs.warn(doubt.fix("move the comment to its own line, or quote the value"));
+            }
+            inventory.group(group).vars.insert(name, value);
         } else {
             let words =
                 words::split_until(line, Some('#')).map_err(|problem| at.mistake(problem))?;

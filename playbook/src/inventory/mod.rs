@@ -96,7 +96,7 @@ impl Inventory {
         if looks_like_yaml || ["yml", "yaml", "json"].contains(&extension) {
             yaml::read(self, &crate::yaml::parse(&source, inputs)?)
         } else {
-            ini::read(self, &source)
+            ini::read(self, &source, inputs)
         }
     }
 

@@ -21,6 +21,10 @@ impl Inventory {
             let found = match self.matching(word)? {
                 Some(found) => found,
                 None if !strict => Vec::new(),
+                None if self.hosts.is_empty() => {
+                    let mistake = Mistake::new(format!("no host matches `{word}`: there are none"));
+                    return Err(mistake.fix("start a worker, or list hosts in the inventory"));
+                }
                 None => {
                     let known = self.group_names().chain(self.members("all"));
                     let mistake = Mistake::new(format!("no host or group matches `{word}`"));

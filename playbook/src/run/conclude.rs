@@ -178,7 +178,11 @@ impl Run<'_> {
             Status::Failed if !outcome.ignored && frame.rescuable => tally.rescued += 1,
             Status::Failed if !outcome.ignored => tally.failed += 1,
             _ => {
-                tally.ok += 1;
+                let includes = outcome
+                    .effects
+                    .iter()
+                    .filter(|effect| matches!(effect, Effect::Include { .. }));
+                tally.ok += includes.count().max(1) as u64;
                 tally.changed += u64::from(outcome.is("changed"));
                 tally.ignored += u64::from(outcome.ignored);
             }

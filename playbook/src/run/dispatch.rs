@@ -126,7 +126,7 @@ impl Run<'_> {
         let status = job.rows.values().any(fetches).then(|| job.watch.snapshot());
         let fetching =
             job.rows.iter_mut().filter(|(worker, row)| fetches(row) && !lost.contains_key(*worker));
-        let fetching = status.iter().flat_map(|status| std::iter::repeat(status)).zip(fetching);
+        let fetching = status.iter().flat_map(std::iter::repeat).zip(fetching);
         let fetch = async |status, (worker, row): (&String, _)| {
             Ok::<_, Error>(self.fetch_output(status, row).await?.map(|why| (worker.clone(), why)))
         };

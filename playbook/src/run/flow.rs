@@ -115,7 +115,7 @@ impl Run<'_> {
                     let frame = inner.at(host);
                     self.perform(Turn { frame: &frame, ..turn }, std::slice::from_ref(host)).await
                 };
-                let lanes = stream::iter(doers).map(|host| alone(host)).buffer_unordered(throttle);
+                let lanes = stream::iter(doers).map(alone).buffer_unordered(throttle);
                 let mut outcomes: Vec<_> = lanes.try_concat().await?;
                 outcomes.sort_by_cached_key(|(host, _)| doers.iter().position(|doer| doer == host));
                 outcomes

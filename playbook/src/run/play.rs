@@ -146,7 +146,7 @@ impl Run<'_> {
                 let alone = async |host: &String| {
                     self.sections(&frame.at(host), &terms, std::slice::from_ref(host)).await
                 };
-                try_join_all(hosts.iter().map(|host| alone(host))).await?;
+                try_join_all(hosts.iter().map(alone)).await?;
             }
             self.name_unrun_handlers(&frame);
             let has_more = !waiting.is_empty() || index + 1 < self.playbook.loaded.plays.len();

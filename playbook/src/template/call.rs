@@ -12,8 +12,8 @@ pub(super) type Answer = Result<Value, Error>;
 pub(super) type Entry = (&'static str, &'static str, fn(&Value, &Call) -> Answer);
 
 /// minijinja's own, where they behave as Jinja's do.
-const STOCK_FILTERS: &str = "abs attr batch capitalize count dictsort e escape first float format \
-    groupby indent int items join last length list lower map max min pprint reject rejectattr \
+const STOCK_FILTERS: &str = "abs attr batch capitalize count dictsort e escape first format \
+    groupby indent items join last length list lower map max min pprint reject rejectattr \
     replace reverse round safe select selectattr slice sort string sum title trim unique upper \
     urlencode";
 const STOCK_TESTS: &str = "defined undefined none boolean odd even divisibleby number integer float \
@@ -125,5 +125,20 @@ pub(super) fn register(env: &mut Environment<'static>) -> (Vec<&'static str>, Ve
             }
         }
     }
+    for (name, keeps) in [("selectattr", true), ("rejectattr", false)] {
+        env.add_filter(
+            name,
+            move |state: &mut State, input: &Value, path: &Value, test: Rest<ValueOrKwargs>| {
+                collections::sift_by_field(
+                    state,
+                    input,
+                    &path.to_string(),
+                    &test.into_values(),
+                    keeps,
+                )
+            },
+        );
+    }
+    env.add_function("dict", collections::dict);
     (filters, tests)
 }

@@ -2,7 +2,8 @@
 
 use std::collections::HashSet;
 
-use minijinja::{Error, Value};
+use minijinja::value::{Rest, ValueOrKwargs};
+use minijinja::{Error, State, Value};
 
 use super::call::{Answer, Call, Entry};
 use super::value::{defined, invalid, is_list, is_map, items, one_or_many, pairs};
@@ -64,6 +65,49 @@ pub(super) const FILTERS: &[Entry] = &[
         Ok(subelements(input, &path, call.flag("skip_missing", false))?.into())
     }),
 ];
+
+/// `selectattr` and `rejectattr`. Unlike minijinja's, they let a test see that `a.b` is undefined
+/// where `a` is.
+pub(super) fn sift_by_field(
+    state: &mut State,
+    input: &Value,
+    path: &str,
+    test: &[Value],
+    keeps: bool,
+) -> Answer {
+    let mut kept = Vec::new();
+    for item in items(input)? {
+        let found = path.split('.').fold(item.clone(), |inside, name| {
+            let key = name.parse::<i64>().map_or_else(|_| name.into(), Value::from);
+            inside.get_item(&key).unwrap_or_default()
+        });
+        let passes = match test.split_first() {
+            Some((name, rest)) => {
+                state.perform_test(&name.to_string(), &[&[found], rest].concat())?
+            }
+            None => defined(&found)?.is_true(),
+        };
+        kept.extend((passes == keeps).then_some(item));
+    }
+    Ok(kept.into())
+}
+
+/// Python's `dict`: of maps, lists of pairs, and keyword arguments.
+pub(super) fn dict(sources: Rest<ValueOrKwargs>) -> Answer {
+    let mut entries = Vec::new();
+    for source in sources.into_values() {
+        if is_map(&source) {
+            entries.extend(pairs(&source)?);
+            continue;
+        }
+        for pair in items(&source)? {
+            let pair = <[Value; 2]>::try_from(items(&pair)?);
+            let [key, value] = pair.map_err(|_| invalid("`dict` takes a list of pairs"))?;
+            entries.push((key, value));
+        }
+    }
+    Ok(Value::from_pairs(entries))
+}
 
 fn other(call: &Call) -> Result<Vec<Value>, Error> {
     items(call.need("other")?)

@@ -15,6 +15,16 @@ use crate::tape::seed_from;
 const UNITS: [&str; 7] = ["Bytes", "KB", "MB", "GB", "TB", "PB", "EB"];
 
 pub(super) const FILTERS: &[Entry] = &[
+    ("int", "default base", |input, call| {
+        let base = if input.as_str().is_some() { call.number("base", 10.0)? } else { 10.0 };
+        let whole = whole(input, (base as u32).clamp(2, 36)).or(float(input).map(|n| n as i128));
+        let small = whole.map(|n| i64::try_from(n).map_or(n.into(), Value::from));
+        Ok(small.or_else(|| call.given("default").cloned()).unwrap_or(0.into()))
+    }),
+    ("float", "default", |input, call| {
+        let number = float(input).map(Value::from);
+        Ok(number.or_else(|| call.given("default").cloned()).unwrap_or(0.0.into()))
+    }),
     ("pow", "y", |input, call| Ok(number(input)?.powf(number(call.need("y")?)?).into())),
     ("root", "base", |input, call| {
         Ok(number(input)?.powf(call.number("base", 2.0)?.recip()).into())
@@ -71,6 +81,18 @@ pub(super) const FILTERS: &[Entry] = &[
         strftime(&zoned(time, call.flag("utc", false)), &input.to_string())
     }),
 ];
+
+fn whole(input: &Value, base: u32) -> Option<i128> {
+    let text = input.to_string().trim().replace('_', "").to_lowercase();
+    let prefix = [(16, "0x"), (8, "0o"), (2, "0b")].into_iter().find(|(own, _)| *own == base);
+    let digits = prefix.and_then(|(_, prefix)| text.strip_prefix(prefix));
+    i128::from_str_radix(digits.unwrap_or(&text), base).ok()
+}
+
+fn float(input: &Value) -> Option<f64> {
+    let is_flag = input.kind() == minijinja::value::ValueKind::Bool;
+    if is_flag { Some(input.is_true().into()) } else { super::value::number(input) }
+}
 
 fn chance(call: &Call) -> Result<fastrand::Rng, Error> {
     let origin = &scope_of(call.state)?.origin;

@@ -110,9 +110,7 @@ impl Turn<'_> {
                 .end(&task, Event { rejection, ..task.event_because(State::Rejected, why) });
         }
         let module = match &work.action {
-            Action::Module { name, args } => {
-                self.site.modules.find(name).ok().map(|module| (module, args))
-            }
+            Action::Module { name, args } => Some((self.site.modules.find(name), args)),
             _ => None,
         };
         if let Some((Module::Ping, args)) =
@@ -128,7 +126,7 @@ impl Turn<'_> {
             step: Step::Action,
             run: Uuid::new_v4(),
             slot: self.lowest_free_slot(),
-            in_process: matches!(module, Some((Module::Ping | Module::Handler(_), _))),
+            in_process: module.is_some_and(|(module, _)| module.is_in_process()),
             boot: self.boot_id(),
             started_at: wire::now(),
             action: None,

@@ -1,6 +1,8 @@
 //! Finding a module by its name.
 
+mod ansible;
 pub(crate) mod executable;
+pub(crate) mod facts;
 pub(crate) mod ping;
 
 use std::{
@@ -14,14 +16,24 @@ use hostq_shared::{
     wire::{Action, Work},
 };
 
+use self::ansible::{Ansible, Answer};
 use crate::{Error, handler::Handler};
 
 const MOST_NAMES_LISTED: usize = 50;
 
 pub(crate) enum Module {
     Ping,
+    Setup,
     Handler(Handler),
     Executable(PathBuf),
+    /// Any other name, which the host's Ansible may have.
+    Ansible,
+}
+
+impl Module {
+    pub(crate) fn is_in_process(&self) -> bool {
+        matches!(self, Self::Ping | Self::Setup | Self::Handler(_))
+    }
 }
 
 #[derive(Default)]
@@ -31,6 +43,7 @@ pub(crate) struct Modules {
     pub(crate) repeated: Option<String>,
     pub(crate) unsigned: Vec<String>,
     pub(crate) folder: Option<PathBuf>,
+    ansible: Ansible,
 }
 
 impl Modules {
@@ -52,26 +65,47 @@ impl Modules {
         Ok(())
     }
 
-    /// The module, or the reason to reject a task that names it.
-    pub(crate) fn find(&self, name: &str) -> Result<Module, String> {
+    pub(crate) fn find(&self, name: &str) -> Module {
+        let short = name.strip_prefix("ansible.builtin.").unwrap_or(name);
         if let Some(handler) = self.handlers.get(name) {
-            Ok(Module::Handler(handler.clone()))
-        } else if name == ping::NAME {
-            Ok(Module::Ping)
+            Module::Handler(handler.clone())
+        } else if short == ping::NAME {
+            Module::Ping
         } else if let Some(path) =
             self.folder.as_deref().and_then(|folder| executable::find(folder, name))
         {
-            Ok(Module::Executable(path))
+            Module::Executable(path)
+        } else if short == facts::NAME {
+            Module::Setup
         } else {
-            Err(self.unknown(name))
+            Module::Ansible
+        }
+    }
+
+    /// The command that runs a [`Module::Ansible`], or the reason to reject its task.
+    pub(crate) fn in_ansible(&self, name: &str, work: &Work) -> Result<Vec<String>, String> {
+        match self.ansible.find(name) {
+            Answer::Found(found) => Ok(found.argv(name, work)),
+            Answer::Missing { why, .. } if !why.is_empty() => {
+                Err(format!("there is no module {} here: {why}", quoted(name)))
+            }
+            Answer::Missing { names, .. } => {
+                Err(format!("{}; its Ansible has {}", self.unknown(name, &names), names.join(", ")))
+            }
+            Answer::NotInstalled => Err(format!(
+                "{}, and Ansible is not installed on this host",
+                self.unknown(name, &[])
+            )),
         }
     }
 
     /// Gives the reason to reject work that no module here can do as it asks.
     pub(crate) fn accepts(&self, work: &Work) -> Result<(), String> {
         let Action::Module { name, args } = &work.action else { return Ok(()) };
-        match self.find(name)? {
+        match self.find(name) {
             Module::Ping => ping::answer(args).map(drop),
+            Module::Setup => facts::check(args),
+            Module::Ansible => self.in_ansible(name, work).map(drop),
             Module::Handler(_) if work.user.is_some() || work.cwd.is_some() => Err(format!(
                 "the handler {} runs inside the worker, so it takes no user or folder",
                 quoted(name)
@@ -80,12 +114,12 @@ impl Modules {
         }
     }
 
-    fn unknown(&self, name: &str) -> String {
+    fn unknown(&self, name: &str, ansibles: &[String]) -> String {
         let mut names: Vec<String> =
-            self.handlers.keys().cloned().chain([ping::NAME.into()]).collect();
+            self.handlers.keys().cloned().chain([ping::NAME.into(), facts::NAME.into()]).collect();
         names.extend(self.folder.as_deref().map(executable::names).unwrap_or_default());
         names.sort();
-        let hint = suggestion(name, names.iter().map(String::as_str));
+        let hint = suggestion(name, names.iter().chain(ansibles).map(String::as_str));
         names.truncate(MOST_NAMES_LISTED);
         format!("there is no module {}{hint}; this worker has {}", quoted(name), names.join(", "))
     }

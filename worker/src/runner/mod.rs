@@ -14,7 +14,7 @@ use std::{
     time::Duration,
 };
 
-use hostq_shared::wire::{self, Action, State};
+use hostq_shared::wire::{self, Action, State, Work};
 pub(crate) use in_process::returned;
 use jiff::Timestamp;
 use tokio::runtime;
@@ -22,7 +22,7 @@ use tokio_util::sync::CancellationToken;
 
 use self::slots::Slots;
 use crate::{
-    modules::{Module, ping},
+    modules::{Module, facts, ping},
     settings::Site,
     steps::{Ending, Progress, Step},
     task::Task,
@@ -66,12 +66,30 @@ impl Runner {
                 Some(self.await_boot(run, from, *until, failure).await)
             }
             (Step::Action, Action::Module { name, args }) => match self.site.modules.find(name) {
-                Ok(Module::Handler(handler)) => Some(self.call_handler(run, handler).await),
-                Ok(Module::Ping) => {
+                Module::Handler(handler) => Some(self.call_handler(run, handler).await),
+                Module::Ping => {
                     Some(returned(task, ping::answer(args).map_err(crate::Failure::permanent)))
                 }
-                Ok(Module::Executable(path)) => self.start_process(run, Some(&path)).await,
-                Err(why) => Some(task.event_because(State::Failed, why).into()),
+                Module::Setup => {
+                    let (args, work, inherits) =
+                        (args.clone(), Work::clone(work), self.site.is_local());
+                    let gathering =
+                        tokio::task::spawn_blocking(move || facts::answer(&args, &work, inherits));
+                    let facts = gathering.await.unwrap_or_else(|panic| Err(panic.to_string()));
+                    Some(returned(task, facts.map_err(crate::Failure::permanent)))
+                }
+                Module::Executable(path) => {
+                    self.start_process(run, Some(vec![path.to_string_lossy().into()])).await
+                }
+                Module::Ansible => {
+                    let (site, name, work) = (self.site.clone(), name.clone(), Work::clone(work));
+                    let finding =
+                        tokio::task::spawn_blocking(move || site.modules.in_ansible(&name, &work));
+                    match finding.await.unwrap_or_else(|panic| Err(panic.to_string())) {
+                        Ok(argv) => self.start_process(run, Some(argv)).await,
+                        Err(why) => Some(task.event_because(State::Failed, why).into()),
+                    }
+                }
             },
             (Step::Check(2..), _) => {
                 let pause =

@@ -1,11 +1,6 @@
 //! From a step to a process, and from its exit to an event.
 
-use std::{
-    env, fs,
-    path::{Path, PathBuf},
-    sync::atomic::Ordering,
-    time::Duration,
-};
+use std::{env, fs, path::PathBuf, sync::atomic::Ordering, time::Duration};
 
 use hostq_shared::{
     limits,
@@ -30,7 +25,11 @@ use crate::{
 const DEFAULT_SHELL: &str = "/bin/sh";
 
 impl Runner {
-    pub(super) async fn start_process(&self, run: &Run, module: Option<&Path>) -> Option<Ending> {
+    pub(super) async fn start_process(
+        &self,
+        run: &Run,
+        module: Option<Vec<String>>,
+    ) -> Option<Ending> {
         if run.cancel.is_cancelled() {
             return None;
         }
@@ -53,7 +52,7 @@ impl Runner {
         self.site.state_dir.outputs().join(run.task.output_name() + suffix)
     }
 
-    fn launch(&self, run: &Run, module: Option<&Path>) -> Launch {
+    fn launch(&self, run: &Run, module: Option<Vec<String>>) -> Launch {
         let (task, spec, work, tuning) =
             (&run.task, &run.task.spec, &run.task.spec.work, &self.site.tuning);
         let shell = work.executable.clone().unwrap_or_else(|| DEFAULT_SHELL.into());
@@ -75,8 +74,7 @@ impl Runner {
             }
             (Step::Action, Action::Module { args, .. }) => {
                 let input = if args.is_null() { "{}".into() } else { args.to_string() };
-                let argv = module.map(|path| path.to_string_lossy().into_owned());
-                (Program::Argv(argv.into_iter().collect()), Some(Bytes(input.into())))
+                (Program::Argv(module.unwrap_or_default()), Some(Bytes(input.into())))
             }
             (Step::RebootCheck, _) => {
                 (in_shell(work.reboot.as_ref().and_then(|r| r.only_if.as_ref())), None)

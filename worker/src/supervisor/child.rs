@@ -26,6 +26,8 @@ use super::{
 };
 
 const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+/// What a task's environment holds before its user's variables and its job's.
+pub(crate) const BASE_ENV: [(&str, &str); 3] = [("PATH", PATH), ("LANG", "C.UTF-8"), ("HOME", "/")];
 /// Stands for any failure to enter the folder, since only an errno comes back from before `exec`.
 const CANNOT_ENTER: i32 = libc::ENOTNAM;
 
@@ -52,7 +54,7 @@ pub(super) fn spawn(launch: &Launch) -> Result<Child, String> {
     command.args(args).env_clear().stdout(Stdio::piped()).stderr(Stdio::piped());
     match &launch.inherited_env {
         Some(inherited) => command.envs(inherited.iter().cloned()),
-        None => command.envs([("PATH", PATH), ("LANG", "C.UTF-8"), ("HOME", "/")]),
+        None => command.envs(BASE_ENV),
     };
     if let Some(user) =
         account.as_ref().filter(|_| launch.inherited_env.is_none() || switch.is_some())

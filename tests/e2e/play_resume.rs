@@ -1,0 +1,106 @@
+//! A play that is killed goes on from any machine, and runs nothing twice.
+
+use std::fs;
+
+use hostq_tests::{Background, Call, Fleet, Signal, eventually};
+
+use crate::play::{again, play};
+
+const HOLD: &str = "shell: echo held >> {{ log }}; until [ -e {{ dir }}/go ]; do sleep 0.05; done";
+
+fn id_of(running: &Background) -> String {
+    let said = running.stderr();
+    said.split_once("play ").unwrap().1.split_whitespace().next().unwrap().into()
+}
+
+/// Kills the play once every host of `logs` is in the held task, and gives its ID.
+fn kill_while_held(fleet: &Fleet, running: &mut Background, logs: &[&str]) -> String {
+    eventually("the hosts are held", || logs.iter().all(|log| fleet.read(log).contains("held")));
+    running.signal(Signal::SIGKILL);
+    running.wait();
+    let id = id_of(running);
+    // With another input, a resume that gets the lock runs nothing.
+    let is_free = || !resume(fleet, &id).args(["-e", "probe=1"]).run().stderr.contains("driven");
+    eventually("the broker has seen the driver go", is_free);
+    id
+}
+
+fn resume(fleet: &Fleet, id: &str) -> Call {
+    let home = fleet.path("empty-home");
+    fs::create_dir_all(&home).unwrap();
+    again(fleet).args(["--resume", id]).env("HOME", home)
+}
+
+#[test]
+fn a_killed_play_resumes_from_an_empty_home_with_nothing_run_twice() {
+    let fleet = Fleet::with_workers(&["web1", "web2"]);
+    fleet.write("items", "a\nb\n");
+    let body = format!(
+        "
+vars: {{log: '{{{{ dir }}}}/{{{{ inventory_hostname }}}}'}}
+tasks:
+- {{shell: 'echo {{{{ item }}}} >> {{{{ log }}}}', with_lines: cat items, notify: later}}
+- {{shell: 'echo local >> {{{{ log }}}}; echo kept', delegate_to: localhost, register: local}}
+- command: echo {{{{ 1000000 | random }}}} {{{{ now() }}}} {{{{ lookup('pipe', 'date +%N') }}}}
+- {{shell: 'until [ -e {{{{ dir }}}}/go ]; do sleep 0.05; done', async: 60, poll: 0, register: slow}}
+- {{async_status: 'jid={{{{ slow.ansible_job_id }}}}', register: early}}
+- {HOLD}
+- shell: echo {{{{ local.stdout }}}} {{{{ early.finished }}}} >> {{{{ log }}}}
+handlers: [{{name: later, shell: 'echo handled >> {{{{ log }}}}'}}]"
+    );
+    let mut running = play(&fleet, &body).spawn();
+    eventually("the play has begun", || fleet.read("web1").contains("held"));
+    resume(&fleet, &id_of(&running)).run().exits(3).says("driven by another process");
+    let id = kill_while_held(&fleet, &mut running, &["web1", "web2"]);
+    fleet.write("items", "other\n");
+    fleet.write("go", "");
+    fleet.start_worker("web3");
+    for _ in 0..2 {
+        resume(&fleet, &id).run().success();
+        for log in ["web1", "web2"] {
+            assert_eq!(fleet.read(log), "a\nb\nlocal\nheld\nkept False\nhandled\n");
+        }
+    }
+    assert_eq!(fleet.read("web3"), "");
+}
+
+#[test]
+fn a_task_on_localhost_outlives_the_kill_too() {
+    let fleet = Fleet::with_workers(&["web1"]);
+    let body = format!(
+        "connection: local\nvars: {{log: log}}\ntasks:\n- {HOLD}\n- shell: echo $WHO >> log"
+    );
+    // Dropping this handle would kill the task too.
+    let mut first = play(&fleet, &body).env("WHO", "first").spawn();
+    let id = kill_while_held(&fleet, &mut first, &["log"]);
+    let mut resumed = resume(&fleet, &id).env("WHO", "second").spawn();
+    fleet.write("go", "");
+    resumed.wait().success();
+    assert_eq!(fleet.read("log"), "held\nsecond\n");
+}
+
+#[test]
+fn resuming_names_the_input_that_has_changed() {
+    let fleet = Fleet::with_workers(&["web1"]);
+    let included = format!("- {HOLD}\n- shell: echo after >> {{{{ log }}}}\n");
+    fleet.write("more.yml", &included);
+    let body = "vars: {log: '{{ dir }}/log'}\ntasks: [include_tasks: \"{{ 'more' }}.yml\"]";
+    let id = kill_while_held(&fleet, &mut play(&fleet, body).spawn(), &["log"]);
+    fleet.write("go", "");
+    resume(&fleet, &id).args(["-e", "dir=/"]).run().exits(2).says("-e dir has changed");
+    resume(&fleet, &id).args(["-e", "new=1"]).run().exits(2).says("-e new has changed");
+    resume(&fleet, &id).args(["-i", "web1,"]).run().exits(2).says("has changed");
+    fleet.write("more.yml", included.replace("after", "edited"));
+    resume(&fleet, &id).run().exits(2).says("more.yml has changed");
+    assert_eq!(fleet.read("log"), "held\n");
+    fleet.write("more.yml", &included);
+    resume(&fleet, &id).run().success();
+    assert_eq!(fleet.read("log"), "held\nafter\n");
+}
+
+#[test]
+fn a_play_that_never_was_cannot_be_resumed() {
+    let fleet = Fleet::with_workers(&["web1"]);
+    let id = fleet.run(["id"]).line();
+    play(&fleet, "tasks: [ping: ]").args(["--resume", &id]).run().exits(4);
+}

@@ -1,0 +1,113 @@
+//! Every playbook in `tests/playbooks` runs under hostq and under Ansible, and they must agree.
+
+use std::{
+    env, fs,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use hostq_tests::{Call, Fleet, Output};
+
+const ANSIBLE_LIMIT: Duration = Duration::from_secs(300);
+
+fn folder() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("playbooks")
+}
+
+/// The Python beside `ansible-playbook`. Without it, Ansible would guess among the machine's.
+fn ansibles_python() -> PathBuf {
+    let path = env::var_os("PATH").unwrap_or_default();
+    let folder = env::split_paths(&path).find(|folder| folder.join("ansible-playbook").exists());
+    folder
+        .expect("ansible-playbook is not on PATH; run the tests with scripts/test")
+        .join("python3")
+}
+
+fn with_scratch(fleet: &Fleet, call: Call, name: &str) -> Call {
+    fs::create_dir(fleet.path(name)).unwrap();
+    call.arg("-e").arg(format!("scratch={}", fleet.path(name).display()))
+}
+
+fn recap(output: &Output) -> Vec<String> {
+    let (_, table) = output.stdout.rsplit_once("PLAY RECAP").unwrap();
+    let rows = table.lines().skip(1).filter(|row| row.contains(" : "));
+    rows.map(|row| row.split_whitespace().collect::<Vec<_>>().join(" ")).collect()
+}
+
+/// Runs both, checks their exit codes, and gives their recaps.
+fn run_both(playbook: &str, inventory: Option<&str>, succeeds: bool) -> [Vec<String>; 2] {
+    let fleet = Fleet::with_workers(&["web1", "web2"]);
+    let (playbook, inventory) =
+        (folder().join(playbook), inventory.map(|name| folder().join(name)));
+    let mut ansible = with_scratch(&fleet, fleet.command("ansible-playbook"), "theirs")
+        .arg(&playbook)
+        .args(["-c", "local", "-i"])
+        .arg(inventory.clone().unwrap_or("web1,web2,".into()))
+        .arg("-e")
+        .arg(format!("ansible_python_interpreter={}", ansibles_python().display()))
+        .env("ANSIBLE_PIPELINING", "true")
+        .env("ANSIBLE_ASYNC_DIR", fleet.path("async"))
+        .env("ANSIBLE_REMOTE_TMP", fleet.path("tmp"))
+        .limit(ANSIBLE_LIMIT)
+        .spawn();
+    let inventory = inventory.iter().flat_map(|file| [Path::new("-i"), file]);
+    let ours =
+        with_scratch(&fleet, fleet.hostq(["play"]), "ours").arg(&playbook).args(inventory).run();
+    let (our_code, their_code) = if succeeds { (0, 0) } else { (1, 2) };
+    [recap(&ours.exits(our_code)), recap(&ansible.wait().exits(their_code))]
+}
+
+fn agree(playbook: &str, inventory: Option<&str>, succeeds: bool) {
+    let [ours, theirs] = run_both(playbook, inventory, succeeds);
+    assert_eq!(ours, theirs);
+}
+
+macro_rules! under_both {
+    ($($test:ident: $playbook:literal,)*) => {
+        const LISTED: &[&str] = &[$($playbook,)* "inventory.yml", "flow.yml"];
+        $(#[test]
+        fn $test() {
+            agree($playbook, None, true);
+        })*
+    };
+}
+
+under_both! {
+    async_failures_and_time_limits_are_reported: "async-failures.yml",
+    commands_take_ansibles_arguments: "commands.yml",
+    a_later_play_collects_detached_jobs: "fire-and-collect.yml",
+    handlers_run_once_and_in_order: "handlers.yml",
+    loops_retries_and_includes_give_ansibles_results: "loops.yml",
+    facts_and_the_hosts_own_modules_work: "modules.yml",
+    a_failure_stops_a_looped_include: "one-at-a-time.yml",
+    templates_give_ansibles_values: "templates.yml",
+    text_stays_text: "text-stays-text.yml",
+    variables_have_ansibles_precedence: "variables.yml",
+}
+
+/// The recaps differ: after its last play's fatal error, Ansible drops a host that hostq rescues.
+#[test]
+fn blocks_handlers_and_batches_take_ansibles_path() {
+    let [ours, theirs] = run_both("flow.yml", None, true);
+    assert_eq!(ours[0], theirs[0]);
+}
+
+#[test]
+fn ini_and_yaml_inventories_give_the_same_groups_and_variables() {
+    agree("inventory.yml", Some("inventories/hosts.ini"), true);
+    agree("inventory.yml", Some("inventories/hosts.yml"), true);
+}
+
+#[test]
+fn failures_end_a_run_where_ansible_ends_it() {
+    agree("failing/budget.yml", None, false);
+    agree("failing/one-host.yml", None, false);
+}
+
+#[test]
+fn no_playbook_in_the_folder_is_left_out() {
+    for entry in fs::read_dir(folder()).unwrap() {
+        let name = entry.unwrap().file_name().into_string().unwrap();
+        assert!(!name.ends_with(".yml") || LISTED.contains(&name.as_str()), "{name} has no test");
+    }
+}

@@ -1,0 +1,1 @@
+zone: from group_vars

@@ -1,0 +1,1 @@
+zone: from host_vars

@@ -1,0 +1,4 @@
+- set_fact:
+    left: "{{ left - 1 }}"
+- include_tasks: countdown.yml
+  when: left > 0

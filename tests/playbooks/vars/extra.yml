@@ -1,0 +1,2 @@
+included: "{{ own }}"
+layered: included
