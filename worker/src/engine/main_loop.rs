@@ -45,6 +45,8 @@ pub(super) struct Engine {
     pending: Vec<Work>,
     outlets: Option<Outlets>,
     sending: Sending,
+    /// How far the outbox has been confirmed, on this connection or an earlier one.
+    ever_confirmed: i64,
     unsettled: usize,
     /// While the worker has yet to take in its backlog: since when it has been waiting to.
     catching_up: Option<Instant>,
@@ -75,6 +77,7 @@ impl Engine {
             pending: Vec::new(),
             outlets: None,
             sending: Sending::default(),
+            ever_confirmed: 0,
             unsettled: 0,
             catching_up: Some(Instant::now()),
             stopping: None,
@@ -95,6 +98,7 @@ impl Engine {
     fn recover(&mut self) -> journal::Result<()> {
         (self.memory.drained, self.memory.outbox_end) =
             (self.journal.is_drained()?, self.journal.outbox_end()?);
+        self.ever_confirmed = self.journal.outbox_start()?;
         let conditions = self.conditions();
         for (waiting, progress) in self.journal.left_running()? {
             let task = Turn::new(&self.site, &self.journal, Memory::default(), conditions)
@@ -155,7 +159,10 @@ impl Engine {
                 }
                 self.pending.push(Work::LetGo);
             }
-            Input::Confirmed(position) => self.sending.confirm(position),
+            Input::Confirmed(position) => {
+                self.sending.confirm(position);
+                self.ever_confirmed = self.ever_confirmed.max(position);
+            }
             Input::Settled => self.unsettled = self.unsettled.saturating_sub(1),
             Input::Resend => self.sending.resend(),
             Input::AckTimeout(timeout) => self.pool_hold = self.pool_hold.min(timeout / 2),
@@ -288,9 +295,7 @@ impl Engine {
     fn publish_standing(&self, problem: Option<String>) {
         let (metrics, drained) = (&self.site.metrics, self.memory.drained);
         metrics.running.set(self.memory.running.len() as i64);
-        metrics
-            .outbox_bytes
-            .set(self.memory.outbox_end - self.sending.confirmed.min(self.memory.outbox_end));
+        metrics.outbox_bytes.set(self.memory.outbox_end - self.ever_confirmed);
         metrics.journal_up.set(problem.is_none().into());
         metrics.drained.set(drained.into());
         let appetite = if problem.is_some() { 0 } else { self.memory.pools.appetite };

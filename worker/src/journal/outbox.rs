@@ -13,6 +13,11 @@ pub(crate) struct OutboxRow {
 }
 
 impl Journal {
+    pub(crate) fn outbox_start(&self) -> Result<i64> {
+        let sql = "SELECT position - octet_length(body) FROM outbox ORDER BY position LIMIT 1";
+        self.first(sql, [], |row| row.get(0)).map(Option::unwrap_or_default)
+    }
+
     pub(crate) fn outbox_end(&self) -> Result<i64> {
         required(self.first("SELECT coalesce(max(position), 0) FROM outbox", [], |row| row.get(0)))
     }
