@@ -71,8 +71,9 @@ pub(crate) fn judge(
     // A key with limits may act only on its own tasks.
     let reach =
         permission::grant_of(&trust, signer).map(|grant| signer.filter(|_| !grant.is_unlimited()));
-    let refuse = |job, job_size, tasks, reason: String| {
-        tracing::warn!(%job, "rejected: {reason}");
+    let refuse = |job, job_size, tasks: Vec<u32>, reason: String| {
+        let task = tasks.first().filter(|_| tasks.len() == 1);
+        tracing::warn!(%job, task, "rejected: {reason}");
         let rejection = Rejection { signer, digest: digest(body) };
         Request::Refuse(Box::new(Refusal { job, job_size, tasks, reason, rejection }))
     };
