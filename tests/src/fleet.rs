@@ -57,6 +57,12 @@ impl Fleet {
         fleet
     }
 
+    /// The same fleet in a fixed namespace, which no other test may use.
+    pub fn in_namespace(mut self, namespace: &str) -> Self {
+        self.namespace = namespace.to_owned();
+        self
+    }
+
     /// The broker's address.
     pub fn url(&self) -> String {
         self.url.lock().unwrap().clone()
