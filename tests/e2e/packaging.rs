@@ -1,4 +1,4 @@
-//! The package's config files. `scripts/rehearse` tests the package itself.
+//! The package's config files, and the compose file. `scripts/rehearse` tests the package itself.
 
 use hostq_tests::Fleet;
 use toml::Table;
@@ -35,5 +35,17 @@ fn the_config_files_show_every_setting() {
         for key in known.split(", ") {
             assert!(table.contains_key(key), "packaging/etc lacks {name}{key}");
         }
+    }
+}
+
+#[test]
+fn the_compose_file_uses_real_flags() {
+    let (fleet, file) = (Fleet::new(), include_str!("../../compose/compose.yaml"));
+    let commands = file.lines().filter_map(|line| line.trim().strip_prefix("command: "));
+    let commands: Vec<_> = commands.filter(|command| !command.starts_with('[')).collect();
+    assert_eq!(commands.len(), 4);
+    for command in commands {
+        // Arguments are judged in order, so a bad one wins over this.
+        fleet.run(command.split(' ').chain(["--help"])).success();
     }
 }
