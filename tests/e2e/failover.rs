@@ -110,4 +110,8 @@ fn every_task_starts_once_and_finishes_when_a_cluster_loses_its_leader() {
     let mut starts = starts();
     starts.sort();
     assert_eq!(starts, Vec::from_iter(0..tasks.len()));
+
+    // The name's first lock went down with its node, and the name is still web1's alone.
+    let twin = ["worker", "--name", "web1", "--state-dir", "twin", "--trust", "key.pub"];
+    fleet.run(twin).exits(2).says("in use by another worker");
 }

@@ -115,7 +115,7 @@ impl Grants {
     fn work(&mut self, route: &str, lock: &str, name: &str) {
         self.feed(route);
         self.read.push(route.into());
-        self.lock(&format!("{lock}(:[0-9a-f]+)?"));
+        self.lock(&format!("{lock}(:[0-9a-f]+)*"));
         self.publish.push((Exchange::Results, format!(r"{ID}\.{name}")));
         self.publish.push((Exchange::Replies, format!(r"reply\.{ID}\.{name}")));
     }
@@ -140,7 +140,7 @@ impl Grants {
     fn submit(&mut self) {
         self.publish.push((Exchange::Tasks, format!(r"(host|pool)\..+|{CANCELS_KEY}")));
         self.publish.push((Exchange::Results, ID.into()));
-        self.lock(&format!(r"driver\.{ID}"));
+        self.lock(&format!(r"driver\.{ID}(:[0-9]+)?"));
         // `hostq logs`
         self.bind.push((Exchange::Replies, format!(r"reply\.{ID}\..+")));
         // `hostq hosts forget`

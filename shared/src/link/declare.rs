@@ -1,5 +1,7 @@
 //! Making, inspecting and deleting exchanges and queues.
 
+use std::time::Duration;
+
 use lapin::{
     ExchangeKind,
     options::{
@@ -16,6 +18,10 @@ use crate::{
     topology::{self, Exchange, Route, Stream},
     wire::Marker,
 };
+
+/// Enough for a cluster of five to lose two nodes.
+const LOCK_SUFFIXES: [&str; 3] = ["", ":1", ":2"];
+const LOCK_ANSWER_LIMIT: Duration = Duration::from_secs(4);
 
 /// What a queue holds right now.
 #[derive(Debug, Clone, Copy)]
@@ -186,8 +192,36 @@ impl Link {
     }
 
     /// Takes the lock `<namespace>.lock.<name>`, or fails with [`BrokerErrorKind::InUse`].
+    ///
+    /// RabbitMQ 4 keeps an exclusive queue for as long as its node is down. So a lock has spare
+    /// names, and belongs to whoever has one of them on a node that answers.
     pub async fn lock(&self, name: &str) -> Result<Lock, BrokerError> {
-        self.private_queue(&format!("{}.lock.{name}", self.namespace())).await.map(Lock)
+        let queues = LOCK_SUFFIXES.map(|end| format!("{}.lock.{name}{end}", self.namespace()));
+        for (turn, queue) in queues.iter().enumerate() {
+            match self.private_queue(queue).await {
+                Ok(inbox) => {
+                    for spare in &queues[turn + 1..] {
+                        self.is_stranded(spare).await?;
+                    }
+                    return Ok(Lock(inbox));
+                }
+                Err(error) if error.kind() != BrokerErrorKind::InUse => return Err(error),
+                Err(_) if self.is_stranded(queue).await? => {}
+                Err(just_released) => return Err(just_released),
+            }
+        }
+        let message = format!("cannot take the lock {name}: too many broker nodes are down");
+        Err(BrokerError::new(BrokerErrorKind::Unreachable, message))
+    }
+
+    /// Whether an exclusive queue is on a node that is down. One that is in use is an error: the
+    /// broker asks the queue's process before it refuses, and only a live one answers.
+    async fn is_stranded(&self, queue: &str) -> Result<bool, BrokerError> {
+        match tokio::time::timeout(LOCK_ANSWER_LIMIT, self.inspect(queue)).await {
+            Ok(Err(error)) if error.kind() != BrokerErrorKind::Unreachable => Err(error),
+            Ok(Ok(_)) => Ok(false),
+            Ok(Err(_)) | Err(_) => Ok(true),
+        }
     }
 
     /// A queue that lasts as long as the inbox, for what is sent to `key` on the replies exchange.
