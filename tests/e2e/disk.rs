@@ -2,7 +2,7 @@
 
 use std::{fs, io, path::Path};
 
-use hostq_tests::{Fleet, eventually, hostq_binary};
+use hostq_tests::{Fleet, eventually, hostq_binary, is_running};
 
 use crate::scene::{Held, Mounts, assert_ends, executable, fire, outcome, run, standing};
 
@@ -73,6 +73,30 @@ fn output_larger_than_the_disk_leaves_room_on_it() {
     let stdout = task["stdout"].as_str().unwrap();
     assert!(stdout.starts_with("first\n") && stdout.ends_with("last\n"));
     assert_eq!(task["truncated"], true);
+}
+
+#[test]
+fn a_task_that_fills_the_disk_is_still_heard_to_say_so() {
+    let (fleet, _mounts) = on_a_small_disk();
+    let task = run(&fleet, "web1", &[], "cat /dev/zero >web1.state/hog");
+    assert_ends(&task, "failed", "exit code 1");
+    assert!(task["stderr"].as_str().unwrap().contains("No space left on device"), "{task}");
+}
+
+#[test]
+fn output_that_could_not_be_written_is_counted_and_the_exit_is_still_true() {
+    let (fleet, mounts) = on_a_small_disk();
+    let (held, disk) = (Held::start(&fleet, "web1", &[]), mounts.reach(&fleet.state_dir("web1")));
+    fleet.stop_worker("web1");
+    fs::rename(disk.join("reserve"), disk.join("hog")).unwrap();
+    fill(&disk.join("hog"));
+    held.let_go();
+    eventually("its supervisor has left", || !is_running(held.supervisor));
+    fs::remove_file(disk.join("hog")).unwrap();
+    fleet.start_worker("web1");
+    let task = outcome(&fleet, &held.job);
+    assert!(task["exit_code"] == 7 && task["truncated"] == true, "{task}");
+    fleet.run(["logs", &held.job, "--stderr"]).says("8 bytes were dropped");
 }
 
 #[test]

@@ -110,6 +110,7 @@ impl Runner {
             grace: tuning.kill_grace,
             output: self.output_folder(run),
             output_cap: tuning.output_cap.min(tuning.state_budget / 2),
+            reserve: self.site.state_dir.reserve(),
             secrets: spec.secrets.values().cloned().collect(),
         }
     }

@@ -34,6 +34,8 @@ pub(crate) struct Launch {
     pub(crate) grace: Duration,
     pub(crate) output: PathBuf,
     pub(crate) output_cap: u64,
+    /// The file to remove if the disk is full.
+    pub(crate) reserve: PathBuf,
     pub(crate) secrets: Vec<String>,
 }
 

@@ -3,7 +3,7 @@
 use std::{
     collections::VecDeque,
     fs::{self, File},
-    io::Write,
+    io::{self, Write},
     path::PathBuf,
 };
 
@@ -23,6 +23,7 @@ const CHECK_DISK_EVERY: u64 = 256 * 1024;
 
 pub(super) struct Spool {
     folder: PathBuf,
+    reserve: PathBuf,
     stream: OutputStream,
     cap: u64,
     printed: u64,
@@ -35,10 +36,11 @@ pub(super) struct Spool {
 
 impl Spool {
     /// Nothing is made on disk until something is printed.
-    pub(super) fn new(folder: PathBuf, stream: OutputStream, cap: u64) -> Self {
+    pub(super) fn new(folder: PathBuf, reserve: PathBuf, stream: OutputStream, cap: u64) -> Self {
         let tail = VecDeque::new();
         Self {
             folder,
+            reserve,
             stream,
             cap,
             printed: 0,
@@ -67,10 +69,15 @@ impl Spool {
             };
             let (fitting, rest) =
                 bytes.split_at(bytes.len().min((full_at - self.printed) as usize));
-            let is_written = file.write_all(fitting).is_ok();
+            let is_written = self.append(&mut file, fitting).is_some();
             (self.printed, bytes) = (self.printed + fitting.len() as u64, rest);
             self.is_disk_low |= !is_written;
-            self.open = (is_written && self.printed < full_at).then_some((file, full_at));
+            self.open = if is_written {
+                (self.printed < full_at).then_some((file, full_at))
+            } else {
+                // Even if it stays empty, its name tells a reader of the gap before it.
+                self.next_segment()
+            };
         }
         self.printed += bytes.len() as u64;
     }
@@ -78,6 +85,25 @@ impl Spool {
     pub(super) fn sync(&self) {
         if let Some((file, _)) = &self.open {
             let _ = file.sync_all();
+        }
+    }
+
+    fn append(&self, file: &mut File, mut bytes: &[u8]) -> Option<()> {
+        while !bytes.is_empty() {
+            let written = self.with_room(|| file.write(bytes)).filter(|written| *written > 0)?;
+            bytes = &bytes[written..];
+        }
+        Some(())
+    }
+
+    /// The task may itself have filled the disk, and its last words will say so.
+    fn with_room<T>(&self, mut attempt: impl FnMut() -> io::Result<T>) -> Option<T> {
+        match attempt() {
+            Err(error) if error.kind() == io::ErrorKind::StorageFull => {
+                let _ = fs::remove_file(&self.reserve);
+                attempt().ok()
+            }
+            outcome => outcome.ok(),
         }
     }
 
@@ -97,11 +123,11 @@ impl Spool {
         if self.is_disk_low {
             size = size.min(SMALL_SEGMENT);
         }
-        create_private_folder(&self.folder).ok()?;
-        let file = private_file()
-            .truncate(true)
-            .open(segment_path(&self.folder, self.stream, self.printed))
-            .ok()?;
+        let file = self.with_room(|| {
+            create_private_folder(&self.folder)?;
+            let path = segment_path(&self.folder, self.stream, self.printed);
+            private_file().truncate(true).open(path)
+        })?;
         Some((file, self.printed + size.max(1)))
     }
 }
@@ -113,7 +139,7 @@ mod tests {
 
     fn spooled(bytes: &[u8], cap: u64) -> (tempfile::TempDir, Output) {
         let folder = tempfile::tempdir().unwrap();
-        let mut spool = Spool::new(folder.path().into(), OutputStream::Stdout, cap);
+        let mut spool = Spool::new(folder.path().into(), PathBuf::new(), OutputStream::Stdout, cap);
         bytes.chunks(37).for_each(|piece| spool.write(piece));
         let output = Output::open(folder.path(), OutputStream::Stdout, spool.printed());
         (folder, output)

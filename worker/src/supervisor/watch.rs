@@ -107,7 +107,8 @@ pub(super) fn run(
     let deadline = launch.timeout.and_then(|limit| Instant::now().checked_add(limit));
     let tap = |(pipe, stream)| {
         let _ = fcntl(&pipe, FcntlArg::F_SETFL(OFlag::O_NONBLOCK));
-        let spool = Spool::new(launch.output.clone(), stream, launch.output_cap);
+        let spool =
+            Spool::new(launch.output.clone(), launch.reserve.clone(), stream, launch.output_cap);
         Tap { pipe: Some(pipe), mask: Mask::new(&launch.secrets), spool }
     };
     let mut taps: Vec<Tap> = child.pipes.into_iter().zip(STREAMS).map(tap).collect();
