@@ -151,6 +151,7 @@ fn the_deleted_queue_of_an_offline_host_is_reported_and_resume_sends_its_tasks_a
     fleet.amqp().delete_queue(&format!("{}.host.web1", fleet.namespace()));
     fleet.run(["run", "web1", "-d", "--", "true"]).exits(5).says("no queue for host.web1");
     fleet.start_worker("web1");
+    assert_eq!(fleet.worker_log("web1").matches("host.web1 was gone").count(), 1);
     fleet.run(["resume", &job]).success();
     assert_eq!(fleet.read("starts"), "\n");
 }

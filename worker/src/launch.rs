@@ -81,10 +81,11 @@ async fn work(
         let watched = site.clone();
         tokio::spawn(monitor.serve(site.metrics.registry(), move || watched.metrics.health()));
     }
+    let has_served_before = !journal.is_new;
     let runner = Arc::new(Runner::new(site.clone(), handlers));
     let (engine, mut ended) = engine::start(site.clone(), journal, runner.clone())?;
     tokio::spawn(disk::keep_tidy(site.clone(), runner));
-    let sessions = Sessions::new(site.clone(), engine.clone());
+    let sessions = Sessions::new(site.clone(), engine.clone(), has_served_before);
 
     let asking_to_stop = async {
         stopping.cancelled().await;

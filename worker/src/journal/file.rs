@@ -67,7 +67,8 @@ impl Journal {
 }
 
 fn open(path: &Path, site: &Site) -> Result<Journal, Fault> {
-    if !path.try_exists()? {
+    let is_new = !path.try_exists()?;
+    if is_new {
         create(path, site)?;
     }
     check_header(path)?;
@@ -95,7 +96,7 @@ fn open(path: &Path, site: &Site) -> Result<Journal, Fault> {
     }
     let log = File::open(log_path(path))?;
     File::open(site.state_dir.path())?.sync_all()?;
-    Ok(Journal { db, log, identity })
+    Ok(Journal { db, log, identity, is_new })
 }
 
 /// It is made under another name, so that an empty or half-made file always means damage.

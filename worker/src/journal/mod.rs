@@ -21,6 +21,8 @@ pub(crate) struct Journal {
     /// SQLite's write-ahead log. It is synced from here, and only after the commits that need it.
     log: File,
     pub(crate) identity: Uuid,
+    /// Whether this worker made it.
+    pub(crate) is_new: bool,
 }
 
 impl Journal {

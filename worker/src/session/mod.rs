@@ -36,6 +36,7 @@ pub(crate) struct Sessions {
     /// Since when a different worker has had the name. It is never set once this one has had it.
     name_taken_since: Cell<Option<Instant>>,
     has_had_name: Cell<bool>,
+    expects_its_queue: Cell<bool>,
     roll_call: Notify,
     /// Whether a temporary worker wants to know when it has read its queue to the end.
     flush_wanted: watch::Sender<bool>,
@@ -43,7 +44,7 @@ pub(crate) struct Sessions {
 }
 
 impl Sessions {
-    pub(crate) fn new(site: Arc<Site>, engine: EngineHandle) -> Self {
+    pub(crate) fn new(site: Arc<Site>, engine: EngineHandle, has_served_before: bool) -> Self {
         let (link, name_taken_since, has_had_name, roll_call, flush_wanted, flushed) =
             Default::default();
         Self {
@@ -52,6 +53,7 @@ impl Sessions {
             link,
             name_taken_since,
             has_had_name,
+            expects_its_queue: has_served_before.into(),
             roll_call,
             flush_wanted,
             flushed,
@@ -99,7 +101,20 @@ impl Sessions {
         let mut locks = self.take_name(link).await?;
         let pools = self.site.pools.iter().cloned().map(Route::Pool);
         for route in self.site.route.iter().cloned().chain(pools) {
+            let queue = route.queue(link.namespace());
+            if matches!(route, Route::Host(_))
+                && self.expects_its_queue.get()
+                && link.inspect(&queue).await?.is_none()
+            {
+                tracing::warn!(
+                    "the queue {queue} was gone, with any tasks that waited in it; `hostq jobs --state \
+                     queued` finds their jobs, and `hostq resume` sends them again"
+                );
+            }
             link.declare_route(&route).await?;
+            if matches!(route, Route::Host(_)) {
+                self.expects_its_queue.set(true);
+            }
         }
         let mut standing = self.engine.standing.clone();
         // Before consuming, so that a host which is online is on the roster.
