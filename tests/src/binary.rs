@@ -10,7 +10,7 @@ static BINARY: LazyLock<Result<PathBuf, String>> =
         Some(path) => Path::new(&path)
             .canonicalize()
             .map_err(|error| format!("HOSTQ_TEST_BINARY={path:?}: {error}")),
-        None => build(),
+        None => build("--bin", "hostq"),
     });
 
 /// The `hostq` binary, built from the sources as they are now. `HOSTQ_TEST_BINARY` names another.
@@ -18,14 +18,19 @@ pub fn hostq_binary() -> &'static Path {
     BINARY.as_ref().unwrap_or_else(|error| panic!("{error}"))
 }
 
+/// One of the programs in `examples/rust`, built from the sources as they are now.
+pub fn example_binary(name: &str) -> PathBuf {
+    build("--example", name).unwrap_or_else(|error| panic!("{error}"))
+}
+
 /// Cargo builds a binary only for its own package's tests, so we ask for it.
-fn build() -> Result<PathBuf, String> {
+fn build(kind: &str, name: &str) -> Result<PathBuf, String> {
     let mut cargo = Command::new(env!("CARGO"));
     // With the workspace and a test selected, features unify as under `cargo test --workspace`, and
     // nothing is built twice.
     cargo
         .current_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join(".."))
-        .args(["build", "--workspace", "--bin", "hostq", "--test", "e2e"])
+        .args(["build", "--workspace", kind, name, "--test", "e2e"])
         .arg("--message-format=json-render-diagnostics")
         .args((!cfg!(debug_assertions)).then_some("--release"));
     // These describe the test's package. Some build scripts run again when they change.
@@ -40,7 +45,7 @@ fn build() -> Result<PathBuf, String> {
     String::from_utf8_lossy(&output.stdout)
         .lines()
         .filter_map(|line| serde_json::from_str::<Value>(line).ok())
-        .filter(|artifact| output.status.success() && artifact["target"]["name"] == "hostq")
+        .filter(|artifact| output.status.success() && artifact["target"]["name"] == name)
         .find_map(|artifact| artifact["executable"].as_str().map(PathBuf::from))
-        .ok_or_else(|| format!("cannot build hostq:\n{}", String::from_utf8_lossy(&output.stderr)))
+        .ok_or_else(|| format!("cannot build {name}:\n{}", String::from_utf8_lossy(&output.stderr)))
 }

@@ -18,7 +18,7 @@ mod waiting;
 mod worker;
 
 pub use amqp::{Amqp, QueueState};
-pub use binary::hostq_binary;
+pub use binary::{example_binary, hostq_binary};
 pub use brokers::{private_broker, private_broker_with, shared_broker, unique_name};
 pub use call::{Background, Call};
 pub use fleet::Fleet;
