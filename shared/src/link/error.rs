@@ -68,7 +68,7 @@ impl BrokerError {
                     AMQPErrorKind::Soft(AMQPSoftError::RESOURCELOCKED) => InUse,
                     AMQPErrorKind::Soft(_) if said.contains("in exclusive use") => InUse,
                     AMQPErrorKind::Soft(_) if said.contains("timed out") => Unreachable,
-                    AMQPErrorKind::Soft(_) if said.contains("running replica") => Unreachable,
+                    AMQPErrorKind::Soft(_) if said.contains(" replica") => Unreachable,
                     AMQPErrorKind::Soft(_) | AMQPErrorKind::Hard(AMQPHardError::NOTALLOWED) => {
                         Refused
                     }
