@@ -60,9 +60,9 @@ fn a_wrong_address_or_password_exits_5_and_says_which() {
     let wrong_password = format!("amqp://ops:hunter2@127.0.0.1:{}", shared_broker().port());
     let verbs =
         ["status", "wait", "logs", "cancel", "retry", "resume"].map(|verb| vec![verb, &job]);
-    for args in
-        verbs.into_iter().chain([vec!["hosts"], vec!["jobs"], vec!["run", "all", "--", "true"]])
-    {
+    fleet.write("play.yml", "- hosts: all\n  tasks:\n    - ping:\n");
+    let others = ["hosts", "jobs", "run all -- true", "play play.yml", "collect --db store.db"];
+    for args in verbs.into_iter().chain(others.map(|line| line.split(' ').collect())) {
         let nowhere = fleet.run(&args).exits(5).says("127.0.0.1:1");
         let refused = fleet.hostq(&args).env("HOSTQ_URL", &wrong_password).run().exits(5);
         assert!(!format!("{nowhere}{}", refused.says("password")).contains("hunter2"));

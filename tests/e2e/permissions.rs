@@ -126,6 +126,11 @@ fn everything_works_with_the_printed_users() {
     fleet.stop_worker("gone");
     fleet.await_offline("gone");
     fleet.run(["hosts", "forget", "gone"]).success();
+    fleet.spawn_worker("gone");
+    eventually("it says how to bring it back", || {
+        fleet.worker_log("gone").contains("import what `hostq permissions` prints")
+    });
+    fleet.stop_worker("gone");
 
     assert_eq!(other("reader-board", "hosts --json").run().success().json_lines().len(), 2);
     other("reader-board", "jobs").run().success();

@@ -145,7 +145,13 @@ impl Link {
         let declare = |channel: lapin::Channel| async move {
             channel.queue_declare(name.into(), options, arguments).await
         };
-        self.consuming.get().await?.ask(&format!("declare {name}"), declare).await.map(|_| true)
+        match self.consuming.get().await?.ask(&format!("declare {name}"), declare).await {
+            Err(error) if error.kind() == BrokerErrorKind::Refused => {
+                let advice = "to make the queue, import what `hostq permissions` prints";
+                Err(BrokerError::new(error.kind(), format!("{error}; {advice}")))
+            }
+            declared => declared.map(|_| true),
+        }
     }
 
     async fn bind_all(&self, layout: &Layout) -> Result<(), BrokerError> {
