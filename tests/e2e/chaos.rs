@@ -10,7 +10,6 @@ use std::{
 };
 
 use fastrand::Rng;
-use hostq_shared::JobId;
 use hostq_tests::{Broker, Fleet, Relay, eventually, private_broker};
 
 use crate::outages::QUEUES_SETTLE;
@@ -78,16 +77,20 @@ fn inflict(
     relay.heal();
 }
 
-/// Repeats the submit under one ID until the broker has it, as a script would.
+/// Repeats a submit that broke off under the ID that it printed, as a script would.
 fn submit(fleet: &Fleet, items: &str) -> String {
-    let job = JobId::generate().to_string();
+    let mut job = None::<String>;
     eventually("the broker has the job", || {
-        let call = fleet.hostq(["run", "all", "-d", "--id", &job, "--each", "-", "--shell", TASK]);
+        let call = fleet.hostq(["run", "all", "-d", "--json", "--each", "-", "--shell", TASK]);
+        let call = call.args(job.iter().flat_map(|job| ["--id", job]));
         let output = call.arg("--cwd").arg(fleet.dir()).stdin(items).run();
         assert!(matches!(output.code, 0 | 5), "{output}");
+        if let Some(printed) = output.json_lines().first().and_then(|line| line["job"].as_str()) {
+            job = Some(printed.into());
+        }
         output.code == 0
     });
-    job
+    job.unwrap()
 }
 
 fn setting(name: &str, default: usize) -> usize {
