@@ -1,0 +1,9 @@
+//! The measurements, a group to a file. Each checks that its tasks really finished.
+
+pub mod ansible;
+pub mod fleet;
+pub mod growth;
+pub mod latency;
+pub mod memory;
+pub mod spawn;
+pub mod throughput;
