@@ -59,20 +59,22 @@ need_rabbitmq() {
     fi
 }
 
-# Puts a venv with tests/requirements.txt first on PATH.
-need_python_tools() {
-    local venv=$cache/venv
-    if ! cmp -s tests/requirements.txt "$venv/requirements.txt" || ! "$venv/bin/python" -c '' 2>/dev/null; then
+# need_venv NAME REQUIREMENTS: puts the venv $cache/NAME, with those packages, first on PATH.
+need_venv() {
+    local venv=$cache/$1 requirements=$2
+    if ! cmp -s "$requirements" "$venv/requirements.txt" || ! "$venv/bin/python" -c '' 2>/dev/null; then
         if ! python3 -c 'import ensurepip' 2>/dev/null; then
             say "Python's venv module is not installed. Installing Debian's."
             apt_install python3-venv
         fi
         python3 -c 'import sys; sys.exit(sys.version_info < (3, 11))' ||
-            die "the tests need Python 3.11 or later as python3, for Ansible"
-        say "Installing the tests' Python packages into $venv."
+            die "this needs Python 3.11 or later as python3, for Ansible"
+        say "Installing the packages of $requirements into $venv."
         python3 -m venv --clear "$venv"
-        "$venv/bin/pip" install --quiet --disable-pip-version-check --requirement tests/requirements.txt >&2
-        cp tests/requirements.txt "$venv/requirements.txt"
+        "$venv/bin/pip" install --quiet --disable-pip-version-check --requirement "$requirements" >&2
+        cp "$requirements" "$venv/requirements.txt"
     fi
     export PATH=$venv/bin:$PATH
 }
+
+need_python_tools() { need_venv venv tests/requirements.txt; }
