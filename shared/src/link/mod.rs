@@ -44,7 +44,16 @@ impl Link {
 
     /// Opens both connections now, side by side.
     pub async fn connect(&self) -> Result<(), BrokerError> {
-        tokio::try_join!(self.consuming.get(), self.publishing.get()).map(drop)
+        let publishing = async {
+            self.publishing.get().await?;
+            if self.channels.status().size == 0 {
+                // Spares the first publish two round trips. If it fails, so will that.
+                let channels = self.channels.clone();
+                tokio::spawn(async move { drop(channels.get().await) });
+            }
+            Ok(())
+        };
+        tokio::try_join!(self.consuming.get(), publishing).map(drop)
     }
 
     /// Closes both connections, which frees every lock and returns unacknowledged deliveries.

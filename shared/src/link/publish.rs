@@ -3,6 +3,7 @@
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use deadpool::managed::{self, Metrics, Pool, PoolError, RecycleError, RecycleResult};
+use futures_util::future::join_all;
 use lapin::{
     BasicProperties, Channel, Confirmation, PublisherConfirm,
     options::{BasicPublishOptions, ConfirmSelectOptions},
@@ -24,6 +25,8 @@ pub(super) const SIGNATURE_HEADER: &str = "x-hostq-signature";
 const CHANNELS: usize = 64;
 const WINDOW_MESSAGES: usize = 1024;
 const WINDOW_BYTES: usize = 8 << 20;
+const BURST_MESSAGES: usize = 30;
+const BURST_BYTES: usize = 32 * 1024;
 /// How long a publish waits for an alarm to clear.
 const ALARM_PATIENCE: Duration = Duration::from_secs(2);
 
@@ -180,28 +183,27 @@ impl Link {
     async fn send(
         &self,
         channel: &Channel,
-        messages: impl Iterator<Item = Outgoing>,
+        mut messages: impl Iterator<Item = Outgoing>,
     ) -> Result<Vec<String>, BrokerError> {
-        let options = BasicPublishOptions { mandatory: true, immediate: false };
         let (mut unconfirmed, mut bytes, mut unrouted) = (VecDeque::new(), 0, Vec::new());
-        for message in messages {
-            let exchange = message.exchange.name(self.namespace());
-            let doing = format!("publish {} to {exchange}", message.key);
-            let (key, properties) = (message.key.as_str().into(), message.properties());
-            let publish =
-                channel.basic_publish(exchange.into(), key, options, &message.body, properties);
-            let confirm = match call(&doing, publish).await {
-                Ok(confirm) => confirm,
-                // If the broker closed the channel, an earlier message's confirm says why.
-                Err(error) => {
-                    for (confirm, doing, _) in unconfirmed {
-                        confirmed(confirm, doing).await?;
+        while let burst @ [_, ..] = next_burst(&mut messages).as_slice() {
+            // lapin queues a message when its future is first polled, so these keep their order
+            // and share a write.
+            let writes: Vec<_> = burst.iter().map(|message| self.write(channel, message)).collect();
+            for (written, message) in join_all(writes).await.into_iter().zip(burst) {
+                let (confirm, doing) = match written {
+                    Ok(written) => written,
+                    // If the broker closed the channel, an earlier message's confirm says why.
+                    Err(error) => {
+                        for (confirm, doing, _) in unconfirmed {
+                            confirmed(confirm, doing).await?;
+                        }
+                        return Err(error);
                     }
-                    return Err(error);
-                }
-            };
-            bytes += message.body.len();
-            unconfirmed.push_back((confirm, doing, message.body.len()));
+                };
+                bytes += message.body.len();
+                unconfirmed.push_back((confirm, doing, message.body.len()));
+            }
             while unconfirmed.len() >= WINDOW_MESSAGES || bytes > WINDOW_BYTES {
                 let Some((confirm, doing, size)) = unconfirmed.pop_front() else { break };
                 bytes -= size;
@@ -213,6 +215,25 @@ impl Link {
         }
         Ok(unrouted)
     }
+
+    /// Gives the confirm to wait for, and the words for its failure.
+    async fn write(&self, channel: &Channel, message: &Outgoing) -> Result<(PublisherConfirm, String), BrokerError> {
+        let options = BasicPublishOptions { mandatory: true, immediate: false };
+        let exchange = message.exchange.name(self.namespace());
+        let doing = format!("publish {} to {exchange}", message.key);
+        let (key, properties) = (message.key.as_str().into(), message.properties());
+        let publish = channel.basic_publish(exchange.into(), key, options, &message.body, properties);
+        Ok((call(&doing, publish).await?, doing))
+    }
+}
+
+fn next_burst(messages: &mut impl Iterator<Item = Outgoing>) -> Vec<Outgoing> {
+    let (mut burst, mut bytes) = (Vec::new(), 0);
+    while burst.len() < BURST_MESSAGES && bytes < BURST_BYTES && let Some(message) = messages.next() {
+        bytes += message.body.len();
+        burst.push(message);
+    }
+    burst
 }
 
 /// Waits for one confirm, and gives the routing key of a message that came back with it.
