@@ -15,7 +15,7 @@ nothing = dramatiq.actor(report, actor_name="nothing", queue_name=QUEUE)
 
 if __name__ == "__main__":
     if sys.argv[1] == "work":
-        os.environ["dramatiq_queue_prefetch"] = "256"  # noqa: SIM112
+        os.environ["dramatiq_queue_prefetch"] = "256"
         folder = str(Path(__file__).parent)
         options = ["--path", folder, "--processes", "2", "--threads", "8"]
         os.execvp("dramatiq", ["dramatiq", "dramatiq_peer", *options])

@@ -28,7 +28,10 @@ pub async fn serve(args: &[String]) -> Result<()> {
     let broker = Broker::from_env()?;
     let worker = |number: usize| {
         let name = format!("h{number}");
-        Worker::new(broker.clone(), format!("state-{name}"), trust).name(name).handler(HANDLER, nothing).run()
+        Worker::new(broker.clone(), format!("state-{name}"), trust)
+            .name(name)
+            .handler(HANDLER, nothing)
+            .run()
     };
     try_join_all((first.parse()?..end.parse()?).map(worker)).await?;
     Ok(())

@@ -10,14 +10,23 @@ const PEERS: [&str; 7] = ["celery", "kombu", "dramatiq", "pika", "ansible-core",
 pub fn describe() -> Result<String> {
     let field = |file: &str, name: &str| -> Result<String> {
         let text = fs::read_to_string(file)?;
-        let value = text.lines().find_map(|line| Some(line.strip_prefix(name)?.split_once(':')?.1.trim()));
+        let value =
+            text.lines().find_map(|line| Some(line.strip_prefix(name)?.split_once(':')?.1.trim()));
         Ok(value.unwrap_or("unknown").to_owned())
     };
-    let (cores, processor) = (thread::available_parallelism()?, field("/proc/cpuinfo", "model name")?);
+    let (cores, processor) =
+        (thread::available_parallelism()?, field("/proc/cpuinfo", "model name")?);
     let memory = field("/proc/meminfo", "MemTotal")?;
     let broker = shared_broker().ctl(&["version"])?;
     let installed = String::from_utf8(Command::new("pip").arg("freeze").output()?.stdout)?;
-    let peers = installed.lines().filter_map(|line| line.split_once("==")).filter(|(name, _)| PEERS.contains(name));
+    let peers = installed
+        .lines()
+        .filter_map(|line| line.split_once("=="))
+        .filter(|(name, _)| PEERS.contains(name));
     let peers: Vec<_> = peers.map(|(name, version)| format!("{name} {version}")).collect();
-    Ok(format!("{cores} cores of {processor}, {memory} of memory; RabbitMQ {}; {}", broker.trim(), peers.join(", ")))
+    Ok(format!(
+        "{cores} cores of {processor}, {memory} of memory; RabbitMQ {}; {}",
+        broker.trim(),
+        peers.join(", ")
+    ))
 }

@@ -39,7 +39,9 @@ fn main() -> Result<()> {
         bail!("there is no group {unknown:?}; the groups are {}", names.join(", "));
     }
     let mut rows = Vec::new();
-    for (name, measure) in GROUPS.iter().filter(|(name, _)| args.is_empty() || args.iter().any(|arg| arg == name)) {
+    for (name, measure) in
+        GROUPS.iter().filter(|(name, _)| args.is_empty() || args.iter().any(|arg| arg == name))
+    {
         eprintln!("measuring {name}");
         for row in measure()? {
             eprintln!("{row}");

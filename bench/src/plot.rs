@@ -22,7 +22,9 @@ pub fn svg(rows: &[Row]) -> String {
         let top = index * ROW_HEIGHT + 22;
         let better = if row.unit.ends_with("/s") { "more" } else { "less" };
         let title = row.work.replace('`', "");
-        svg += &format!("<text x='10' y='{top}' font-weight='bold'>{title} ({better} is better)</text>\n");
+        svg += &format!(
+            "<text x='10' y='{top}' font-weight='bold'>{title} ({better} is better)</text>\n"
+        );
         let scale = LONGEST_BAR / row.ours.median().max(peer.median());
         let bar = |series: &Series, y: usize, colour: &str| {
             let length = (series.median() * scale).max(1.0) as usize;

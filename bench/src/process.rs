@@ -7,14 +7,17 @@ const TICKS_PER_SECOND: f64 = 100.0;
 /// The fields of a process's `stat` after its name, from its state on.
 fn stat(pid: u32) -> Vec<String> {
     let stat = fs::read_to_string(format!("/proc/{pid}/stat")).unwrap_or_default();
-    stat.rsplit_once(')').map(|(_, fields)| fields.split_whitespace().map(String::from).collect()).unwrap_or_default()
+    stat.rsplit_once(')')
+        .map(|(_, fields)| fields.split_whitespace().map(String::from).collect())
+        .unwrap_or_default()
 }
 
 /// A process and all its descendants.
 pub fn tree(root: u32) -> Vec<u32> {
     let all = fs::read_dir("/proc").into_iter().flatten().flatten();
     let all = all.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-    let parents: Vec<(u32, u32)> = all.filter_map(|pid| Some((pid, stat(pid).get(1)?.parse().ok()?))).collect();
+    let parents: Vec<(u32, u32)> =
+        all.filter_map(|pid| Some((pid, stat(pid).get(1)?.parse().ok()?))).collect();
     let mut tree = vec![root];
     for index in 0.. {
         let Some(&parent) = tree.get(index) else { break };
@@ -25,7 +28,9 @@ pub fn tree(root: u32) -> Vec<u32> {
 
 fn mebibytes(pid: u32, file: &str, field: &str) -> f64 {
     let text = fs::read_to_string(format!("/proc/{pid}/{file}")).unwrap_or_default();
-    let kibibytes = text.lines().find_map(|line| line.strip_prefix(field)?.split_whitespace().next()?.parse().ok());
+    let kibibytes = text
+        .lines()
+        .find_map(|line| line.strip_prefix(field)?.split_whitespace().next()?.parse().ok());
     kibibytes.unwrap_or(0.0) / 1024.0
 }
 

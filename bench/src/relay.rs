@@ -28,21 +28,29 @@ impl Way {
     async fn declare(&self, channel: &Channel, queue_type: &str) -> Result<()> {
         let name = || self.0.as_str().into();
         let durable = ExchangeDeclareOptions { durable: true, ..Default::default() };
-        channel.exchange_declare(name(), ExchangeKind::Topic, durable, FieldTable::default()).await?;
+        channel
+            .exchange_declare(name(), ExchangeKind::Topic, durable, FieldTable::default())
+            .await?;
         let durable = QueueDeclareOptions { durable: true, ..Default::default() };
         channel.queue_declare(name(), durable, argument("x-queue-type", queue_type)).await?;
-        Ok(channel.queue_bind(name(), name(), "#".into(), Default::default(), FieldTable::default()).await?)
+        Ok(channel
+            .queue_bind(name(), name(), "#".into(), Default::default(), FieldTable::default())
+            .await?)
     }
 
     async fn consume(&self, channel: &Channel, arguments: FieldTable) -> Result<Consumer> {
         channel.basic_qos(64, Default::default()).await?;
-        Ok(channel.basic_consume(self.0.as_str().into(), "".into(), Default::default(), arguments).await?)
+        Ok(channel
+            .basic_consume(self.0.as_str().into(), "".into(), Default::default(), arguments)
+            .await?)
     }
 
     async fn publish(&self, channel: &Channel, body: &[u8]) -> Result<()> {
         let options = BasicPublishOptions { mandatory: true, immediate: false };
         let persistent = BasicProperties::default().with_delivery_mode(2);
-        let confirm = channel.basic_publish(self.0.as_str().into(), "key".into(), options, body, persistent).await?;
+        let confirm = channel
+            .basic_publish(self.0.as_str().into(), "key".into(), options, body, persistent)
+            .await?;
         ensure!(confirm.await?.is_ack(), "the broker refused a message");
         Ok(())
     }
@@ -74,7 +82,8 @@ pub async fn serve() -> Result<()> {
         let (body, seal) = task.data.split_at(BODY_BYTES);
         serde_json::from_slice::<Seal>(seal)?.verify(body).context("a bad signature")?;
         journal.write_all_at(body, 0).and_then(|()| journal.sync_data())?;
-        let (replied, acked) = tokio::join!(back.publish(&publishing, body), task.ack(Default::default()));
+        let (replied, acked) =
+            tokio::join!(back.publish(&publishing, body), task.ack(Default::default()));
         replied.and(acked.map_err(Into::into))?;
     }
     Ok(())

@@ -32,7 +32,8 @@ impl Series {
 
 /// Three significant digits, or the whole number.
 pub fn figure(value: f64) -> String {
-    let decimals = if value == 0.0 { 0 } else { (2 - value.abs().log10().floor() as i32).clamp(0, 4) };
+    let decimals =
+        if value == 0.0 { 0 } else { (2 - value.abs().log10().floor() as i32).clamp(0, 4) };
     format!("{value:.*}", decimals as usize)
 }
 
@@ -59,8 +60,20 @@ pub struct Row {
 }
 
 impl Row {
-    pub fn new(work: impl Into<String>, unit: &'static str, ours: Vec<f64>, target: Target) -> Self {
-        Self { work: work.into(), unit, ours: Series::new("hostq", ours), beside: None, target, is_beside_a_peer: false }
+    pub fn new(
+        work: impl Into<String>,
+        unit: &'static str,
+        ours: Vec<f64>,
+        target: Target,
+    ) -> Self {
+        Self {
+            work: work.into(),
+            unit,
+            ours: Series::new("hostq", ours),
+            beside: None,
+            target,
+            is_beside_a_peer: false,
+        }
     }
 
     /// Compares it with another measurement of hostq.
@@ -86,9 +99,13 @@ impl Row {
     fn verdict(&self) -> String {
         let ratio = self.ratio().unwrap_or(f64::NAN);
         let (target, holds) = match self.target {
-            Target::AtLeast(least) | Target::Smaller(least) => (format!("at least {least}"), ratio >= least),
+            Target::AtLeast(least) | Target::Smaller(least) => {
+                (format!("at least {least}"), ratio >= least)
+            }
             Target::AtMost(most) => (format!("at most {most}"), ratio <= most),
-            Target::Under(most) => (format!("at most {most} {}", self.unit), self.ours.median() <= most),
+            Target::Under(most) => {
+                (format!("at most {most} {}", self.unit), self.ours.median() <= most)
+            }
             Target::None => return String::new(),
         };
         format!("{target}: {}", if holds { "holds" } else { "**missed**" })
@@ -97,9 +114,17 @@ impl Row {
 
 impl fmt::Display for Row {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let beside = self.beside.as_ref().map(|other| format!("{}: {}", other.name, other.show(self.unit)));
-        let (beside, ratio) = (beside.unwrap_or_default(), self.ratio().map(figure).unwrap_or_default());
-        write!(formatter, "| {} | {} | {beside} | {ratio} | {} |", self.work, self.ours.show(self.unit), self.verdict())
+        let beside =
+            self.beside.as_ref().map(|other| format!("{}: {}", other.name, other.show(self.unit)));
+        let (beside, ratio) =
+            (beside.unwrap_or_default(), self.ratio().map(figure).unwrap_or_default());
+        write!(
+            formatter,
+            "| {} | {} | {beside} | {ratio} | {} |",
+            self.work,
+            self.ours.show(self.unit),
+            self.verdict()
+        )
     }
 }
 

@@ -89,16 +89,27 @@ impl Rig {
     pub fn check_succeeded(&self, tasks: usize) -> Result<()> {
         let out = self.read("out");
         let summary = out.lines().last().unwrap_or_default();
-        ensure!(summary.ends_with(&format!(": {tasks} succeeded")), "not every task succeeded: {summary}");
+        ensure!(
+            summary.ends_with(&format!(": {tasks} succeeded")),
+            "not every task succeeded: {summary}"
+        );
         Ok(())
     }
 
-    fn time_watching(&self, program: impl AsRef<OsStr>, args: &[&str], watch: Option<&mut dyn FnMut(u32)>) -> Result<f64> {
+    fn time_watching(
+        &self,
+        program: impl AsRef<OsStr>,
+        args: &[&str],
+        watch: Option<&mut dyn FnMut(u32)>,
+    ) -> Result<f64> {
         let mut command = Command::new(&program);
         command.args(args).current_dir(self.dir()).stdin(Stdio::null());
         command.stdout(File::create(self.path("out"))?).stderr(File::create(self.path("err"))?);
         command.env("HOME", self.home()).env("HOSTQ_CONFIG", "/dev/null").env("LANG", "C.UTF-8");
-        command.env("HOSTQ_URL", self.url()).env("HOSTQ_KEY", self.key()).env("HOSTQ_NAMESPACE", self.namespace());
+        command
+            .env("HOSTQ_URL", self.url())
+            .env("HOSTQ_KEY", self.key())
+            .env("HOSTQ_NAMESPACE", self.namespace());
         let started = Instant::now();
         let mut child = command.spawn()?;
         if let Some(watch) = watch {
@@ -108,7 +119,10 @@ impl Rig {
             }
         }
         let (status, seconds) = (child.wait()?, started.elapsed().as_secs_f64());
-        let said = || hostq_shared::text::shortened(&(self.read("err") + &self.read("out")), 4000).into_owned();
+        let said = || {
+            hostq_shared::text::shortened(&(self.read("err") + &self.read("out")), 4000)
+                .into_owned()
+        };
         ensure!(status.success(), "{:?} {args:?} failed: {}", program.as_ref(), said());
         Ok(seconds)
     }

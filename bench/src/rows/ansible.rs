@@ -30,9 +30,16 @@ fn start_sshd(rig: &Rig, port: &Port, hosts: &[&str]) -> Result<Background> {
         "HostName 127.0.0.1\nPort {port}\nIdentityFile {}\nStrictHostKeyChecking no\nUserKnownHostsFile /dev/null\n",
         key.display()
     );
-    let sshd = rig.command("/usr/sbin/sshd").args(["-D", "-e", "-f"]).arg(rig.write("sshd_config", server)).spawn();
+    let sshd = rig
+        .command("/usr/sbin/sshd")
+        .args(["-D", "-e", "-f"])
+        .arg(rig.write("sshd_config", server))
+        .spawn();
     rig.write("ssh_config", client);
-    rig.write("inventory", hosts.join("\n") + "\n[all:vars]\nansible_python_interpreter=/usr/bin/python3\n");
+    rig.write(
+        "inventory",
+        hosts.join("\n") + "\n[all:vars]\nansible_python_interpreter=/usr/bin/python3\n",
+    );
     let find = "import ansible_mitogen; print(ansible_mitogen.__path__[0])";
     let mitogen = String::from_utf8(Command::new("python3").args(["-c", find]).output()?.stdout)?;
     rig.write(
@@ -61,7 +68,9 @@ pub fn measure() -> Result<Vec<Row>> {
         ensure!(out.matches(words).count() == HOSTS, "not every host says {words}: {out}");
         Ok(seconds)
     };
-    let ad_hoc = |connection| every_host_says("rc=0", rig.time("ansible", &["all", "-c", connection, "-a", "true"])?);
+    let ad_hoc = |connection| {
+        every_host_says("rc=0", rig.time("ansible", &["all", "-c", connection, "-a", "true"])?)
+    };
     let played = |seconds| every_host_says(&format!("changed={COMMANDS} "), seconds);
     let median_of = |run: &dyn Fn() -> Result<f64>| {
         Ok(Series::new("", (0..OUR_RUNS).map(|_| run()).collect::<Result<_>>()?).median())
@@ -73,13 +82,32 @@ pub fn measure() -> Result<Vec<Row>> {
             &mut || ad_hoc("local"),
             &mut || ad_hoc("ssh"),
             &mut || median_of(&|| played(rig.time_hostq(&["play", "play.yml"])?)),
-            &mut || played(rig.time("env", &["ANSIBLE_STRATEGY=mitogen_linear", "ansible-playbook", "play.yml"])?),
+            &mut || {
+                played(rig.time(
+                    "env",
+                    &["ANSIBLE_STRATEGY=mitogen_linear", "ansible-playbook", "play.yml"],
+                )?)
+            },
         ],
     )?;
-    let row = |work, ours, target, peer, theirs| Row::new(work, "s", ours, target).beside(Series::new(peer, theirs));
+    let row = |work, ours, target, peer, theirs| {
+        Row::new(work, "s", ours, target).beside(Series::new(peer, theirs))
+    };
     Ok(vec![
-        row("`true` on 20 hosts, whole process", run.clone(), Target::Smaller(40.0), "Ansible, local", local),
+        row(
+            "`true` on 20 hosts, whole process",
+            run.clone(),
+            Target::Smaller(40.0),
+            "Ansible, local",
+            local,
+        ),
         row("the same, beside ssh", run, Target::None, "Ansible, ssh", ssh),
-        row("a playbook of 20 commands on 20 hosts", play, Target::Smaller(30.0), "Ansible, Mitogen", mitogen),
+        row(
+            "a playbook of 20 commands on 20 hosts",
+            play,
+            Target::Smaller(30.0),
+            "Ansible, Mitogen",
+            mitogen,
+        ),
     ])
 }

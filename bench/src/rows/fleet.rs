@@ -20,7 +20,8 @@ const IDLE_SAMPLE: Duration = Duration::from_secs(10);
 fn await_online(rig: &Rig, hosts: usize) {
     eventually_within(Duration::from_secs(300), "every host is online", || {
         thread::sleep(Duration::from_millis(500));
-        rig.time_hostq(&["hosts", "--json"]).is_ok() && rig.read("out").matches(r#""online":true"#).count() == hosts
+        rig.time_hostq(&["hosts", "--json"]).is_ok()
+            && rig.read("out").matches(r#""online":true"#).count() == hosts
     });
 }
 
@@ -52,7 +53,8 @@ pub fn measure() -> Result<Vec<Row>> {
         (process::cpu_seconds(pid) - before) * 100.0 / IDLE_SAMPLE.as_secs_f64()
     };
     let idle = (0..3).map(idle).collect();
-    let (memory, descriptors) = (process::pss(pid) - bare_memory, process::descriptors(pid) - bare_descriptors);
+    let (memory, descriptors) =
+        (process::pss(pid) - bare_memory, process::descriptors(pid) - bare_descriptors);
 
     broker.kill();
     let restarted = Instant::now();
@@ -65,10 +67,26 @@ pub fn measure() -> Result<Vec<Row>> {
     let recovery = restarted.elapsed().as_secs_f64();
 
     Ok(vec![
-        Row::new("a no-op job on 1,000 hosts, per host", "ms", on_1000, Target::AtMost(1.5)).against(Series::new("100 hosts", on_100)),
-        Row::new("the broker's load with 1,000 idle hosts", "% of a core", idle, Target::Under(15.0)),
+        Row::new("a no-op job on 1,000 hosts, per host", "ms", on_1000, Target::AtMost(1.5))
+            .against(Series::new("100 hosts", on_100)),
+        Row::new(
+            "the broker's load with 1,000 idle hosts",
+            "% of a core",
+            idle,
+            Target::Under(15.0),
+        ),
         Row::new("the broker's memory for them", "MiB", vec![memory], Target::None),
-        Row::new("the broker's descriptors for them", "descriptors", vec![descriptors], Target::None),
-        Row::new("from a killed broker's start to a job done on all 1,000", "s", vec![recovery], Target::Under(60.0)),
+        Row::new(
+            "the broker's descriptors for them",
+            "descriptors",
+            vec![descriptors],
+            Target::None,
+        ),
+        Row::new(
+            "from a killed broker's start to a job done on all 1,000",
+            "s",
+            vec![recovery],
+            Target::Under(60.0),
+        ),
     ])
 }

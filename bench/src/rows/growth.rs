@@ -29,7 +29,8 @@ fn collect(rig: &Rig, store: &str, results: usize) -> Result<(f64, f64)> {
 /// The most memory that a fresh worker uses to take in and work off a backlog.
 fn backlog_memory(rig: &Rig, tasks: usize) -> Result<f64> {
     rig.stop_worker("host");
-    let job = rig.run(["run", "host", "-d", "--each", &rig.items(tasks), "-m", "ping"]).success().line();
+    let job =
+        rig.run(["run", "host", "-d", "--each", &rig.items(tasks), "-m", "ping"]).success().line();
     rig.start_worker("host");
     rig.time_hostq(&["wait", &job]).and_then(|_| rig.check_succeeded(tasks))?;
     Ok(process::peak_resident(rig.worker_pid("host")))
@@ -54,17 +55,39 @@ fn sizes() -> Result<Vec<Row>> {
     const ROUNDS: usize = 3;
     let rig = Rig::with_workers(&["host"]);
     let (few, many) = (rig.items(10_000), rig.items(100_000));
-    let [small, large] = in_turns(ROUNDS, [&mut || rate(&rig, &few, 10_000), &mut || rate(&rig, &many, 100_000)])?;
-    let drain = |round| collect(&rig, &format!("store-{round}"), (ROUNDS + 1) * 110_000).map(|(rate, _)| rate);
+    let [small, large] =
+        in_turns(ROUNDS, [&mut || rate(&rig, &few, 10_000), &mut || rate(&rig, &many, 100_000)])?;
+    let drain = |round| {
+        collect(&rig, &format!("store-{round}"), (ROUNDS + 1) * 110_000).map(|(rate, _)| rate)
+    };
     let collected = (0..ROUNDS).map(drain).collect::<Result<_>>()?;
     let small = Series::new("10,000 tasks", small);
-    let (seconds, memory) = rig.time_and_memory(&["run", "host", "--each", &rig.items(MILLION), "-m", "ping"])?;
+    let (seconds, memory) =
+        rig.time_and_memory(&["run", "host", "--each", &rig.items(MILLION), "-m", "ping"])?;
     rig.check_succeeded(MILLION)?;
     Ok(vec![
-        Row::new("100,000 tasks in one job", "tasks/s", large, Target::AtLeast(0.7)).against(small.clone()),
-        Row::new("1,000,000 tasks in one job", "tasks/s", vec![MILLION as f64 / seconds], Target::None).against(small.clone()),
-        Row::new("its submitter's peak memory, per task", "bytes", vec![memory * MIB / MILLION as f64], Target::None),
-        Row::new("the collector's rate, with `--jsonl`", "tasks/s", collected, Target::AtLeast(1.0)).against(small),
+        Row::new("100,000 tasks in one job", "tasks/s", large, Target::AtLeast(0.7))
+            .against(small.clone()),
+        Row::new(
+            "1,000,000 tasks in one job",
+            "tasks/s",
+            vec![MILLION as f64 / seconds],
+            Target::None,
+        )
+        .against(small.clone()),
+        Row::new(
+            "its submitter's peak memory, per task",
+            "bytes",
+            vec![memory * MIB / MILLION as f64],
+            Target::None,
+        ),
+        Row::new(
+            "the collector's rate, with `--jsonl`",
+            "tasks/s",
+            collected,
+            Target::AtLeast(1.0),
+        )
+        .against(small),
     ])
 }
 
@@ -86,19 +109,41 @@ fn long_history() -> Result<Vec<Row>> {
     };
     // Lets the second with the million's last results pass, since a seek has steps of a second.
     thread::sleep(Duration::from_secs(1));
-    let [on_empty, on_full, scanned] =
-        in_turns(9, [&mut || newest(&empty), &mut || newest(&full), &mut || status_milliseconds(&full, &oldest)])?;
+    let [on_empty, on_full, scanned] = in_turns(
+        9,
+        [&mut || newest(&empty), &mut || newest(&full), &mut || {
+            status_milliseconds(&full, &oldest)
+        }],
+    )?;
     let collector = full.hostq(["collect", "--db", "store", "--follow", "--jsonl"]).spawn();
-    eventually_within(Duration::from_secs(120), "the collector has caught up", || collector.stdout().contains(&oldest));
-    let [beside_collector, looked_up] = in_turns(9, [&mut || newest(&empty), &mut || status_milliseconds(&full, &oldest)])?;
+    eventually_within(Duration::from_secs(120), "the collector has caught up", || {
+        collector.stdout().contains(&oldest)
+    });
+    let [beside_collector, looked_up] =
+        in_turns(9, [&mut || newest(&empty), &mut || status_milliseconds(&full, &oldest)])?;
 
-    let status = |work, ours, target, base: &Vec<f64>| Row::new(work, "ms", ours, target).against(Series::new("an empty history", base.clone()));
-    let memory = |work, large, small| Row::new(work, "MiB", vec![large], Target::AtMost(1.25)).against(Series::new("100,000", vec![small]));
+    let status = |work, ours, target, base: &Vec<f64>| {
+        Row::new(work, "ms", ours, target).against(Series::new("an empty history", base.clone()))
+    };
+    let memory = |work, large, small| {
+        Row::new(work, "MiB", vec![large], Target::AtMost(1.25))
+            .against(Series::new("100,000", vec![small]))
+    };
     Ok(vec![
         memory("a worker's peak memory with a backlog of 1,000,000", large_backlog, small_backlog),
         memory("a collector's peak memory storing 1,100,000", large_store, small_store),
-        status("`status` of the newest job, after 1,100,000 events", on_full, Target::AtMost(2.0), &on_empty),
-        status("`status` of the oldest, with a collector", looked_up, Target::AtMost(2.0), &beside_collector),
+        status(
+            "`status` of the newest job, after 1,100,000 events",
+            on_full,
+            Target::AtMost(2.0),
+            &on_empty,
+        ),
+        status(
+            "`status` of the oldest, with a collector",
+            looked_up,
+            Target::AtMost(2.0),
+            &beside_collector,
+        ),
         status("the same with none", scanned, Target::None, &on_empty),
     ])
 }

@@ -34,8 +34,12 @@ pub async fn measure() -> Result<Vec<Row>> {
         rounds.push([Series::new("", ours), Series::new("", bare)]);
     }
     let row = |work, share, target| {
-        let of = |side: usize| rounds[1..].iter().map(|round| round[side].quantile(share)).collect();
+        let of =
+            |side: usize| rounds[1..].iter().map(|round| round[side].quantile(share)).collect();
         Row::new(work, "ms", of(0), target).beside(Series::new("bare lapin relay", of(1)))
     };
-    Ok(vec![row("one no-op's round trip, p50", 0.5, Target::AtMost(1.5)), row("the same, p99", 0.99, Target::None)])
+    Ok(vec![
+        row("one no-op's round trip, p50", 0.5, Target::AtMost(1.5)),
+        row("the same, p99", 0.99, Target::None),
+    ])
 }

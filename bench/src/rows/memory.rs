@@ -25,13 +25,20 @@ fn idle_pss(pid: u32) -> Vec<f64> {
 /// A master and a minion on loopback. The minion has answered one command.
 fn start_salt(rig: &Rig, [publish, reply]: &[Port; 2]) -> [Background; 2] {
     let (root, user) = (rig.path("salt"), nix::unistd::User::from_uid(nix::unistd::getuid()));
-    let (publish, reply, user) = (publish.number(), reply.number(), user.ok().flatten().map(|user| user.name));
-    let common = format!("root_dir: {}\nuser: {}\npublish_port: {publish}\n", root.display(), user.unwrap_or_default());
+    let (publish, reply, user) =
+        (publish.number(), reply.number(), user.ok().flatten().map(|user| user.name));
+    let common = format!(
+        "root_dir: {}\nuser: {}\npublish_port: {publish}\n",
+        root.display(),
+        user.unwrap_or_default()
+    );
     rig.write("salt/master", format!("{common}interface: 127.0.0.1\nret_port: {reply}\nauto_accept: true\nworker_threads: 3\n"));
     rig.write("salt/minion", format!("{common}master: 127.0.0.1\nmaster_port: {reply}\nid: minion\nenable_fqdns_grains: false\nacceptance_wait_time: 2\n"));
-    let daemons = ["salt-master", "salt-minion"].map(|daemon| rig.command(daemon).arg("-c").arg(&root).spawn());
+    let daemons = ["salt-master", "salt-minion"]
+        .map(|daemon| rig.command(daemon).arg("-c").arg(&root).spawn());
     eventually_within(Duration::from_secs(180), "the minion answers", || {
-        rig.time("salt", &["-c", "salt", "minion", "cmd.run", "echo alive"]).is_ok() && rig.read("out").contains("alive")
+        rig.time("salt", &["-c", "salt", "minion", "cmd.run", "echo alive"]).is_ok()
+            && rig.read("out").contains("alive")
     });
     daemons
 }
@@ -41,7 +48,9 @@ pub fn measure() -> Result<Vec<Row>> {
     let rig = Rig::with_workers(&["host"]);
     rig.time_job(&["host", "--each", &rig.items(WARM_UP_TASKS), "--", "/bin/true"], WARM_UP_TASKS)?;
     let ours = idle_pss(rig.worker_pid("host"));
-    let row = |work, target, peer, pss| Row::new(work, "MiB", ours.clone(), target).beside(Series::new(peer, pss));
+    let row = |work, target, peer, pss| {
+        Row::new(work, "MiB", ours.clone(), target).beside(Series::new(peer, pss))
+    };
 
     let of_queue = |peer| {
         let worker = start_peer(&rig, peer);
@@ -52,7 +61,12 @@ pub fn measure() -> Result<Vec<Row>> {
     let [master, minion] = start_salt(&rig, &ports);
     drop(master);
     Ok(vec![
-        row("an idle worker's memory, with its 8 supervisors", Target::Under(20.0), "Dramatiq", dramatiq),
+        row(
+            "an idle worker's memory, with its 8 supervisors",
+            Target::Under(20.0),
+            "Dramatiq",
+            dramatiq,
+        ),
         row("the same", Target::None, "Celery", celery),
         row("the same", Target::None, "Salt's minion", idle_pss(minion.pid())),
     ])

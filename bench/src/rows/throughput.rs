@@ -47,10 +47,13 @@ async fn one_by_one(client: &Client, target: &str) -> Result<f64> {
 pub fn measure() -> Result<Vec<Row>> {
     let rig = Rig::with_workers(&[]);
     rig.worker("host").args(["--pool", "any"]).start();
-    let _others = [start_peer(&rig, "dramatiq"), start_peer(&rig, "celery"), hosts::start(&rig, 0..1)?];
+    let _others =
+        [start_peer(&rig, "dramatiq"), start_peer(&rig, "celery"), hosts::start(&rig, 0..1)?];
     let runtime = Builder::new_current_thread().enable_all().build()?;
     let (client, items) = (runtime.block_on(rig.client())?, rig.items(TASKS));
-    let in_one_job = |host, module| Ok(TASKS as f64 / rig.time_job(&[host, "--each", &items, "-m", module], TASKS)?);
+    let in_one_job = |host, module| {
+        Ok(TASKS as f64 / rig.time_job(&[host, "--each", &items, "-m", module], TASKS)?)
+    };
 
     let [dramatiq, celery, batch, handled, to_host, to_pool] = in_turns(
         ROUNDS,

@@ -217,19 +217,27 @@ impl Link {
     }
 
     /// Gives the confirm to wait for, and the words for its failure.
-    async fn write(&self, channel: &Channel, message: &Outgoing) -> Result<(PublisherConfirm, String), BrokerError> {
+    async fn write(
+        &self,
+        channel: &Channel,
+        message: &Outgoing,
+    ) -> Result<(PublisherConfirm, String), BrokerError> {
         let options = BasicPublishOptions { mandatory: true, immediate: false };
         let exchange = message.exchange.name(self.namespace());
         let doing = format!("publish {} to {exchange}", message.key);
         let (key, properties) = (message.key.as_str().into(), message.properties());
-        let publish = channel.basic_publish(exchange.into(), key, options, &message.body, properties);
+        let publish =
+            channel.basic_publish(exchange.into(), key, options, &message.body, properties);
         Ok((call(&doing, publish).await?, doing))
     }
 }
 
 fn next_burst(messages: &mut impl Iterator<Item = Outgoing>) -> Vec<Outgoing> {
     let (mut burst, mut bytes) = (Vec::new(), 0);
-    while burst.len() < BURST_MESSAGES && bytes < BURST_BYTES && let Some(message) = messages.next() {
+    while burst.len() < BURST_MESSAGES
+        && bytes < BURST_BYTES
+        && let Some(message) = messages.next()
+    {
         bytes += message.body.len();
         burst.push(message);
     }

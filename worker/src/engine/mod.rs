@@ -61,7 +61,7 @@ pub(crate) enum Work {
     Request {
         request: Request,
         redelivered: bool,
-        receipt: Option<Receipt>,
+        receipt: Option<Box<Receipt>>,
     },
     PoolTask(Request, Arc<PoolDelivery>),
     /// All that waited in the host's queue at connect has been taken in.

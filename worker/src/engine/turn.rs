@@ -122,7 +122,8 @@ impl<'a> Turn<'a> {
             match work {
                 Work::Request { request, redelivered, receipt } => {
                     self.obey(request, *redelivered)?;
-                    self.effects.ack_through = receipt.clone().or(self.effects.ack_through.take());
+                    self.effects.ack_through =
+                        receipt.as_deref().cloned().or(self.effects.ack_through.take());
                 }
                 Work::PoolTask(request, delivery) => self.take_from_pool(request, delivery)?,
                 Work::CaughtUp => self.introduce_journal()?,

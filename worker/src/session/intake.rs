@@ -73,7 +73,8 @@ impl Sessions {
                     }
                     request => request,
                 };
-                let (redelivered, receipt) = (delivery.redelivered, Some(delivery.receipt));
+                let (redelivered, receipt) =
+                    (delivery.redelivered, Some(Box::new(delivery.receipt)));
                 self.engine.send(Input::Work(Work::Request { request, redelivered, receipt }));
             }
         };
