@@ -63,6 +63,10 @@ impl Tethered {
             command.pre_exec(move || {
                 setsid()?;
                 set_child_subreaper(true)?;
+                // An owner that a shell started in the background has these ignored.
+                for ignored in [libc::SIGINT, libc::SIGQUIT] {
+                    libc::signal(ignored, libc::SIG_DFL);
+                }
                 for (descriptor, target) in &inherited {
                     Errno::result(libc::dup2(descriptor.as_raw_fd(), *target))?;
                 }
