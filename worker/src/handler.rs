@@ -165,7 +165,15 @@ where
     Fut: Future<Output = Result<Out, Failure>> + 'static,
 {
     Arc::new(move |context, args| {
-        let call = In::deserialize(args).map(|input| handler(context, input));
+        // "No arguments" is `{}` from the command line and `null` from the library.
+        let other_spelling = match args {
+            Value::Null => Some(Value::Object(Default::default())),
+            Value::Object(fields) if fields.is_empty() => Some(Value::Null),
+            _ => None,
+        };
+        let input = In::deserialize(args)
+            .or_else(|why| other_spelling.and_then(|args| In::deserialize(args).ok()).ok_or(why));
+        let call = input.map(|input| handler(context, input));
         async move {
             let call = call.map_err(|why| {
                 Failure::permanent(format!("the arguments do not fit the handler: {why}"))
@@ -176,4 +184,20 @@ where
         }
         .boxed_local()
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn either_spelling_of_no_arguments_fits_a_handler_that_needs_none() {
+        let of_nothing = erase(|_, (): ()| async { Ok(1) });
+        let of_a_map = erase(|_, map: BTreeMap<String, u8>| async move { Ok(map.len()) });
+        assert_eq!(of_nothing(Context::for_test(), &json!({})).await, Ok(json!(1)));
+        assert_eq!(of_a_map(Context::for_test(), &Value::Null).await, Ok(json!(0)));
+        assert!(of_nothing(Context::for_test(), &json!({"a": 1})).await.is_err());
+    }
 }
