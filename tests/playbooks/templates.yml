@@ -115,3 +115,11 @@
           - lookup('first_found', ['vars/no.yml', 'vars/common.yml']) | basename == 'common.yml'
           - lookup('file', 'absent', errors='ignore') is none
           - (playbook_dir ~ '/files') is directory and '/no/such' is not exists
+
+- hosts: all
+  gather_facts: false
+  tasks:
+    - assert:
+        that:
+          - "'a_b c'.title() == 'A_B C'"
+          - ansible_host == inventory_hostname

@@ -29,7 +29,9 @@ Examples:
   hostq play site.yml                             the roster is the inventory
   hostq play site.yml -i hosts.ini -l web -e version=2
   hostq play site.yml --syntax-check              needs no broker
-  hostq play site.yml --resume $play              after a kill, with the same arguments";
+  hostq play site.yml --resume $play              after a kill, with the same arguments
+
+Ansible's --check, --diff and --become are not offered.";
 
 /// Run an Ansible playbook
 #[derive(clap::Args)]

@@ -74,8 +74,9 @@ fn bare_items(task: &Task, is_result: impl Fn(&str) -> bool) -> Option<Mistake> 
     let uses = task.call.args.values().chain(conditions.into_iter().flatten());
     let texts: Vec<&str> = uses.flat_map(Node::texts).map(|(text, _)| text).collect();
     let wants_fields = texts.iter().any(|text| reads_field(text, &looping.variable));
-    let wants_names =
-        task.call.args.contains_key("var") || texts.iter().any(|text| text.contains("vars"));
+    // `debug: var=item` prints the word itself, where `var: "{{ item }}"` prints what it names.
+    let wants_names = texts.iter().any(|text| text.contains("vars"))
+        || task.call.args.get("var").is_some_and(|var| var.name() != looping.variable);
     let all_bare = suspects.len() == items.len()
         && items.iter().all(|i| matches!(i.kind, Kind::Text { quoted: false, .. }));
     if !wants_fields && (wants_names || !all_bare) {

@@ -31,6 +31,7 @@ fn each_kind_of_mistake_in_a_task_is_caught_with_its_fix() {
             "{async_status: 'jid={{ item.ansible_job_id }}', loop: [first, second]}",
             "write \"{{ first }}\"",
         ),
+        ("{debug: var=item, loop: [first]}", "write \"{{ first }}\""),
         ("{debug: 'msg={{ item }}', loop: [first]}", "write \"{{ first }}\""),
         (
             "{debug: 'msg={{ item.rc }}', with_items: first.results}",

@@ -224,7 +224,7 @@ impl Connection<'_> {
         }
         // An address that cannot be rendered matters only if no worker has the host's own name.
         let alias = self.variable("ansible_host").ok().flatten().map(|alias| alias.to_string());
-        let alias = alias.filter(|alias| !is_localhost(alias));
+        let alias = alias.filter(|alias| !is_localhost(alias) && alias != name);
         Ok(Address(
             [name.to_owned()].into_iter().chain(alias).map(|name| name.to_lowercase()).collect(),
         ))

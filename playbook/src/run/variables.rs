@@ -51,6 +51,8 @@ impl Run<'_> {
             passed,
             self.origin(play, host, at),
         );
+        // A task sees this default, and `hostvars` does not.
+        scope.layers.insert(0, finals([("ansible_host", host.into())]).into());
         // A `no_log` that cannot be rendered hides, to be safe.
         scope.origin.secret = frame.flag("no_log", &scope).unwrap_or(true);
         scope

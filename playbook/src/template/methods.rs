@@ -52,6 +52,15 @@ fn on_text(text: &str, method: &str, args: &[Value]) -> Result<Option<Value>, mi
         ("rpartition", [_]) => {
             Value::from_iter(text.rsplit_once(&first).map_or(["", "", text], three))
         }
+        // Python begins a word after anything that is not a letter.
+        ("title", []) => {
+            let mut in_word = false;
+            let recase = |c: char| match std::mem::replace(&mut in_word, c.is_alphabetic()) {
+                true => c.to_lowercase().to_string(),
+                false => c.to_uppercase().to_string(),
+            };
+            text.chars().map(recase).collect::<String>().into()
+        }
         ("removeprefix", [_]) => text.strip_prefix(&first).unwrap_or(text).into(),
         ("removesuffix", [_]) => text.strip_suffix(&first).unwrap_or(text).into(),
         ("index", [_]) => {
