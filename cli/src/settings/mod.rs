@@ -24,7 +24,7 @@ const PASSPHRASE_TRIES: usize = 3;
 #[derive(Clone, clap::Args, serde::Serialize, serde::Deserialize)]
 #[command(next_help_heading = "Settings", next_display_order = 1000)]
 pub struct Flags {
-    /// The broker, as amqp[s]://USER:PASSWORD@HOST:PORT/VHOST [env: HOSTQ_URL]
+    /// The broker, as amqp(s)://USER:PASSWORD@HOST:PORT/VHOST [env: HOSTQ_URL]
     #[arg(long, global = true)]
     url: Option<String>,
     /// The private key that signs jobs [env: HOSTQ_KEY]
