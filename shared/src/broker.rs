@@ -9,7 +9,8 @@ use lapin::{
 
 use crate::{NameError, Namespace};
 
-const DEFAULT_URL: &str = "amqp://127.0.0.1:5672";
+/// Where the broker is, if no setting says.
+pub const DEFAULT_URL: &str = "amqp://127.0.0.1:5672";
 const HEARTBEAT_SECONDS: u16 = 10;
 
 /// How to reach RabbitMQ. Printing it never shows the password.

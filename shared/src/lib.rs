@@ -10,6 +10,7 @@ mod key;
 pub mod layout;
 pub mod limits;
 pub mod link;
+pub mod machine;
 pub mod monitor;
 mod names;
 pub mod text;
@@ -17,7 +18,7 @@ pub mod topology;
 pub mod trust;
 pub mod wire;
 
-pub use broker::{Broker, SettingsError};
+pub use broker::{Broker, DEFAULT_URL, SettingsError};
 pub use job_id::{JobId, JobIdError};
 pub use key::{Key, KeyError, PublicKey, Seal, digest};
 pub use names::{HostName, NameError, Namespace, PoolName};

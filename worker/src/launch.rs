@@ -3,7 +3,7 @@
 use std::{sync::Arc, thread, time::Duration};
 
 use hostq_shared::{
-    HostName, PoolName, limits, monitor,
+    HostName, PoolName, limits, machine, monitor,
     topology::{EPHEMERAL_SUFFIX, Route},
 };
 use tokio::{runtime, sync::oneshot};
@@ -149,7 +149,6 @@ fn settle(worker: Worker) -> Result<Site, Error> {
     }
     modules.check()?;
 
-    let machine = || nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned();
     let host_name = |name: String| match name.parse::<HostName>().map_err(Error::settings)? {
         name if ["localhost", "all"].contains(&name.as_str()) => Err(Error::Settings(format!(
             "a worker cannot be named {name}, which means something else as a target"
@@ -158,7 +157,7 @@ fn settle(worker: Worker) -> Result<Site, Error> {
     };
     let (name, route, trust, state_dir) = match kind {
         Kind::Host { state_dir, trust_file } => {
-            let name = host_name(name.unwrap_or_else(machine))?;
+            let name = host_name(name.unwrap_or_else(machine::host_name))?;
             (
                 name.clone(),
                 Some(Route::Host(name)),
@@ -168,7 +167,11 @@ fn settle(worker: Worker) -> Result<Site, Error> {
         }
         Kind::Ephemeral { trust_file } => {
             let name = host_name(name.unwrap_or_else(|| {
-                format!("{}-{:06x}{EPHEMERAL_SUFFIX}", machine(), fastrand::u32(..1 << 24))
+                format!(
+                    "{}-{:06x}{EPHEMERAL_SUFFIX}",
+                    machine::host_name(),
+                    fastrand::u32(..1 << 24)
+                )
             }))?;
             (name, None, TrustFile::open(trust_file)?, StateDir::temporary()?)
         }

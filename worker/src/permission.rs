@@ -1,12 +1,11 @@
 //! Whether a key may have this worker do some work.
 
 use hostq_shared::{
-    PublicKey,
+    PublicKey, machine,
     text::quoted,
     trust::{Grant, Trust},
     wire::{Action, Work},
 };
-use nix::unistd::{User, geteuid};
 
 use crate::modules::Modules;
 
@@ -55,8 +54,6 @@ fn within(grant: &Grant, work: &Work, module: &str, in_process: bool) -> Result<
     };
     // With LD_PRELOAD or the like, whoever sets a process's variables or folder chooses its code.
     let steers = !work.env.is_empty() || !work.secret_env.is_empty() || work.cwd.is_some();
-    let own_user =
-        || User::from_uid(geteuid()).ok().flatten().map_or(geteuid().to_string(), |user| user.name);
     if !allows(&grant.modules, module) {
         return Err(format!("the key may not run the module {}", quoted(module)));
     } else if work.reboot.is_some() {
@@ -71,7 +68,7 @@ fn within(grant: &Grant, work: &Work, module: &str, in_process: bool) -> Result<
     {
         return Ok(());
     }
-    let user = work.user.clone().unwrap_or_else(own_user);
+    let user = work.user.clone().unwrap_or_else(machine::own_user_name);
     if allows(&grant.users, &user) {
         Ok(())
     } else {

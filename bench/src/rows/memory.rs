@@ -3,6 +3,7 @@
 use std::{thread, time::Duration};
 
 use anyhow::Result;
+use hostq_shared::machine;
 use hostq_tests::{Background, Port, eventually_within};
 
 use super::throughput::{peer_rate, start_peer};
@@ -24,14 +25,9 @@ fn idle_pss(pid: u32) -> Vec<f64> {
 
 /// A master and a minion on loopback. The minion has answered one command.
 fn start_salt(rig: &Rig, [publish, reply]: &[Port; 2]) -> [Background; 2] {
-    let (root, user) = (rig.path("salt"), nix::unistd::User::from_uid(nix::unistd::getuid()));
-    let (publish, reply, user) =
-        (publish.number(), reply.number(), user.ok().flatten().map(|user| user.name));
-    let common = format!(
-        "root_dir: {}\nuser: {}\npublish_port: {publish}\n",
-        root.display(),
-        user.unwrap_or_default()
-    );
+    let (root, user) = (rig.path("salt"), machine::own_user_name());
+    let (publish, reply) = (publish.number(), reply.number());
+    let common = format!("root_dir: {}\nuser: {user}\npublish_port: {publish}\n", root.display());
     rig.write("salt/master", format!("{common}interface: 127.0.0.1\nret_port: {reply}\nauto_accept: true\nworker_threads: 3\n"));
     rig.write("salt/minion", format!("{common}master: 127.0.0.1\nmaster_port: {reply}\nid: minion\nenable_fqdns_grains: false\nacceptance_wait_time: 2\n"));
     let daemons = ["salt-master", "salt-minion"]

@@ -17,7 +17,6 @@ pub use self::schema::{CollectorSettings, WorkerSettings};
 use self::schema::{Config, Urls};
 use crate::{logging::LogFormat, show};
 
-const DEFAULT_URL: &str = "amqp://127.0.0.1:5672";
 const PASSPHRASE_TRIES: usize = 3;
 
 // The variables are not clap's to read: it would show their values, and take an empty one as set.
@@ -88,7 +87,7 @@ impl Settings {
         let mut broker = match &config.url {
             Some(Urls::One(url)) => Broker::new(url),
             Some(Urls::Several(urls)) => Broker::new(&urls.join(",")),
-            None => Broker::new(DEFAULT_URL),
+            None => Broker::new(hostq_shared::DEFAULT_URL),
         }?;
         if let Some(namespace) = &config.namespace {
             broker = broker.namespace(namespace)?;

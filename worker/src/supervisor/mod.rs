@@ -5,6 +5,7 @@
 //! spawn and after the exit, so that any later worker can tell what happened.
 
 mod child;
+mod exec;
 mod mask;
 mod process;
 mod protocol;

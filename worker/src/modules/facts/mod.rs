@@ -7,6 +7,7 @@ mod network;
 use std::{collections::BTreeMap, env, fs, path::Path};
 
 use hostq_shared::{
+    machine,
     text::{quoted, suggestion},
     wire::Work,
 };
@@ -37,13 +38,8 @@ pub(super) fn check(args: &Value) -> Result<(), String> {
 /// `inherits` is true where tasks get the worker's own environment.
 pub(crate) fn answer(args: &Value, work: &Work, inherits: bool) -> Result<Value, String> {
     let user = match &work.user {
-        Some(name) => Some(
-            User::from_name(name)
-                .ok()
-                .flatten()
-                .ok_or_else(|| format!("there is no user {}", quoted(name)))?,
-        ),
-        None => User::from_uid(geteuid()).ok().flatten(),
+        Some(name) => Some(machine::user(name)?),
+        None => machine::own_user(),
     };
     let subset = words(&args["gather_subset"]);
     let mut parts = vec![platform(), distribution::facts(), account(user.as_ref(), work, inherits)];
