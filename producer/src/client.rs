@@ -10,12 +10,14 @@ use std::{
 use hostq_shared::{
     Broker, JobId, Key, PoolName, PublicKey,
     link::{BrokerError, Link, Outage},
+    machine,
     trust::Trust,
 };
 
 use crate::{
     Error,
     history::{Scanner, Tail},
+    lanes::Lanes,
     roster::Roster,
 };
 
@@ -29,6 +31,7 @@ pub struct Client(pub(crate) Arc<Inner>);
 pub(crate) struct Inner {
     pub(crate) link: Link,
     pub(crate) key: Option<Key>,
+    pub(crate) lanes: Lanes,
     pub(crate) roster: Roster,
     pub(crate) tail: Tail,
     pub(crate) scanner: Scanner,
@@ -64,13 +67,14 @@ impl ClientBuilder {
     pub async fn connect(self) -> Result<Client, Error> {
         let trust = self.trust_file.as_deref().map(Trust::read).transpose();
         let trust = trust.map_err(|error| Error::Invalid(error.to_string()))?.unwrap_or_default();
-        let submitter = who_am_i();
+        let submitter = format!("{}@{}", machine::own_user_name(), machine::host_name());
         let link = Link::new(self.broker, &format!("hostq client {submitter}"));
         link.connect().await?;
         Ok(Client(Arc::new(Inner {
             scanner: Scanner::start(link.clone()),
             link,
             key: self.key,
+            lanes: Lanes::default(),
             roster: Roster::default(),
             tail: Tail::default(),
             known_pools: Mutex::default(),
@@ -137,11 +141,4 @@ impl std::fmt::Debug for Client {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(formatter, "Client({:?})", self.0.link.broker())
     }
-}
-
-fn who_am_i() -> String {
-    let uid = nix::unistd::getuid();
-    let user =
-        nix::unistd::User::from_uid(uid).ok().flatten().map_or(uid.to_string(), |user| user.name);
-    format!("{user}@{}", nix::unistd::gethostname().unwrap_or_default().to_string_lossy())
 }

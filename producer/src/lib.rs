@@ -23,6 +23,7 @@ mod error;
 mod history;
 mod hosts;
 mod job;
+mod lanes;
 mod ledger;
 mod listing;
 mod logs;

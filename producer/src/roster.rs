@@ -1,7 +1,7 @@
 //! The client's copy of the roster, kept current by leaving its reader attached.
 
 use hostq_shared::{
-    link::{BrokerError, Entry, Link, Position, StreamReader},
+    link::{BrokerError, Entry, Link, StreamReader},
     topology::Stream,
     wire::Message,
 };
@@ -50,45 +50,32 @@ impl Roster {
 
 impl Copy {
     async fn read(link: &Link) -> Result<Self, BrokerError> {
-        // A marker would do as well, but every submit would then make the roster longer.
-        let (last, reader) = tokio::try_join!(
-            link.last_offset(Stream::Roster),
-            link.read(Stream::Roster, Position::First)
-        )?;
-        let mut copy = Self { hosts: Announced::new(), reader };
-        loop {
-            let entry = copy.reader.next_due().await?;
-            copy.apply(&entry);
-            if entry.offset >= last {
-                return Ok(copy);
-            }
-        }
+        let mut hosts = Announced::new();
+        let reader = link.read_so_far(Stream::Roster, |entry| apply(&mut hosts, entry)).await?;
+        Ok(Self { hosts, reader })
     }
 
     /// Takes in what has arrived, and says whether the copy can still be relied on.
     fn keep_up(&mut self) -> bool {
         for _ in 0..MOST_WAITING {
             match self.reader.next_ready() {
-                Ok(Some(entry)) => self.apply(&entry),
+                Ok(Some(entry)) => apply(&mut self.hosts, &entry),
                 Ok(None) => return true,
                 Err(_) => break,
             }
         }
         false
     }
+}
 
-    fn apply(&mut self, entry: &Entry) {
-        let Some((verb, Ok(name))) =
-            entry.key.split_once('.').map(|(verb, name)| (verb, name.parse()))
-        else {
-            return;
-        };
-        match (verb, Message::decode_delivery(&entry.body)) {
-            ("host", Ok(Message::Announcement(announcement))) => {
-                self.hosts.insert(name, *announcement)
-            }
-            ("forget", Ok(Message::Forget(_))) => self.hosts.remove(&name),
-            _ => None,
-        };
-    }
+fn apply(hosts: &mut Announced, entry: &Entry) {
+    let Some((verb, Ok(name))) = entry.key.split_once('.').map(|(verb, name)| (verb, name.parse()))
+    else {
+        return;
+    };
+    match (verb, Message::decode_delivery(&entry.body)) {
+        ("host", Ok(Message::Announcement(announcement))) => hosts.insert(name, *announcement),
+        ("forget", Ok(Message::Forget(_))) => hosts.remove(&name),
+        _ => None,
+    };
 }

@@ -175,10 +175,14 @@ impl Client {
 
         // One task goes out in one breath with its record, and needs no word that both did,
         // unless a repeat must know: a pool cannot tell a duplicate.
-        if record.size() == 1 && offline.is_empty() && !(may_repeat && record.pool.is_some()) {
+        if record.size() == 1
+            && offline.is_empty()
+            && !(may_repeat && record.pool.is_some())
+            && let Some(route) = record.route(0)
+        {
             let mut both = record_messages.to_vec();
             both.extend(orders.messages([sending(0)].into_iter()));
-            return link.publish_declaring(&both).await;
+            return self.0.lanes.publish(link, route, both).await;
         }
         link.publish_declaring(record_messages).await?;
         if !offline.is_empty() {
