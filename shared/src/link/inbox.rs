@@ -12,7 +12,7 @@ use lapin::{
 use super::{
     Link,
     error::{BrokerError, BrokerErrorKind, call},
-    publish::{KEY_HEADER, SIGNATURE_HEADER},
+    outgoing::{KEY_HEADER, SIGNATURE_HEADER},
 };
 use crate::Seal;
 
@@ -57,6 +57,8 @@ impl Delivery {
 pub struct Receipt {
     acker: Acker,
     channel: Channel,
+    /// Counts the inbox's deliveries, from 1.
+    pub number: u64,
 }
 
 impl Receipt {
@@ -167,7 +169,11 @@ impl Inbox {
             redelivered: delivery.redelivered,
             sent_at: *delivery.properties.timestamp(),
             body: delivery.data,
-            receipt: Receipt { acker: delivery.acker, channel: self.channel.clone() },
+            receipt: Receipt {
+                acker: delivery.acker,
+                channel: self.channel.clone(),
+                number: delivery.delivery_tag,
+            },
         }
     }
 }

@@ -3,22 +3,27 @@
 //! A link connects when it is first used, and again on the first use after a failure. Publishing
 //! has a connection of its own, because one that the broker has blocked cannot even acknowledge.
 
+mod channels;
 mod connection;
 mod declare;
+mod diagnosis;
 mod error;
 mod examine;
+mod exclusive;
 mod inbox;
 mod outage;
+mod outgoing;
 mod publish;
 mod stream;
 
 use std::sync::Arc;
 
-pub use declare::{Lock, QueueState};
+pub use declare::QueueState;
 pub use error::{BrokerError, BrokerErrorKind};
+pub use exclusive::Lock;
 pub use inbox::{Delivery, Inbox, Receipt};
 pub use outage::Outage;
-pub use publish::Outgoing;
+pub use outgoing::Outgoing;
 pub use stream::{Entry, Position, StreamReader};
 
 use self::connection::Line;
@@ -30,7 +35,7 @@ pub struct Link {
     broker: Arc<Broker>,
     consuming: Arc<Line>,
     publishing: Arc<Line>,
-    channels: publish::ChannelPool,
+    channels: channels::ChannelPool,
 }
 
 impl Link {
@@ -39,7 +44,7 @@ impl Link {
         let broker = Arc::new(broker);
         let line = |role| Arc::new(Line::new(broker.clone(), format!("{name} ({role})")));
         let (consuming, publishing) = (line("consuming"), line("publishing"));
-        Self { channels: publish::channel_pool(publishing.clone()), broker, consuming, publishing }
+        Self { channels: channels::channel_pool(publishing.clone()), broker, consuming, publishing }
     }
 
     /// Opens both connections now, side by side.

@@ -132,6 +132,24 @@ impl Link {
         Ok(StreamReader { name: stream.name(self.namespace()), inbox, unacknowledged: None })
     }
 
+    /// Passes on all that `stream` holds now, and gives the reader for what comes after.
+    pub async fn read_so_far(
+        &self,
+        stream: Stream,
+        mut take: impl FnMut(&Entry),
+    ) -> Result<StreamReader, BrokerError> {
+        // A marker would do as well, but every reading would then make the stream longer.
+        let (last, mut reader) =
+            tokio::try_join!(self.last_offset(stream), self.read(stream, Position::First))?;
+        loop {
+            let entry = reader.next_due().await?;
+            take(&entry);
+            if entry.offset >= last {
+                return Ok(reader);
+            }
+        }
+    }
+
     /// The offset of the stream's last message. This adds nothing to a stream that has one.
     pub async fn last_offset(&self, stream: Stream) -> Result<u64, BrokerError> {
         // "last" is the last chunk of messages, which the broker sends in one go, so the answer to

@@ -1,12 +1,14 @@
 //! Reading the host's own queue.
 
+use std::time::Duration;
+
 use hostq_shared::{
     limits,
     link::{BrokerError, Delivery, Inbox, Link, Outgoing, Receipt},
     topology::{Exchange, ROLL_CALL_KEY, Route},
     wire::Marker,
 };
-use tokio::sync::watch;
+use tokio::{sync::watch, time::timeout};
 
 use super::{Failure, Sessions, logs, publish_patiently};
 use crate::{
@@ -17,6 +19,8 @@ use crate::{
 
 /// With the size of an order or a part, this bounds the worker's memory.
 const PREFETCH: u16 = 64;
+/// An ack costs the broker an fsync, so it waits for others, and lets a quick result go first.
+const ACK_WITHIN: Duration = Duration::from_millis(50);
 
 pub(super) fn judge(site: &Site, delivery: &Delivery, route: &Route) -> Request {
     if delivery.body.len() > limits::MESSAGE {
@@ -87,9 +91,14 @@ impl Sessions {
 
 /// One ack covers all that the engine has journaled since the last.
 pub(super) async fn acknowledge(mut receipts: watch::Receiver<Option<Receipt>>) -> Failure {
+    let mut acknowledged = 0;
     while receipts.changed().await.is_ok() {
+        let enough = acknowledged + u64::from(PREFETCH / 4);
+        let is_enough = |last: &Option<Receipt>| last.as_ref().is_some_and(|r| r.number >= enough);
+        let _ = timeout(ACK_WITHIN, receipts.wait_for(is_enough)).await;
         let receipt = receipts.borrow_and_update().clone();
         if let Some(receipt) = receipt {
+            acknowledged = receipt.number;
             receipt.ack_through().await;
         }
     }

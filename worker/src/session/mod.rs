@@ -4,6 +4,7 @@ mod announce;
 mod intake;
 mod logs;
 mod pools;
+mod settle;
 
 use std::{
     cell::{Cell, RefCell},

@@ -1,29 +1,26 @@
-//! Taking tasks from pools, and giving them back.
+//! Taking tasks from pools, and hearing of their cancels.
 
-use std::{cell::RefCell, collections::HashSet, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
-use futures_util::{StreamExt, TryStreamExt, future::select_all, stream};
+use futures_util::future::select_all;
 use hostq_shared::{
-    PoolName,
-    layout::WAITS,
-    link::{BrokerError, Delivery, Entry, Inbox, Link, Outgoing, Position, StreamReader},
-    topology::{Exchange, Route, Stream, wait_key},
-    wire::{self, Message},
+    link::{BrokerError, Delivery, Entry, Inbox, Link, StreamReader},
+    topology::{Route, Stream},
+    wire::Message,
 };
 use jiff::Timestamp;
-use tokio::{sync::mpsc, time::interval};
+use tokio::time::interval;
 
-use super::{Failure, Sessions, intake, publish_patiently};
+use super::{
+    Failure, Sessions, intake,
+    settle::{ATTEMPT_HEADER, DEATHS_HEADER, NOT_BEFORE_HEADER},
+};
 use crate::{
-    engine::{Input, PoolDelivery, Settlement, Work},
+    engine::{Input, PoolDelivery, Work},
     request,
 };
 
-const ATTEMPT_HEADER: &str = "x-hostq-attempt";
-const NOT_BEFORE_HEADER: &str = "x-hostq-not-before";
-const DEATHS_HEADER: &str = "x-hostq-deaths";
 const CHECK_PREFERENCE_EVERY: Duration = Duration::from_millis(250);
-const SETTLEMENTS_AT_ONCE: usize = 32;
 
 /// The broker's `consumer_timeout`, if that is what ended the session.
 pub(super) fn ack_timeout_in(error: &BrokerError) -> Option<Duration> {
@@ -41,17 +38,7 @@ impl Sessions {
         if self.site.pools.is_empty() {
             return Ok(None);
         }
-        let (last, mut reader) = tokio::try_join!(
-            link.last_offset(Stream::Cancels),
-            link.read(Stream::Cancels, Position::First)
-        )?;
-        loop {
-            let entry = reader.next_due().await?;
-            self.pass_on_cancel(&entry);
-            if entry.offset >= last {
-                return Ok(Some(reader));
-            }
-        }
+        link.read_so_far(Stream::Cancels, |entry| self.pass_on_cancel(entry)).await.map(Some)
     }
 
     fn pass_on_cancel(&self, entry: &Entry) {
@@ -142,60 +129,6 @@ impl Sessions {
         };
         self.engine.send(Input::Work(Work::PoolTask(request, Arc::new(held))));
     }
-
-    pub(super) async fn settle(
-        &self,
-        link: &Link,
-        mut settlements: mpsc::UnboundedReceiver<Settlement>,
-    ) -> Failure {
-        let declared = RefCell::new(HashSet::new());
-        let carry_out = |settlement| async {
-            let delivery = match settlement {
-                Settlement::Ack(delivery) => delivery,
-                Settlement::Requeue { delivery, attempt, at, deaths } => {
-                    let key = way_back(link, &declared, &delivery.pool, at).await?;
-                    let copy = Outgoing::raw(
-                        Exchange::Tasks,
-                        key,
-                        delivery.body.clone(),
-                        delivery.seal.clone(),
-                    )
-                    .with_number(ATTEMPT_HEADER, attempt.into())
-                    .with_number(DEATHS_HEADER, deaths.into())
-                    .with_number(NOT_BEFORE_HEADER, at.map_or(0, Timestamp::as_millisecond));
-                    publish_patiently(link, &[copy]).await?;
-                    delivery
-                }
-            };
-            delivery.receipt.ack().await;
-            self.engine.send(Input::Settled);
-            Ok::<_, BrokerError>(())
-        };
-        let settlements = stream::poll_fn(|context| settlements.poll_recv(context));
-        settlements.map(Ok).try_for_each_concurrent(SETTLEMENTS_AT_ONCE, carry_out).await?;
-        std::future::pending().await
-    }
-}
-
-/// The routing key by which a task returns to `pool` as near to `at` as one wait can bring it.
-async fn way_back(
-    link: &Link,
-    declared: &RefCell<HashSet<String>>,
-    pool: &PoolName,
-    at: Option<Timestamp>,
-) -> Result<String, BrokerError> {
-    let Some(left) = at.map(|at| at.duration_since(wire::now())).filter(|left| left.is_positive())
-    else {
-        return Ok(Route::Pool(pool.clone()).to_string());
-    };
-    let seconds =
-        WAITS.into_iter().find(|seconds| i64::from(*seconds) <= left.as_secs()).unwrap_or(1);
-    let key = wait_key(pool, seconds);
-    if !declared.borrow().contains(&key) {
-        link.declare_wait(pool, seconds).await?;
-        declared.borrow_mut().insert(key.clone());
-    }
-    Ok(key)
 }
 
 async fn next_of_any(

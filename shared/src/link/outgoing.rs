@@ -1,0 +1,83 @@
+//! A message to publish, and the AMQP properties that it goes with.
+
+use std::{sync::Arc, time::Duration};
+
+use lapin::{
+    BasicProperties,
+    types::{AMQPValue, FieldTable},
+};
+
+use crate::{Key, Seal, topology::Exchange, wire::Message};
+
+pub(super) const KEY_HEADER: &str = "x-hostq-key";
+pub(super) const SIGNATURE_HEADER: &str = "x-hostq-signature";
+
+/// A message on its way out.
+#[derive(Clone)]
+pub struct Outgoing {
+    pub(super) exchange: Exchange,
+    pub(super) key: String,
+    pub(super) body: Arc<Vec<u8>>,
+    seal: Option<Seal>,
+    numbers: Vec<(&'static str, i64)>,
+    lifetime: Option<Duration>,
+}
+
+impl Outgoing {
+    /// An unsigned message.
+    pub fn new(exchange: Exchange, key: impl ToString, message: impl Into<Message>) -> Self {
+        Self::raw(exchange, key, message.into().encode(), None)
+    }
+
+    /// A body that is already encoded, and perhaps signed.
+    pub fn raw(
+        exchange: Exchange,
+        key: impl ToString,
+        body: impl Into<Vec<u8>>,
+        seal: Option<Seal>,
+    ) -> Self {
+        let (key, body) = (key.to_string(), Arc::new(body.into()));
+        Self { exchange, key, body, seal, numbers: Vec::new(), lifetime: None }
+    }
+
+    /// Signs it, if there is a key.
+    pub fn signed(mut self, key: Option<&Key>) -> Self {
+        self.seal = key.map(|key| key.seal(&self.body));
+        self
+    }
+
+    /// Adds a header, which the signature does not cover.
+    pub fn with_number(mut self, header: &'static str, value: i64) -> Self {
+        self.numbers.push((header, value));
+        self
+    }
+
+    /// Lets the broker drop it if it is not delivered in time.
+    pub fn expiring_after(mut self, lifetime: Duration) -> Self {
+        self.lifetime = Some(lifetime);
+        self
+    }
+
+    pub(super) fn properties(&self) -> BasicProperties {
+        let mut headers = FieldTable::default();
+        if let Some(seal) = &self.seal {
+            for (name, value) in [(KEY_HEADER, &seal.key), (SIGNATURE_HEADER, &seal.signature)] {
+                headers.insert(name.into(), AMQPValue::LongString(value.as_str().into()));
+            }
+        }
+        for (name, value) in &self.numbers {
+            headers.insert((*name).into(), AMQPValue::LongLongInt(*value));
+        }
+        let mut properties = BasicProperties::default()
+            .with_content_type("application/json".into())
+            .with_delivery_mode(if self.exchange == Exchange::Replies { 1 } else { 2 })
+            .with_timestamp(jiff::Timestamp::now().as_second().unsigned_abs());
+        if !headers.inner().is_empty() {
+            properties = properties.with_headers(headers);
+        }
+        match self.lifetime {
+            Some(lifetime) => properties.with_expiration(lifetime.as_millis().to_string().into()),
+            None => properties,
+        }
+    }
+}

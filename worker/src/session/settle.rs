@@ -1,0 +1,78 @@
+//! Letting go of a pool's deliveries: for good, or so that they come back later.
+
+use std::{cell::RefCell, collections::HashSet};
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+use hostq_shared::{
+    PoolName,
+    layout::WAITS,
+    link::{BrokerError, Link, Outgoing},
+    topology::{Exchange, Route, wait_key},
+    wire,
+};
+use jiff::Timestamp;
+use tokio::sync::mpsc;
+
+use super::{Failure, Sessions, publish_patiently};
+use crate::engine::{Input, Settlement};
+
+pub(super) const ATTEMPT_HEADER: &str = "x-hostq-attempt";
+pub(super) const NOT_BEFORE_HEADER: &str = "x-hostq-not-before";
+pub(super) const DEATHS_HEADER: &str = "x-hostq-deaths";
+const SETTLEMENTS_AT_ONCE: usize = 32;
+
+impl Sessions {
+    pub(super) async fn settle(
+        &self,
+        link: &Link,
+        mut settlements: mpsc::UnboundedReceiver<Settlement>,
+    ) -> Failure {
+        let declared = RefCell::new(HashSet::new());
+        let carry_out = |settlement| async {
+            let delivery = match settlement {
+                Settlement::Ack(delivery) => delivery,
+                Settlement::Requeue { delivery, attempt, at, deaths } => {
+                    let key = way_back(link, &declared, &delivery.pool, at).await?;
+                    let copy = Outgoing::raw(
+                        Exchange::Tasks,
+                        key,
+                        delivery.body.clone(),
+                        delivery.seal.clone(),
+                    )
+                    .with_number(ATTEMPT_HEADER, attempt.into())
+                    .with_number(DEATHS_HEADER, deaths.into())
+                    .with_number(NOT_BEFORE_HEADER, at.map_or(0, Timestamp::as_millisecond));
+                    publish_patiently(link, &[copy]).await?;
+                    delivery
+                }
+            };
+            delivery.receipt.ack().await;
+            self.engine.send(Input::Settled);
+            Ok::<_, BrokerError>(())
+        };
+        let settlements = stream::poll_fn(|context| settlements.poll_recv(context));
+        settlements.map(Ok).try_for_each_concurrent(SETTLEMENTS_AT_ONCE, carry_out).await?;
+        std::future::pending().await
+    }
+}
+
+/// The routing key by which a task returns to `pool` as near to `at` as one wait can bring it.
+async fn way_back(
+    link: &Link,
+    declared: &RefCell<HashSet<String>>,
+    pool: &PoolName,
+    at: Option<Timestamp>,
+) -> Result<String, BrokerError> {
+    let Some(left) = at.map(|at| at.duration_since(wire::now())).filter(|left| left.is_positive())
+    else {
+        return Ok(Route::Pool(pool.clone()).to_string());
+    };
+    let seconds =
+        WAITS.into_iter().find(|seconds| i64::from(*seconds) <= left.as_secs()).unwrap_or(1);
+    let key = wait_key(pool, seconds);
+    if !declared.borrow().contains(&key) {
+        link.declare_wait(pool, seconds).await?;
+        declared.borrow_mut().insert(key.clone());
+    }
+    Ok(key)
+}
