@@ -74,7 +74,7 @@ pub(crate) fn judge(
     let refuse = |job, job_size, tasks: Vec<u32>, reason: String| {
         let task = tasks.first().filter(|_| tasks.len() == 1);
         tracing::warn!(%job, task, "rejected: {reason}");
-        let rejection = Rejection { signer, digest: digest(body) };
+        let rejection = Rejection { signer, digest: Some(digest(body)) };
         Request::Refuse(Box::new(Refusal { job, job_size, tasks, reason, rejection }))
     };
     let ignore = |why: &str| {

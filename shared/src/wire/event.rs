@@ -209,8 +209,8 @@ pub struct Rejection {
     /// The key that really signed it; null if none did.
     #[schemars(with = "Option<String>")]
     pub signer: Option<PublicKey>,
-    /// The SHA-256 of its body, in hex.
-    pub digest: String,
+    /// The SHA-256 of its body, in hex; null if its key lost the right to it while it waited.
+    pub digest: Option<String>,
 }
 
 /// A host has a new journal, which has taken in the host's backlog. Whatever an earlier journal

@@ -92,7 +92,7 @@ fn event(rng: &mut Rng) -> Event {
     let state = if rng.bool() { State::Running } else { pick(rng, &State::ALL) };
     let rejection = |rng: &mut Rng| {
         let signer = rng.bool().then(|| key(rng.u8(..2)).public());
-        Box::new(Rejection { signer, digest: digest(b"order") })
+        Box::new(Rejection { signer, digest: Some(digest(b"order")) })
     };
     Event {
         at: time(rng),

@@ -7,16 +7,15 @@ use std::{
 };
 
 use hostq_shared::wire;
-use tokio::{
-    runtime,
-    sync::{oneshot, watch},
-};
+use tokio::{runtime, sync::oneshot};
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
 use super::{
-    Input, Outlets, Standing, Work,
+    Input, Outlets, Work,
     outbox::Sending,
+    standing::Bulletin,
+    stopping::Stopping,
     turn::{Conditions, Effects, Memory, Running, Turn},
 };
 use crate::{
@@ -30,7 +29,6 @@ use crate::{
 const CATCH_UP_PATIENCE: Duration = Duration::from_secs(30);
 /// While tasks queue for a slot, results wait this long for company. A lone task's never does.
 const LINGER: Duration = Duration::from_millis(20);
-const LAST_RESULTS_PATIENCE: Duration = Duration::from_secs(1);
 const BUSY_TICK: Duration = Duration::from_millis(100);
 const SLOW_TICK: Duration = Duration::from_secs(1);
 const IDLE_TICK: Duration = Duration::from_secs(30);
@@ -50,13 +48,10 @@ pub(super) struct Engine {
     unsettled: usize,
     /// While the worker has yet to take in its backlog: since when it has been waiting to.
     catching_up: Option<Instant>,
-    stopping: Option<Instant>,
-    /// While stopping: the last moment at which a task was still being waited for.
-    last_waited: Option<Instant>,
+    stopping: Option<Stopping>,
     pool_hold: Duration,
     idle_waiter: Option<oneshot::Sender<()>>,
-    pub(super) standing: watch::Sender<Standing>,
-    pub(super) appetite: watch::Sender<u16>,
+    pub(super) bulletin: Bulletin,
 }
 
 impl Engine {
@@ -81,10 +76,8 @@ impl Engine {
             unsettled: 0,
             catching_up: Some(Instant::now()),
             stopping: None,
-            last_waited: None,
             idle_waiter: None,
-            standing: watch::Sender::default(),
-            appetite: watch::Sender::default(),
+            bulletin: Bulletin::default(),
         };
         let path = engine.site.state_dir.journal();
         engine
@@ -132,7 +125,10 @@ impl Engine {
                     SLOW_TICK
                 }
             };
-            if self.has_stopped() {
+            let is_sending = self.outlets.is_some() && !self.is_all_out();
+            if let Some(stopping) = &mut self.stopping
+                && stopping.advance(&self.site, &self.memory, is_sending)
+            {
                 return Ok(());
             }
         }
@@ -154,7 +150,7 @@ impl Engine {
                 (self.outlets, self.sending, self.unsettled) = (None, Sending::default(), 0);
                 // Deliveries come again. A cancel is good whenever it comes.
                 self.pending.retain(|work| !matches!(work, Work::PoolTask(..) | Work::LetGo));
-                if self.standing.borrow().problem.is_some() {
+                if self.bulletin.has_problem() {
                     self.pending.retain(|work| matches!(work, Work::Stepped { .. }));
                 }
                 self.pending.push(Work::LetGo);
@@ -170,7 +166,7 @@ impl Engine {
                 drop(answer.send(self.journal.known(job, task).ok().flatten()))
             }
             Input::WhenIdle(waiter) => self.idle_waiter = Some(waiter),
-            Input::Stop => self.stopping = self.stopping.or(Some(Instant::now())),
+            Input::Stop => _ = self.stopping.get_or_insert_with(Stopping::begin),
         }
     }
 
@@ -293,54 +289,13 @@ impl Engine {
     }
 
     fn publish_standing(&self, problem: Option<String>) {
-        let (metrics, drained) = (&self.site.metrics, self.memory.drained);
-        metrics.running.set(self.memory.running.len() as i64);
-        metrics.outbox_bytes.set(self.memory.outbox_end - self.ever_confirmed);
-        metrics.journal_up.set(problem.is_none().into());
-        metrics.drained.set(drained.into());
-        let appetite = if problem.is_some() { 0 } else { self.memory.pools.appetite };
-        self.appetite.send_if_modified(|known| std::mem::replace(known, appetite) != appetite);
-        self.standing.send_if_modified(|known| {
-            match (&known.problem, &problem) {
-                (None, Some(problem)) => tracing::error!("taking no work: {problem}"),
-                (Some(_), None) => tracing::info!("the journal can be written again"),
-                _ if known.drained != drained => {
-                    tracing::info!("{}", if drained { "drained" } else { "enabled" })
-                }
-                _ => return false,
-            }
-            *known = Standing { drained, problem };
-            true
-        });
+        self.site.metrics.outbox_bytes.set(self.memory.outbox_end - self.ever_confirmed);
+        self.bulletin.post(&self.site.metrics, &self.memory, problem);
     }
 
     fn is_all_out(&self) -> bool {
         self.sending.confirmed >= self.memory.outbox_end
             && self.memory.pools.unconfirmed.is_empty()
             && self.unsettled == 0
-    }
-
-    /// Stops in stages: what would die with the worker gets the grace period to finish, an
-    /// ephemeral worker then ends the rest, and the last results get a moment to go out.
-    fn has_stopped(&mut self) -> bool {
-        let Some(since) = self.stopping else { return false };
-        let (grace, is_ephemeral) = (self.site.tuning.kill_grace, self.site.route.is_none());
-        let mut mortal = self
-            .memory
-            .running
-            .values()
-            .filter(|r| is_ephemeral || r.run.progress.in_process)
-            .peekable();
-        let (is_waiting, limit) =
-            (mortal.peek().is_some(), grace.saturating_mul(if is_ephemeral { 2 } else { 1 }));
-        if is_ephemeral && since.elapsed() >= grace {
-            mortal.for_each(|running| running.run.cancel.cancel());
-        }
-        if is_waiting {
-            self.last_waited = Some(Instant::now());
-        }
-        let is_quiet = self.last_waited.unwrap_or(since).elapsed() > LAST_RESULTS_PATIENCE;
-        since.elapsed() > limit.saturating_add(LAST_RESULTS_PATIENCE)
-            || (!is_waiting && (self.outlets.is_none() || self.is_all_out() || is_quiet))
     }
 }

@@ -10,6 +10,8 @@ mod main_loop;
 mod outbox;
 mod pool;
 mod schedule;
+mod standing;
+mod stopping;
 mod turn;
 mod upkeep;
 
@@ -24,6 +26,7 @@ use hostq_shared::{
     link::{Outgoing, Receipt},
 };
 pub(crate) use pool::{PoolDelivery, Settlement};
+pub(crate) use standing::Standing;
 use tokio::sync::{mpsc::UnboundedSender, oneshot, watch};
 use uuid::Uuid;
 
@@ -83,13 +86,6 @@ pub(crate) struct Outlets {
     pub(crate) settlements: UnboundedSender<Settlement>,
 }
 
-/// What the worker announces of its own state.
-#[derive(Debug, Clone, Default, PartialEq)]
-pub(crate) struct Standing {
-    pub(crate) drained: bool,
-    pub(crate) problem: Option<String>,
-}
-
 #[derive(Clone)]
 pub(crate) struct EngineHandle {
     inputs: mpsc::Sender<Input>,
@@ -116,7 +112,8 @@ pub(crate) fn start(
     let (inputs, inbox) = mpsc::channel();
     let identity = journal.identity;
     let engine = Engine::new(site, journal, runner, inputs.clone())?;
-    let (standing, appetite) = (engine.standing.subscribe(), engine.appetite.subscribe());
+    let (standing, appetite) =
+        (engine.bulletin.standing.subscribe(), engine.bulletin.appetite.subscribe());
     let (report, outcome) = oneshot::channel();
     let main = move || drop(report.send(engine.run(&inbox)));
     thread::Builder::new()

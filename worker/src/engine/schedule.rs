@@ -6,7 +6,6 @@ use std::{
 };
 
 use hostq_shared::{
-    digest,
     trust::Trust,
     wire::{self, Action, Event, Rejection, State},
 };
@@ -105,7 +104,7 @@ impl Turn<'_> {
             return self.journal.put_behind_lock(task.row);
         } else if let Err(why) = permission::check(trust, spec.signer, work, &self.site.modules) {
             // Its key has been revoked or limited while it waited. The body is no longer at hand.
-            let rejection = Some(Box::new(Rejection { signer: spec.signer, digest: digest(&[]) }));
+            let rejection = Some(Box::new(Rejection { signer: spec.signer, digest: None }));
             return self
                 .end(&task, Event { rejection, ..task.event_because(State::Rejected, why) });
         }
