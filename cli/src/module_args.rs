@@ -1,6 +1,6 @@
 //! A module's arguments, as `-a` spells them.
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use hostq_producer::Job;
 use hostq_shared::text::{quoted, suggestion};
 use serde_json::{Map, Value};
@@ -30,11 +30,9 @@ fn parse(module: &str, typed: &str) -> Result<Map<String, Value>> {
 }
 
 fn pairs(module: &str, typed: &str) -> Result<Map<String, Value>> {
-    // shlex would take `#` for a comment. No argument holds a NUL, so that can stand in for it.
-    let words = shlex::split(&typed.replace('#', "\0"));
+    let words = hostq_playbook::split_words(typed).map_err(|why| anyhow!("in -a, {why}"))?;
     let mut args = Map::new();
-    for word in words.context("-a has a quote that is never closed, or ends in a backslash")? {
-        let word = word.replace('\0', "#");
+    for word in words {
         let Ok((key, value)) = crate::units::pair(&word) else {
             // A task has no terminal, so a package manager must not stop to ask.
             let asks = ["yum", "dnf", "apt", "apt-get"].contains(&module) && !typed.contains("-y");

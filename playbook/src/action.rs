@@ -108,8 +108,8 @@ impl Action {
             "copy" | "template" | "assemble" | "synchronize" | "ansible.posix.synchronize" => {
                 refused(
                     controller,
-                    "send the text with `command: tee DEST` and `args: {stdin: \"{{ lookup('template', SRC) }}\"}`, \
-                 or fetch it with get_url",
+                    "send the text with `shell: cat > DEST` and `args: {stdin: \"{{ lookup('template', SRC) }}\", \
+                 stdin_add_newline: false}`, or fetch it with get_url",
                 )
             }
             "fetch" => {

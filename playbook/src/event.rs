@@ -40,7 +40,12 @@ pub enum Event {
     /// A task's `until` is not true yet.
     Retry { host: String, task: String, retries_left: u64 },
     /// An `include_tasks` brings in a file.
-    Include { file: String, hosts: Vec<String>, item: Option<Value> },
+    Include {
+        file: String,
+        hosts: Vec<String>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        item: Option<Value>,
+    },
     /// The play is held up.
     Waiting { hosts: Vec<String>, reason: String },
     /// Something is doubtful, and the play goes on.
@@ -60,13 +65,14 @@ pub struct Report {
     pub host: String,
     /// The task's name.
     pub task: String,
-    /// The action's short name.
+    /// The action's short name, or what else failed, such as `vars_files`.
     pub action: String,
     /// The outcome.
     pub status: Status,
     /// Whether a failure was ignored.
     pub ignored: bool,
     /// The item or its label, if this is about one item of a loop.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub item: Option<Value>,
     /// The host that did the work, if it was another.
     pub delegate: Option<String>,

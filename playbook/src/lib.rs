@@ -4,6 +4,7 @@
 //! nothing, and tells a [`Console`] what happens.
 
 mod action;
+mod ad_hoc;
 mod event;
 mod inventory;
 mod load;
@@ -11,6 +12,7 @@ mod mistake;
 mod model;
 mod node;
 mod run;
+mod shell;
 mod source;
 mod tape;
 mod template;
@@ -24,14 +26,16 @@ use std::time::Duration;
 
 use hostq_producer::{Client, JobId};
 
+pub use crate::ad_hoc::ad_hoc;
 pub use crate::event::{Console, Event, Recap, Report, Status, Tally};
 use crate::inventory::Inventory;
 use crate::load::{Loaded, Loader, variables};
 pub use crate::mistake::Mistake;
 use crate::source::Inputs;
 use crate::tape::Tape;
+use crate::template::value::to_json;
 use crate::template::{Var, Vars};
-pub use crate::work::ad_hoc;
+pub use crate::words::split as split_words;
 
 /// What the command line says about a play.
 #[derive(Debug, Clone, Default)]
@@ -70,6 +74,11 @@ pub enum Error {
         "the task at {0} is not the same as when it first ran, so this play cannot be resumed past it"
     )]
     Diverged(String),
+    /// A resumed play's notes are in another format, whose steps this hostq would not recognise.
+    #[error(
+        "this play began under a hostq that keeps plays in format {0}; resume it with that one"
+    )]
+    Format(String),
     /// The temporary worker did not start.
     #[error("cannot start a worker for localhost: {0}")]
     Localhost(String),
@@ -106,10 +115,13 @@ impl Playbook {
         }
         for (name, value) in &extra {
             if let Var::Written(node) = value {
-                inputs.remember(format!("-e {name}"), format!("{:?}", node.literal()).as_bytes());
+                inputs.remember(
+                    format!("-e {name}"),
+                    to_json(&node.literal()).to_string().as_bytes(),
+                );
             }
         }
-        inputs.remember("--limit".into(), format!("{:?}", options.limit).as_bytes());
+        inputs.remember("--limit".into(), options.limit.as_deref().unwrap_or_default().as_bytes());
         inputs.remember("--tags".into(), options.tags.join(",").as_bytes());
         inputs.remember("--skip-tags".into(), options.skip_tags.join(",").as_bytes());
         let extra = Arc::new(extra);
@@ -117,7 +129,8 @@ impl Playbook {
         let loaded = loader.playbook(path).map_err(Error::Mistakes)?;
         let mut inventory = Inventory::default();
         options.inventories.iter().try_for_each(|argument| inventory.read(argument, inputs))?;
-        inventory.read_variables_beside(&folder, inputs)?;
+        inventory.read_variables_beside(&folder, inputs);
+        inventory.check_variables(options.inventories.is_empty(), inputs)?;
         Ok(Self { loaded, folder, inventory, extra, tape, options })
     }
 

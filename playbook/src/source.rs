@@ -6,8 +6,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use hostq_shared::text;
-use sha2::{Digest, Sha256};
+use hostq_shared::{digest, text};
 
 use crate::Mistake;
 
@@ -84,8 +83,20 @@ impl Inputs {
     }
 
     pub fn text(&self, path: &Path) -> Result<Arc<Source>, Mistake> {
-        let bytes = read_bounded(path)?;
-        let text = text::decode(&bytes)
+        self.decoded(path, text::decode)
+    }
+
+    /// As [`Inputs::text`], with its line ends as they are.
+    pub fn exact_text(&self, path: &Path) -> Result<Arc<Source>, Mistake> {
+        self.decoded(path, decode_exactly)
+    }
+
+    fn decoded(
+        &self,
+        path: &Path,
+        decode: fn(&[u8]) -> Result<String, text::NotText>,
+    ) -> Result<Arc<Source>, Mistake> {
+        let text = decode(&read_bounded(path)?)
             .map_err(|cause| Mistake::new(format!("cannot read {}: {cause}", path.display())))?;
         self.remember(self.name_of(path), text.as_bytes());
         let source = Arc::new(Source { path: path.into(), text });
@@ -129,6 +140,11 @@ impl Inputs {
     }
 }
 
+/// UTF-8 as it is, and UTF-16 decoded.
+pub(crate) fn decode_exactly(bytes: &[u8]) -> Result<String, text::NotText> {
+    str::from_utf8(bytes).map(String::from).or_else(|_| text::decode(bytes))
+}
+
 pub(crate) fn vault(at: &Place) -> Mistake {
     at.mistake("vault is not supported")
         .fix("decrypt it first, and pass it in: -e @<(ansible-vault view FILE)")
@@ -165,18 +181,16 @@ pub(crate) fn find(name: &str, subfolder: &str, folders: &[&Path]) -> Result<Pat
 
 /// A folder's entries in name order, without hidden files and editors' backups.
 pub(crate) fn entries(folder: &Path) -> Vec<PathBuf> {
-    let listing = std::fs::read_dir(Path::new(".").join(folder)).into_iter().flatten().flatten();
-    let names = listing.filter_map(|entry| entry.file_name().into_string().ok());
-    let mut paths: Vec<PathBuf> = names
-        .filter(|name| !name.starts_with('.') && !name.ends_with('~'))
-        .map(|name| folder.join(name))
-        .collect();
-    paths.sort();
-    paths
+    entries_named(folder, |name| !name.starts_with('.') && !name.ends_with('~'))
 }
 
-pub(crate) fn digest(content: &[u8]) -> String {
-    hex::encode(Sha256::digest(content))
+pub(crate) fn entries_named(folder: &Path, wanted: impl Fn(&str) -> bool) -> Vec<PathBuf> {
+    let listing = std::fs::read_dir(Path::new(".").join(folder)).into_iter().flatten().flatten();
+    let names = listing.filter_map(|entry| entry.file_name().into_string().ok());
+    let mut paths: Vec<PathBuf> =
+        names.filter(|name| wanted(name)).map(|name| folder.join(name)).collect();
+    paths.sort();
+    paths
 }
 
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -6,9 +6,10 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Mutex;
 
+use hostq_shared::digest;
 use serde_json::Value as Json;
 
-use crate::source::{Inputs, digest, lock};
+use crate::source::{Inputs, lock};
 
 pub(crate) type Notes = BTreeMap<String, Json>;
 
@@ -86,7 +87,11 @@ impl Tape {
         ask: impl FnOnce() -> Result<String, String>,
     ) -> Result<String, String> {
         let (key, answer) = (self.next_key(host, question), ask());
-        self.compare(key, &format!("{answer:?}"), "the output of a lookup under no_log");
+        self.compare(
+            key,
+            &serde_json::json!(answer).to_string(),
+            "the output of a lookup under no_log",
+        );
         answer
     }
 

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 /// Splits as Python's `shlex.split` does. Unlike a shell, it keeps a word that starts with `#`.
-pub(crate) fn split(text: &str) -> Result<Vec<String>, String> {
+pub fn split(text: &str) -> Result<Vec<String>, String> {
     split_until(text, None)
 }
 

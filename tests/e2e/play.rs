@@ -1,6 +1,10 @@
 //! What `hostq play` does that Ansible has no part in: refusals, absent hosts, secrets, the extension.
 
-use std::path::Path;
+use std::{
+    fs::{self, Permissions},
+    os::unix::fs::PermissionsExt,
+    path::Path,
+};
 
 use hostq_tests::{Call, Fleet, eventually};
 use serde_json::{Value, json};
@@ -259,4 +263,72 @@ fn the_vm_example_stops_at_a_vm_that_never_comes_up() {
     start_vms(&fleet, Some("broken\r\nbackup-2\r\n")).run().exits(1);
     let stuck = format!("start broken\n{}", "broken is BUILD\n".repeat(6));
     assert_eq!(fleet.read("log"), came_up("master-1") + &came_up("master-2") + &stuck);
+}
+
+#[test]
+fn throttle_holds_under_the_free_strategy() {
+    let fleet = Fleet::with_workers(&["web1", "web2", "web3"]);
+    let alone = "mkdir {{ dir }}/turn && sleep 0.2 && rmdir {{ dir }}/turn";
+    play(&fleet, &format!("strategy: free\ntasks: [{{shell: '{alone}', throttle: 1}}]"))
+        .run()
+        .success();
+}
+
+#[test]
+fn check_mode_does_not_run_a_workers_own_module() {
+    let fleet = Fleet::new();
+    let module =
+        fleet.write("modules/deploy", format!("#!/bin/sh\ntouch {:?}\n", fleet.path("ran")));
+    fs::set_permissions(module, Permissions::from_mode(0o755)).unwrap();
+    fleet
+        .worker("web1")
+        .config(&format!("worker.module_dir = {:?}", fleet.path("modules")))
+        .start();
+    let output = play(&fleet, "tasks: [{deploy: , check_mode: true}]").run().exits(1);
+    assert!(output.stdout.contains("no check mode") && !fleet.path("ran").exists());
+}
+
+#[test]
+fn an_output_that_lost_its_middle_fails_its_task_and_leaves_the_host_reachable() {
+    let fleet = Fleet::new();
+    fleet.worker("web1").config("worker.output_cap = '1MiB'").start();
+    let body = "
+tasks:
+- {shell: yes | head -c 3000000, register: large, ignore_errors: true}
+- assert: {that: [large is failed, \"'lost its middle' in large.msg\"]}";
+    play(&fleet, body).run().success();
+}
+
+#[test]
+fn stray_files_among_the_variables_are_passed_over_and_a_needed_one_is_not() {
+    let fleet = Fleet::with_workers(&["web1"]);
+    fleet.write("group_vars/README.md", "These are: the: variables.");
+    fleet.write("group_vars/prod/vault.yml", "$ANSIBLE_VAULT;1.1;AES256\n00");
+    fleet.write("group_vars/all/main.yml", "a: new");
+    fleet.write("group_vars/all/main.yml.bak", "a: old");
+    fleet.write("group_vars/all/more/b.yml", "b: nested");
+    let body = "tasks: [assert: {that: \"[a, b] == ['new', 'nested']\"}]";
+    play(&fleet, body).args(["-i", "web1,"]).run().success().says("vault");
+    fleet.write("prod.ini", "[prod]\nweb1\n");
+    again(&fleet).args(["-i", "prod.ini"]).run().exits(2).says("vault");
+}
+
+#[test]
+fn odd_input_ends_in_an_error_and_not_in_a_hang() {
+    let fleet = Fleet::with_workers(&["web1"]);
+    play(&fleet, "tasks: [ping: ]").args(["-l", ""]).run().exits(4).says("is empty");
+    let huge =
+        "tasks: [debug: {msg: \"{% for i in range(9999) %}{{ 'x' * 9999999 }}{% endfor %}\"}]";
+    let endless = "
+tasks: [{debug: , changed_when: true, notify: me}]
+handlers:
+- {name: me, debug: , changed_when: true, notify: me, loop: [1], loop_control: {flush_handlers: true}}";
+    for (body, why) in [
+        ("serial: nan\ntasks: [ping: ]", "cannot be `nan`"),
+        (huge, "16 MiB"),
+        (endless, "without end"),
+    ] {
+        let output = play(&fleet, body).run().exits(1);
+        assert!(format!("{}{}", output.stdout, output.stderr).contains(why), "{body}");
+    }
 }

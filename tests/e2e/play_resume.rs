@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use hostq_producer::JobId;
 use hostq_tests::{Background, Call, Fleet, Signal, eventually};
 
 use crate::play::{again, play};
@@ -103,4 +104,31 @@ fn a_play_that_never_was_cannot_be_resumed() {
     let fleet = Fleet::with_workers(&["web1"]);
     let id = fleet.run(["id"]).line();
     play(&fleet, "tasks: [ping: ]").args(["--resume", &id]).run().exits(4);
+}
+
+/// A play that is resumed under a later hostq finds its finished jobs by these.
+#[test]
+fn the_ids_of_a_plays_jobs_are_those_of_format_1() {
+    let fleet = Fleet::with_workers(&["web1"]);
+    fleet.write("more.yml", "- ping:");
+    let body = "
+tasks:
+- {command: 'true', notify: later}
+- block: [{ping: , loop: [1]}]
+  always: [include_tasks: more.yml]
+handlers: [{name: later, ping: }]";
+    let events = play(&fleet, body).arg("--json").run().success().json_lines();
+    let id: JobId = events[0]["play"].as_str().unwrap().parse().unwrap();
+    let jobs = events.iter().filter(|event| event["summary"] == false);
+    let jobs: Vec<_> = jobs.filter_map(|event| event["job"].as_str()).collect();
+    let paths = [
+        "0.0/1/0/try1 0",
+        "0.0/1/1/block/0/item0/try1 0",
+        "0.0/1/1/always/0/include0/0/try1 0",
+        "0.0/1/handlers/0.0/try1 0",
+    ];
+    assert_eq!(jobs, paths.map(|path| id.derive(path).to_string()));
+
+    let known: JobId = "01940000-0000-7000-8000-000000000000".parse().unwrap();
+    assert_eq!(known.derive("0.0/0/0 0").to_string(), "01940000-0000-7125-a0dc-e883bbf3419e");
 }

@@ -76,6 +76,7 @@ under_both! {
     async_failures_and_time_limits_are_reported: "async-failures.yml",
     commands_take_ansibles_arguments: "commands.yml",
     a_later_play_collects_detached_jobs: "fire-and-collect.yml",
+    imports_delegates_and_lookups_have_ansibles_fine_points: "fine-points.yml",
     handlers_run_once_and_in_order: "handlers.yml",
     loops_retries_and_includes_give_ansibles_results: "loops.yml",
     facts_and_the_hosts_own_modules_work: "modules.yml",

@@ -4,6 +4,7 @@ mod ini;
 mod pattern;
 #[cfg(test)]
 mod tests;
+mod variable_files;
 mod yaml;
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
@@ -13,7 +14,6 @@ use minijinja::Value;
 use serde::{Deserialize, Serialize};
 
 use crate::Mistake;
-use crate::load::variables;
 use crate::source::{self, Inputs, Place, Source};
 use crate::template::{Var, Vars, finals};
 
@@ -56,6 +56,8 @@ pub(crate) struct Inventory {
     host_order: Vec<String>,
     /// From `host_vars/`.
     file_vars: BTreeMap<String, Vars>,
+    /// What is wrong in those folders, with the group or host that each is for.
+    unreadable: Vec<(String, Mistake)>,
 }
 
 impl Inventory {
@@ -79,7 +81,8 @@ impl Inventory {
             }
         }
         let folder = if is_folder { path } else { path.parent().unwrap_or(path) };
-        self.read_variables_beside(folder, inputs)
+        self.read_variables_beside(folder, inputs);
+        Ok(())
     }
 
     fn read_file(&mut self, path: &Path, extension: &str, inputs: &Inputs) -> Result<(), Mistake> {
@@ -98,29 +101,6 @@ impl Inventory {
         } else {
             ini::read(self, &source, inputs)
         }
-    }
-
-    /// Reads `group_vars/` and `host_vars/`.
-    pub fn read_variables_beside(&mut self, folder: &Path, inputs: &Inputs) -> Result<(), Mistake> {
-        for kind in ["group_vars", "host_vars"] {
-            for entry in source::entries(&folder.join(kind)) {
-                let name = entry.file_name().unwrap_or_default().to_string_lossy();
-                let name = [".yml", ".yaml", ".json"]
-                    .iter()
-                    .find_map(|e| name.strip_suffix(e))
-                    .unwrap_or(&name);
-                let vars = match kind {
-                    "group_vars" => &mut self.groups.entry(name.into()).or_default().file_vars,
-                    _ => self.file_vars.entry(name.into()).or_default(),
-                };
-                for file in
-                    if entry.is_dir() { source::entries(&entry) } else { vec![entry.clone()] }
-                {
-                    vars.extend(variables::from_file(&file, inputs)?);
-                }
-            }
-        }
-        Ok(())
     }
 
     /// Takes the roster's labels, and with `adopt` its hosts: `role=web` makes the group `role_web`.

@@ -11,6 +11,9 @@ impl Inventory {
     /// group is not.
     pub fn select(&self, pattern: &str, strict: bool) -> Result<Vec<String>, Mistake> {
         let mut terms = terms(pattern);
+        if strict && terms.is_empty() {
+            return Err(Mistake::new("the pattern is empty").fix("name a host or group, or `all`"));
+        }
         terms.sort_by_key(|term| (term.starts_with('!'), term.starts_with('&')));
         if terms.first().is_some_and(|term| term.starts_with(['!', '&'])) {
             terms.insert(0, "all");

@@ -1,5 +1,6 @@
 //! Reads lists of tasks, with their blocks, imports and includes.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -94,6 +95,7 @@ impl Loader<'_> {
             task.call.args.get("file").ok_or_else(|| task.at.mistake("name the file to import"))?;
         let path = self.find_now(name, "tasks")?;
         self.link(name, &path);
+        self.templated_imports += usize::from(name.is_templated());
         let body = self.task_file(&path).map_err(|mistake| mistake.at(&name.at))?;
         Ok(Block {
             keywords: task.keywords.clone(),
@@ -107,8 +109,11 @@ impl Loader<'_> {
         if let Some(steps) = self.task_files.get(&canonical(path)) {
             return Ok(steps.clone());
         }
+        let before = self.templated_imports;
         let steps = self.open(path, |loader, root| loader.steps(Some(root), "a file of tasks"))?;
-        self.task_files.insert(canonical(path), steps.clone());
+        if self.templated_imports == before {
+            self.task_files.insert(canonical(path), steps.clone());
+        }
         Ok(steps)
     }
 
@@ -132,7 +137,7 @@ impl Loader<'_> {
         };
         let Some(node) = task.call.args.get(argument) else { return Ok(()) };
         let name = match subfolder {
-            "files" => node.text().and_then(|text| words::split(text).ok()?.into_iter().next()),
+            "files" => node.text().and_then(|text| Some(words::first(text.trim()).ok()?.0)),
             _ => node.text().map(str::to_owned),
         };
         let Some(name) = name.filter(|name| !crate::node::has_template(name)) else {
@@ -162,8 +167,11 @@ impl Loader<'_> {
 
     /// Reads the files that `include_tasks` names, to find their mistakes before anything runs.
     pub(super) fn read_included(&mut self) {
+        let mut read = HashSet::new();
         while let Some((path, at)) = self.included.pop() {
-            if let Err(mistake) = self.task_file(&path) {
+            if read.insert(canonical(&path))
+                && let Err(mistake) = self.task_file(&path)
+            {
                 self.note(mistake.at(&at));
             }
         }

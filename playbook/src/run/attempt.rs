@@ -7,7 +7,7 @@ use serde_json::json;
 use tokio::time::Instant;
 
 use super::Run;
-use super::flow::Turn;
+use super::frame::Turn;
 use super::outcome::{Effect, Outcome};
 use super::plan::Plan;
 use crate::action::Shape;

@@ -7,8 +7,7 @@ use serde_json::{Value as Json, json};
 
 use super::Run;
 use super::attempt::Seat;
-use super::flow::Turn;
-use super::frame::Frame;
+use super::frame::{Frame, Turn};
 use super::outcome::{Effect, Outcome};
 use crate::action::{Action, short_name};
 use crate::inventory::{LOCALHOST, is_localhost};

@@ -3,17 +3,17 @@
 use std::collections::HashMap;
 use std::rc::Rc;
 
-use futures_util::FutureExt;
-use hostq_producer::{JobId, State, TaskStatus};
+use hostq_producer::{JobId, State};
 use serde_json::json;
 use tokio::sync::Mutex;
 use tokio::time::{Instant, timeout_at};
 
 use super::Run;
+use super::fetch::lacks_output;
+use super::follow::Followed;
 use super::journal::patiently;
 use super::outcome::{Form, Outcome};
 use super::plan::{Address, Request};
-use super::presence::Followed;
 use crate::Error;
 
 /// The tag of a job whose output is on its host alone.
@@ -26,19 +26,6 @@ pub(super) struct Detached {
     /// Known if this run started the job.
     form: Option<Form>,
     confidential: bool,
-}
-
-impl Followed {
-    /// Takes in what has arrived, without waiting.
-    fn catch_up(&mut self) -> Result<(), Error> {
-        while tokio::task::unconstrained(self.advance()).now_or_never().transpose()? == Some(true) {
-        }
-        Ok(())
-    }
-
-    fn row_at(&self, address: &Address) -> Option<&TaskStatus> {
-        address.0.iter().find_map(|worker| self.rows.get(worker))
-    }
 }
 
 impl Run<'_> {
@@ -114,10 +101,7 @@ impl Run<'_> {
             Some(_) if cleans_up => outcome.set("erased", jid),
             Some(row) if !row.state.is_final() => tape.note(key, "unfinished".into()),
             Some(mut row) => {
-                let fetches = row.attempts > 0
-                    && row.result.is_none()
-                    && (row.truncated || detached.confidential);
-                if fetches
+                if lacks_output(&row, detached.confidential)
                     && let Some(why) = self.fetch_output(&job.watch.snapshot(), &mut row).await?
                 {
                     return Ok(Outcome::unreachable(&why));

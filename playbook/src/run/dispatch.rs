@@ -9,11 +9,12 @@ use hostq_shared::text::shortened;
 use serde_json::json;
 
 use super::Run;
-use super::flow::Turn;
+use super::fetch::lacks_output;
+use super::follow::{Absences, Followed};
+use super::frame::Turn;
 use super::journal::patiently;
 use super::outcome::{Form, Outcome};
 use super::plan::Request;
-use super::presence::{Absences, Followed};
 use crate::inventory::LOCALHOST;
 use crate::{Error, Mistake};
 
@@ -118,10 +119,8 @@ impl Run<'_> {
         let fetches = |row: &TaskStatus| {
             request.is_read
                 && !request.detaches
-                && row.attempts > 0
                 && row.state.is_final()
-                && row.result.is_none()
-                && (row.truncated || request.work.confidential)
+                && lacks_output(row, request.work.confidential)
         };
         let status = job.rows.values().any(fetches).then(|| job.watch.snapshot());
         let fetching =

@@ -1,22 +1,13 @@
-//! Which hosts take which step: lists, blocks, includes and `meta`.
+//! Which hosts take which step: lists, blocks and tasks.
 
-use std::collections::{BTreeMap, HashSet};
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
-
-use futures_util::future::LocalBoxFuture;
+use futures_util::future::{LocalBoxFuture, OptionFuture};
 use futures_util::{FutureExt, StreamExt, TryStreamExt, stream};
 
 use super::Run;
-use super::frame::{Frame, PerHost, is_set};
-use super::outcome::{Effect, Outcome};
+use super::frame::{Frame, Turn};
 use crate::action::Action;
-use crate::load::Loader;
-use crate::model::{Block, Keywords, Step, Steps, Task};
-use crate::template::Vars;
-use crate::{Error, Event, Mistake};
-
-const DEEPEST_INCLUDES: usize = 100;
+use crate::model::{Block, Step, Task};
+use crate::{Error, Event};
 
 impl Run<'_> {
     pub(super) fn active(&self, frame: &Frame, hosts: &[String]) -> Vec<String> {
@@ -102,7 +93,7 @@ impl Run<'_> {
             }
             let scope = self.scope(&inner, first, &task.at);
             let name = self.title(task, &scope);
-            self.console.show(&Event::Task { name: name.clone(), handler: frame.in_handler });
+            self.console.show(&Event::Task { name: name.clone(), handler: frame.in_handler() });
             // A keyword that cannot be rendered fails the task, when each host's plan is made.
             let is_once = matches!(task.call.action, Action::Pause | Action::AddHost)
                 || inner.flag("run_once", &scope).unwrap_or(false);
@@ -120,6 +111,9 @@ impl Run<'_> {
                 outcomes.sort_by_cached_key(|(host, _)| doers.iter().position(|doer| doer == host));
                 outcomes
             } else {
+                // Under `strategy: free`, each host comes here alone.
+                let gate = (throttle > 0).then(|| frame.batch.gate(task, throttle));
+                let _turn = OptionFuture::from(gate.as_ref().map(|gate| gate.acquire())).await;
                 self.perform(turn, doers).await?
             };
             let includes = self.conclude(turn, outcomes, &hosts, is_once);
@@ -127,137 +121,4 @@ impl Run<'_> {
         }
         .boxed_local()
     }
-
-    /// Runs the included files an item at a time, each for all the hosts that chose it.
-    async fn include(
-        &self,
-        task: &Task,
-        frame: &Frame<'_>,
-        chosen: Vec<(String, Outcome)>,
-    ) -> Result<(), Error> {
-        let mut groups: BTreeMap<(usize, PathBuf), (Vec<String>, PerHost, _)> = BTreeMap::new();
-        for (host, outcome) in chosen {
-            for effect in outcome.effects {
-                let Effect::Include { file, index, item, label } = effect else { continue };
-                let (hosts, passed, _) =
-                    groups.entry((index, file)).or_insert((vec![], PerHost::new(), label));
-                let mut vars = Vars::clone(&task.keywords.vars);
-                vars.extend(Vars::clone(&item));
-                passed.insert(host.clone(), vars.into());
-                hosts.push(host.clone());
-            }
-        }
-        for (number, ((_, file), (hosts, passed, item))) in groups.into_iter().enumerate() {
-            let hosts = self.active(frame, &hosts);
-            let Some(first) = hosts.first() else { continue };
-            let secrecy = task.keywords.settings.iter().filter(|(name, _)| **name == "no_log");
-            let secrecy = Keywords {
-                settings: secrecy.map(|(k, v)| (*k, v.clone())).collect(),
-                ..Keywords::default()
-            };
-            let mut inner =
-                frame.at(format_args!("include{number}")).under(&secrecy.into()).under(&task.apply);
-            inner.passed.push(passed.into());
-            let flush =
-                task.looping.as_ref().and_then(|looping| looping.control.get("flush_handlers"));
-            let flushes = is_set(flush, "flush_handlers", &self.scope(&inner, first, &task.at));
-            match flushes.and_then(|flushes| Ok((flushes, self.read_tasks(&file, &inner)?))) {
-                Ok((flushes, steps)) => {
-                    self.console.show(&Event::Include {
-                        file: file.display().to_string(),
-                        hosts: hosts.clone(),
-                        item,
-                    });
-                    self.steps(&steps, &inner, &hosts).await?;
-                    if flushes == Some(true) {
-                        self.flush_handlers(inner.at("handlers"), &hosts).await?;
-                    }
-                }
-                Err(mistake) => {
-                    let mistake = mistake.at(&task.at);
-                    hosts.iter().for_each(|host| {
-                        self.fail_outside_tasks(frame, host, &task.title(), &mistake)
-                    });
-                }
-            }
-        }
-        Ok(())
-    }
-
-    fn read_tasks(&self, file: &Path, frame: &Frame) -> Result<Steps, Mistake> {
-        if frame.passed.len() > DEEPEST_INCLUDES {
-            let mistake =
-                Mistake::new(format!("includes are nested more than {DEEPEST_INCLUDES} deep"));
-            return Err(mistake.fix("end the cycle with `when`, or repeat with `until`"));
-        }
-        if let Some(steps) = self.task_files.borrow().get(file) {
-            return Ok(steps.clone());
-        }
-        let (playbook, play) = (self.playbook, frame.batch.play);
-        let loader = Loader::new(
-            &playbook.tape,
-            playbook.extra.clone(),
-            play.folder.clone(),
-            frame.levels.clone(),
-        );
-        let steps = loader.included_file(file).map_err(|mut mistakes| mistakes.swap_remove(0))?;
-        playbook.take_warnings().into_iter().for_each(|warning| self.warn(warning));
-        self.task_files.borrow_mut().insert(file.into(), steps.clone());
-        Ok(steps)
-    }
-
-    async fn meta(&self, task: &Task, frame: &Frame<'_>, hosts: &[String]) -> Result<(), Error> {
-        let mut chosen = Vec::new();
-        let mut verb = String::new();
-        for host in hosts {
-            let scope = self.scope(frame, host, &task.at);
-            let wanted = scope.first_false(frame.conditions()).and_then(|blocker| match blocker {
-                Some(_) => Ok(None),
-                None => Ok(super::plan::arguments(task, frame, &scope)?.text("free_form")),
-            });
-            match wanted {
-                Ok(None) => {}
-                Ok(Some(wanted)) => {
-                    verb = wanted;
-                    chosen.push(host.clone());
-                }
-                Err(mistake) => self.fail_outside_tasks(frame, host, &task.title(), &mistake),
-            }
-        }
-        let batch = frame.batch;
-        // As in Ansible, the first host decides what concerns them all.
-        let for_all = chosen.first() == hosts.first();
-        match verb.as_str() {
-            "flush_handlers" if !frame.in_handler => {
-                self.flush_handlers(frame.at("handlers"), &chosen).await?
-            }
-            "end_host" => batch.ended.borrow_mut().extend(chosen),
-            "end_batch" if for_all => batch.ended.borrow_mut().extend(batch.hosts.iter().cloned()),
-            "end_play" if for_all => {
-                batch.ended.borrow_mut().extend(batch.play_hosts.iter().cloned())
-            }
-            "clear_facts" => chosen.iter().for_each(|host| {
-                self.change_host(host, |own| own.facts = Arc::default());
-                self.learn_facts(host, &Default::default());
-            }),
-            "clear_host_errors" if for_all => {
-                let forgiven: HashSet<&String> = batch.play_hosts.iter().collect();
-                self.failed.borrow_mut().retain(|host| !forgiven.contains(host));
-                self.unreachable.borrow_mut().retain(|host| !forgiven.contains(host));
-            }
-            // Every task starts afresh, so `reset_connection` is always true already.
-            _ => {}
-        }
-        self.count_hosts(batch);
-        Ok(())
-    }
-}
-
-/// A task, where it stands.
-#[derive(Clone, Copy)]
-pub(super) struct Turn<'a> {
-    pub task: &'a Task,
-    /// With the task's own keywords innermost.
-    pub frame: &'a Frame<'a>,
-    pub name: &'a str,
 }

@@ -6,9 +6,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use minijinja::Value;
+use tokio::sync::Semaphore;
 
 use crate::action::Shape;
-use crate::model::{Keywords, Play};
+use crate::model::{Keywords, Play, Task};
 use crate::node::Node;
 use crate::template::value::{boolean, is_omit, number};
 use crate::template::{Scope, Vars};
@@ -30,6 +31,16 @@ pub(super) struct Batch<'a> {
     pub ended: &'a RefCell<HashSet<String>>,
     /// The hosts that each handler, by its position, must run on.
     pub notified: RefCell<BTreeMap<usize, BTreeSet<String>>>,
+    /// Those of the tasks that have a `throttle`, by their places.
+    pub gates: RefCell<HashMap<String, Arc<Semaphore>>>,
+}
+
+impl Batch<'_> {
+    /// What lets `width` hosts at a time into `task`.
+    pub fn gate(&self, task: &Task, width: usize) -> Arc<Semaphore> {
+        let new = || Semaphore::new(width.min(self.hosts.len())).into();
+        self.gates.borrow_mut().entry(task.at.to_string()).or_insert_with(new).clone()
+    }
 }
 
 pub(super) type PerHost = HashMap<String, Arc<Vars>>;
@@ -44,13 +55,14 @@ pub(super) struct Frame<'a> {
     /// What each `include_tasks` on the way here has passed in.
     pub passed: Vec<Arc<PerHost>>,
     pub rescuable: bool,
-    pub in_handler: bool,
+    /// How many handlers the step is inside. A loop with `flush_handlers` makes it more than one.
+    pub handler_depth: usize,
 }
 
 impl<'a> Frame<'a> {
     pub fn new(batch: &'a Batch<'a>, path: String) -> Self {
         let levels = batch.play.levels.clone();
-        Self { batch, path, levels, passed: Vec::new(), rescuable: false, in_handler: false }
+        Self { batch, path, levels, passed: Vec::new(), rescuable: false, handler_depth: 0 }
     }
 
     pub fn at(&self, part: impl std::fmt::Display) -> Self {
@@ -60,6 +72,10 @@ impl<'a> Frame<'a> {
     pub fn under(mut self, keywords: &Arc<Keywords>) -> Self {
         self.levels.push(keywords.clone());
         self
+    }
+
+    pub fn in_handler(&self) -> bool {
+        self.handler_depth > 0
     }
 
     pub fn key(&self, part: impl std::fmt::Display) -> String {
@@ -120,7 +136,7 @@ impl<'a> Frame<'a> {
         let wanted = always
             || options.tags.iter().any(|word| wants(word))
             || (options.tags.is_empty() && !never);
-        self.in_handler || (wanted && !options.skip_tags.iter().any(|word| skips(word)))
+        self.in_handler() || (wanted && !options.skip_tags.iter().any(|word| skips(word)))
     }
 }
 
@@ -146,4 +162,13 @@ pub(super) fn is_set(
     scope: &Scope,
 ) -> Result<Option<bool>, Mistake> {
     Ok(rendered(node, name, Shape::Flag, scope)?.as_ref().and_then(boolean))
+}
+
+/// A task, where it stands.
+#[derive(Clone, Copy)]
+pub(super) struct Turn<'a> {
+    pub task: &'a Task,
+    /// With the task's own keywords innermost.
+    pub frame: &'a Frame<'a>,
+    pub name: &'a str,
 }

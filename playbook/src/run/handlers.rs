@@ -6,8 +6,7 @@ use serde_json::json;
 
 use super::Run;
 use super::attempt::Seat;
-use super::flow::Turn;
-use super::frame::Frame;
+use super::frame::{Frame, Turn};
 use super::outcome::Outcome;
 use crate::action::Shape;
 use crate::load::lint::no_such_handler;
@@ -17,6 +16,7 @@ use crate::{Error, Event, Mistake, Status};
 
 /// Handlers may notify earlier ones, which takes another pass.
 const MOST_PASSES: usize = 50;
+const DEEPEST_HANDLERS: usize = 8;
 
 impl Run<'_> {
     /// Notifies what a changed task names. A name that no handler has fails the task.
@@ -99,7 +99,8 @@ impl Run<'_> {
         frame: Frame<'_>,
         hosts: &[String],
     ) -> Result<(), Error> {
-        for pass in 0..MOST_PASSES {
+        let passes = if frame.handler_depth < DEEPEST_HANDLERS { MOST_PASSES } else { 0 };
+        for pass in 0..passes {
             if !self.has_notified(&frame, hosts) {
                 return Ok(());
             }
@@ -142,5 +143,5 @@ impl Run<'_> {
 /// A handler inherits from the play and its own blocks, not from where it is flushed.
 fn handler_frame<'a>(frame: &Frame<'a>, handler: &Handler) -> Frame<'a> {
     let levels = [&frame.batch.play.levels[..], &handler.levels].concat();
-    Frame { levels, in_handler: true, ..frame.clone() }
+    Frame { levels, handler_depth: frame.handler_depth + 1, ..frame.clone() }
 }

@@ -11,6 +11,9 @@ use tokio::time::{Instant, sleep};
 use crate::Error;
 use crate::tape::{Notes, Tape};
 
+/// Covers the notes, their digests, and the steps' paths, from which jobs' IDs derive. If a path
+/// changed under the same number, a resumed play would run finished tasks again.
+const FORMAT: u64 = 1;
 /// How long a play rides out a broker that has gone away.
 const BROKER_PATIENCE: Duration = Duration::from_secs(60);
 
@@ -41,6 +44,11 @@ impl<'a> Journal<'a> {
             pages += 1;
         }
         tape.begin(id.to_string(), recorded);
+        match tape.recall("format") {
+            None => tape.note("format".into(), FORMAT.into()),
+            Some(format) if format == FORMAT => {}
+            Some(other) => return Err(Error::Format(other.to_string())),
+        }
         let names: BTreeSet<String> = tape.inputs.digests().into_keys().collect();
         match tape
             .recall("inputs")

@@ -8,8 +8,7 @@ use serde_json::{Value as Json, json};
 
 use super::Run;
 use super::attempt::{Seat, skip};
-use super::flow::Turn;
-use super::frame::{PerHost, is_set, rendered};
+use super::frame::{PerHost, Turn, is_set, rendered};
 use super::outcome::{Effect, Outcome};
 use crate::action::{Action, Shape};
 use crate::model::Loop;
@@ -153,7 +152,7 @@ impl Run<'_> {
             if ran && laps.iter().any(|lap| !lap.is_over && index + 1 < lap.items.len()) {
                 self.console.show(&crate::Event::Task {
                     name: turn.name.into(),
-                    handler: turn.frame.in_handler,
+                    handler: turn.frame.in_handler(),
                 });
             }
         }

@@ -8,12 +8,16 @@ mod attempt;
 mod conclude;
 mod detached;
 mod dispatch;
+mod fetch;
 mod flow;
+mod follow;
 mod frame;
 mod handlers;
+mod include;
 mod journal;
 mod local;
 mod looping;
+mod meta;
 mod outcome;
 mod plan;
 mod play;
@@ -22,14 +26,12 @@ mod variables;
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, HashMap, HashSet};
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use hostq_producer::{Client, JobId};
 
 use self::journal::Journal;
 use crate::inventory::{Inventory, Worker};
-use crate::model::Steps;
 use crate::template::World;
 use crate::{Console, Error, Event, Playbook, Recap, Tally};
 
@@ -47,7 +49,7 @@ struct Run<'a> {
     workers: RefCell<HashMap<String, Option<String>>>,
     localhost: tokio::sync::OnceCell<()>,
     detached: RefCell<detached::Jobs>,
-    task_files: RefCell<HashMap<PathBuf, Steps>>,
+    task_files: RefCell<include::TaskFiles>,
     /// Hosts that have failed with no `rescue` to come. Their `always` sections still run.
     failed: RefCell<HashSet<String>>,
     unreachable: RefCell<HashSet<String>>,

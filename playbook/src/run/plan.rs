@@ -7,8 +7,7 @@ use minijinja::Value;
 use serde_json::json;
 
 use super::Run;
-use super::flow::Turn;
-use super::frame::Frame;
+use super::frame::{Frame, Turn};
 use super::local;
 use super::outcome::{Form, Outcome};
 use crate::action::{Action, Shape, short_name};
@@ -111,7 +110,7 @@ impl Run<'_> {
         };
         let module = |name: &str, args| Work::new(Program::Module(name.into(), args));
         let guarded = args.get("creates").or(args.get("removes")).is_some();
-        let own_scope = delegate.map(|delegate| self.inventory_scope(scope, delegate));
+        let own_scope = delegate.map(|delegate| self.delegate_scope(turn, host, delegate, scope));
         let connection = Connection { scope: own_scope.as_ref().unwrap_or(scope), task };
         let address = connection.address(frame, scope, delegate.unwrap_or(host))?;
         let (mut patience, mut delays) = Default::default();
@@ -192,7 +191,8 @@ impl Run<'_> {
         let judges = [&task.until, &task.changed_when, &task.failed_when]
             .iter()
             .any(|list| !list.is_empty());
-        let is_read = judges || task.register.is_some() || matches!(form, Form::Module);
+        // Only its output says that a guard spared the command.
+        let is_read = judges || task.register.is_some() || matches!(form, Form::Module) || guarded;
         let is_async = limit.is_some();
         Ok(Plan::Remote(
             Request { address, work, form, is_async, detaches, patience, delays, is_read }.into(),

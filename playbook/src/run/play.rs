@@ -132,6 +132,7 @@ impl Run<'_> {
                 caught: Default::default(),
                 ended: &ended,
                 notified: Default::default(),
+                gates: Default::default(),
             };
             let frame = Frame::new(&batch, format!("{index}.{number}"));
             let entering = self.active(&frame, hosts);
@@ -239,7 +240,9 @@ fn batch_sizes(serial: &[String], total: usize) -> Result<Vec<usize>, Mistake> {
         let number: f64 = written
             .trim_end_matches('%')
             .parse()
-            .map_err(|_| format!("`serial` cannot be `{written}`"))?;
+            .ok()
+            .filter(|number: &f64| !number.is_nan())
+            .ok_or_else(|| format!("`serial` cannot be `{written}`"))?;
         let size = match written.ends_with('%') {
             true => ((total as f64 * number / 100.0) as usize).max(1),
             false if number < 1.0 => left,

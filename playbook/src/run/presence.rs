@@ -1,58 +1,22 @@
-//! Which workers can take work, and following a job past those that go away.
+//! Which workers can take work.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::time::Duration;
 
-use hostq_producer::LogPiece;
-use hostq_producer::{Host, JobId, OutputStream, Selection, State, TaskStatus, Watch};
-use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep};
+use hostq_producer::Host;
+use tokio::time::{Instant, sleep};
 
 use super::Run;
 use super::journal::patiently;
 use super::plan::{Address, Request};
+use crate::Error;
 use crate::inventory::LOCALHOST;
-use crate::{Error, Event};
 
-const LOOK_EVERY: Duration = Duration::from_secs(1);
-const SAY_SLOW_AFTER: Duration = Duration::from_secs(10);
-/// A task that has started outlives its worker, so it gets longer for the worker to come back.
-const PATIENCE_WHILE_RUNNING: u32 = 3;
-const LARGEST_OUTPUT: usize = 64 << 20;
-
-/// Reasons for giving up, by worker.
-pub(super) type Absences = BTreeMap<String, String>;
+pub(super) const LOOK_EVERY: Duration = Duration::from_secs(1);
 
 pub(super) fn of(hosts: &[Host]) -> HashMap<String, Option<String>> {
-    let hindrance = |host: &Host| match &host.problem {
-        _ if !host.online => Some("the host is offline".into()),
-        Some(problem) => Some(format!("the host takes no work: {problem}")),
-        None => host.drained.then(|| "the host is drained".into()),
-    };
-    let workers = hosts.iter().map(|host| (host.name.as_str().to_lowercase(), hindrance(host)));
+    let workers = hosts.iter().map(|host| (host.name.as_str().to_lowercase(), host.hindrance()));
     workers.chain([(LOCALHOST.into(), None)]).collect()
-}
-
-/// A job, with each worker's latest row.
-pub(super) struct Followed {
-    pub watch: Watch,
-    pub rows: HashMap<String, TaskStatus>,
-}
-
-pub(super) fn worker_of(row: &TaskStatus) -> String {
-    row.host.as_ref().map(|host| host.as_str().to_lowercase()).unwrap_or_default()
-}
-
-impl Followed {
-    pub fn new(watch: Watch) -> Self {
-        let rows = watch.snapshot().tasks.into_iter().map(|row| (worker_of(&row), row)).collect();
-        Self { watch, rows }
-    }
-
-    /// Waits for one change. It is false when there can be no more.
-    pub async fn advance(&mut self) -> Result<bool, Error> {
-        let row = self.watch.next_change().await?;
-        Ok(row.map(|row| self.rows.insert(worker_of(&row), row)).is_some())
-    }
 }
 
 impl Run<'_> {
@@ -97,131 +61,5 @@ impl Run<'_> {
             sleep(LOOK_EVERY).await;
         }
         Ok(requests.iter().map(|request| is_absent(request)).collect())
-    }
-
-    /// Waits until each row is final, or with `poll: 0` until its worker is there to take it. Adds the
-    /// workers that it gives up on to `lost`.
-    pub(super) async fn follow(
-        &self,
-        job: &mut Followed,
-        request: &Request,
-        lost: &mut Absences,
-    ) -> Result<(), Error> {
-        let began = Instant::now();
-        let mut looks =
-            interval_at(if request.detaches { began } else { began + LOOK_EVERY }, LOOK_EVERY);
-        looks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let mut away_since: HashMap<String, Instant> = HashMap::new();
-        let mut said_slow = false;
-        loop {
-            let is_open = |(worker, row): &(&String, &TaskStatus)| {
-                !row.state.is_final() && !lost.contains_key(*worker)
-            };
-            if !job.rows.iter().any(|row| is_open(&row)) {
-                return Ok(());
-            }
-            if !said_slow && began.elapsed() > SAY_SLOW_AFTER && away_since.is_empty() {
-                said_slow = true;
-                let mut hosts: Vec<String> =
-                    job.rows.iter().filter(is_open).map(|(worker, _)| worker.clone()).collect();
-                hosts.sort();
-                self.console.show(&Event::Waiting {
-                    hosts,
-                    reason: format!("still at work on job {}", job.watch.id()),
-                });
-            }
-            tokio::select! {
-                biased;
-                more = job.advance() => if more? { continue } else { return Ok(()) },
-                _ = looks.tick() => {}
-            }
-            let mut away = HashMap::new();
-            for row in
-                job.watch.status().await.tasks.into_iter().filter(|row| !row.state.is_final())
-            {
-                let worker = worker_of(&row);
-                let held_back = row
-                    .reason
-                    .as_deref()
-                    .filter(|why| row.state == State::Queued && why.starts_with("the host "));
-                let why =
-                    held_back.or((row.online == Some(false)).then_some("the host is offline"));
-                let Some(why) = why.filter(|_| !lost.contains_key(&worker)) else { continue };
-                let since = away_since.get(&worker).copied().unwrap_or_else(|| {
-                    self.console
-                        .show(&Event::Waiting { hosts: vec![worker.clone()], reason: why.into() });
-                    Instant::now()
-                });
-                if since.elapsed() < self.patience(request, &row) {
-                    away.insert(worker, since);
-                } else {
-                    lost.insert(worker.clone(), self.give_up(job.watch.id(), &row, why).await?);
-                    self.workers.borrow_mut().insert(worker, Some(why.into()));
-                }
-            }
-            away_since = away;
-            if request.detaches && away_since.is_empty() {
-                return Ok(());
-            }
-        }
-    }
-
-    fn patience(&self, request: &Request, row: &TaskStatus) -> Duration {
-        let usual = self.playbook.options.offline_after;
-        let is_reboot = matches!(request.form, super::outcome::Form::Reboot);
-        match request.patience {
-            // A reboot may take the host down before word of its start is out.
-            Some(patience) if is_reboot || row.state == State::Queued => patience,
-            _ if row.state == State::Queued => usual,
-            _ => (usual * PATIENCE_WHILE_RUNNING)
-                .max(request.work.timeout.filter(|_| request.is_async).unwrap_or_default()),
-        }
-    }
-
-    /// Cancels what has not started on the host, so that it does not run hours later with nothing
-    /// after it. What has started is left to finish.
-    async fn give_up(&self, job: JobId, row: &TaskStatus, why: &str) -> Result<String, Error> {
-        let mut waiting = self.waiting_detached(&worker_of(row));
-        waiting.extend((row.state == State::Queued).then_some((job, row.task)));
-        for (job, task) in waiting {
-            patiently(async |_| self.client.cancel(job, Selection::all().task(task)).await).await?;
-        }
-        Ok(match row.state {
-            State::Queued => format!("{why}; its task had not started, and is cancelled"),
-            _ => format!(
-                "{why}; its task had started, and `hostq status {job}` will tell how it ended"
-            ),
-        })
-    }
-
-    /// Replaces a row's output with the whole of it, from the host. Gives the reason if it cannot.
-    pub(super) async fn fetch_output(
-        &self,
-        status: &hostq_producer::JobStatus,
-        row: &mut TaskStatus,
-    ) -> Result<Option<String>, Error> {
-        for stream in [OutputStream::Stdout, OutputStream::Stderr] {
-            let mut logs = self.client.logs(status, row.task, stream)?;
-            let mut bytes = Vec::new();
-            while let Some(piece) = logs.next().await? {
-                match piece {
-                    LogPiece::Bytes(more) if bytes.len() + more.len() <= LARGEST_OUTPUT => {
-                        bytes.extend(more)
-                    }
-                    LogPiece::Incomplete(why) => {
-                        return Ok(Some(format!("its output could not be fetched: {why}")));
-                    }
-                    _ => {
-                        return Ok(Some(format!(
-                            "its output is past 64 MiB; read it with `hostq logs {}`",
-                            status.job
-                        )));
-                    }
-                }
-            }
-            let text = String::from_utf8_lossy(&bytes).into_owned();
-            *if stream == OutputStream::Stdout { &mut row.stdout } else { &mut row.stderr } = text;
-        }
-        Ok(None)
     }
 }

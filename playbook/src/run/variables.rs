@@ -5,7 +5,7 @@ use std::sync::Arc;
 use minijinja::Value;
 
 use super::Run;
-use super::frame::{Batch, Frame};
+use super::frame::{Batch, Frame, Turn};
 use super::outcome::Fields;
 use crate::model::Play;
 use crate::source::Place;
@@ -30,13 +30,35 @@ impl Run<'_> {
 
     /// For the keywords of a play, which belong to no host.
     pub(super) fn play_scope(&self, play: &Play) -> Scope {
-        let written =
-            [&play.known_vars_files].into_iter().chain(play.levels.iter().map(|level| &level.vars));
+        let written = play.levels.iter().map(|level| &level.vars).chain([&play.known_vars_files]);
         let origin = self.origin(play, "", &play.hosts.at);
         Scope::new(self.world.borrow().clone(), "", written.cloned().collect(), Vec::new(), origin)
     }
 
     pub(super) fn scope(&self, frame: &Frame, host: &str, at: &Place) -> Scope {
+        self.scope_with_own_variables_of(host, frame, host, at)
+    }
+
+    /// For connection variables: `scope`, which is `host`'s, with the delegate's own variables.
+    pub(super) fn delegate_scope(
+        &self,
+        turn: Turn,
+        host: &str,
+        delegate: &str,
+        scope: &Scope,
+    ) -> Scope {
+        let own = self.scope_with_own_variables_of(delegate, turn.frame, host, &turn.task.at);
+        // The layers past those are a loop's.
+        scope.layers.iter().skip(own.layers.len()).cloned().fold(own, |own, vars| own.with(vars))
+    }
+
+    fn scope_with_own_variables_of(
+        &self,
+        owner: &str,
+        frame: &Frame,
+        host: &str,
+        at: &Place,
+    ) -> Scope {
         let play = frame.batch.play;
         let mut written: Vec<Arc<Vars>> =
             frame.levels.iter().map(|level| level.vars.clone()).collect();
@@ -46,21 +68,16 @@ impl Run<'_> {
         let passed = frame.passed.iter().filter_map(|passed| passed.get(host).cloned()).collect();
         let mut scope = Scope::new(
             self.world.borrow().clone(),
-            host,
+            owner,
             written,
             passed,
             self.origin(play, host, at),
         );
         // A task sees this default, and `hostvars` does not.
-        scope.layers.insert(0, finals([("ansible_host", host.into())]).into());
+        scope.layers.insert(0, finals([("ansible_host", owner.into())]).into());
         // A `no_log` that cannot be rendered hides, to be safe.
         scope.origin.secret = frame.flag("no_log", &scope).unwrap_or(true);
         scope
-    }
-
-    /// A connection variable such as `ansible_host`, as the inventory gives it for `host`.
-    pub(super) fn inventory_scope(&self, scope: &Scope, host: &str) -> Scope {
-        Scope::new(self.world.borrow().clone(), host, Vec::new(), Vec::new(), scope.origin.clone())
     }
 
     pub(super) fn change_host(&self, host: &str, change: impl FnOnce(&mut HostVars)) {

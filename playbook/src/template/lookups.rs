@@ -14,7 +14,7 @@ use super::collections::{self, MOST_ITEMS, flatten};
 use super::value::{self, invalid, is_map, one_or_many, settle};
 use super::{BUILTIN, Scope, Unrendered, scope_of};
 use crate::node::Node;
-use crate::source::{self, LARGEST_INPUT};
+use crate::source::{self, Inputs, LARGEST_INPUT};
 use crate::{Mistake, words};
 
 const NAMES: [&str; 18] = [
@@ -147,9 +147,9 @@ fn each(
     options: &Options,
 ) -> Result<Vec<Value>, Error> {
     let (origin, word) = (&scope.origin, term.to_string());
-    let read = |subfolder| {
+    let read = |subfolder, as_text: fn(&Inputs, &Path) -> _| {
         let path = source::find(&word, subfolder, &origin.search_path());
-        path.and_then(|path| origin.tape.inputs.text(&path)).map_err(|m| invalid(m.brief()))
+        path.and_then(|path| as_text(&origin.tape.inputs, &path)).map_err(|m| invalid(m.brief()))
     };
     let output = || {
         let run = || shell(&word, origin.playbook_folder());
@@ -163,7 +163,10 @@ fn each(
         "dict" => return collections::entries(term, "key", "value"),
         "sequence" => return sequence(&word),
         "fileglob" => return fileglob(scope, &word),
-        "lines" => return Ok(output().map_err(invalid)?.lines().map(Value::from).collect()),
+        "lines" => {
+            let text = text::decode(output().map_err(invalid)?.as_bytes()).map_err(invalid)?;
+            return Ok(text.lines().map(Value::from).collect());
+        }
         "pipe" => output().map_err(invalid)?.trim_end().into(),
         "env" => {
             let found = std::env::var(&word).ok();
@@ -172,11 +175,11 @@ fn each(
             found.map(Value::from).or_else(|| options.default.clone()).unwrap_or("".into())
         }
         "file" => {
-            let file = read("files")?;
+            let file = read("files", Inputs::exact_text)?;
             let text = if options.keep_end { &file.text } else { file.text.trim_end() };
             Value::from(if options.trim_start { text.trim_start() } else { text })
         }
-        "template" => super::native(&read("templates")?.text, scope)?,
+        "template" => super::native(&read("templates", Inputs::text)?.text, scope)?,
         "vars" => {
             let missing =
                 || Error::new(ErrorKind::UndefinedError, format!("`{word}` is undefined"));
@@ -207,7 +210,9 @@ fn shell(command: &str, folder: &Path) -> Result<String, String> {
         return Err(failed(&"it printed more than 16 MiB"));
     }
     match child.wait().map_err(|cause| failed(&cause))? {
-        status if status.success() => text::decode(&output).map_err(|cause| failed(&cause)),
+        status if status.success() => {
+            source::decode_exactly(&output).map_err(|cause| failed(&cause))
+        }
         status => Err(failed(&status)),
     }
 }
@@ -248,10 +253,12 @@ fn fileglob(scope: &Scope, pattern: &str) -> Result<Vec<Value>, Error> {
             .into_iter()
             .filter_map(|sub| source::find(folder, sub, &origin.search_path()).ok());
         let mut listings = folders.map(|folder| {
-            let files = source::entries(&folder).into_iter().filter(|path| path.is_file());
-            let matching =
-                files.filter(|path| path.file_name().is_some_and(|name| glob.is_match(name)));
-            matching
+            let matches = |name: &str| {
+                glob.is_match(name) && (names.starts_with('.') || !name.starts_with('.'))
+            };
+            source::entries_named(&folder, matches)
+                .into_iter()
+                .filter(|path| path.is_file())
                 .flat_map(std::path::absolute)
                 .map(|path| format!("{}\0", path.display()))
                 .collect::<String>()

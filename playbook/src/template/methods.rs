@@ -41,6 +41,18 @@ fn on_text(text: &str, method: &str, args: &[Value]) -> Result<Option<Value>, mi
     };
     let three = |(head, tail)| [head, first.as_str(), tail];
     Ok(Some(match (method, args) {
+        ("rsplit", []) => text.split_whitespace().collect(),
+        ("rsplit", [blanks, limit @ ..]) if blanks.is_none() => {
+            let limit = limit.first().map(|limit| width(number(limit)?)).transpose()?;
+            let (mut head, mut words) = (text.trim_end(), Vec::new());
+            while limit.is_none_or(|limit| words.len() < limit)
+                && let Some((before, word)) = head.rsplit_once(char::is_whitespace)
+            {
+                words.push(word);
+                head = before.trim_end();
+            }
+            words.into_iter().chain(Some(head).filter(|head| !head.is_empty())).rev().collect()
+        }
         ("rsplit", [_]) => text.split(&first).collect(),
         ("rsplit", [_, limit]) => {
             let parts: Vec<_> = text.rsplitn(width(number(limit)?)? + 1, &first).collect();
@@ -67,7 +79,10 @@ fn on_text(text: &str, method: &str, args: &[Value]) -> Result<Option<Value>, mi
             let found = text.find(&first).ok_or_else(|| invalid("the text is not there"))?;
             text[..found].chars().count().into()
         }
-        ("zfill", [_]) => (padding("0")? + text).into(),
+        ("zfill", [_]) => {
+            let (sign, digits) = text.split_at(usize::from(text.starts_with(['-', '+'])));
+            [sign, &padding("0")?, digits].concat().into()
+        }
         ("rjust", [_, ..]) => (padding(" ")? + text).into(),
         ("ljust", [_, ..]) => (text.to_owned() + &padding(" ")?).into(),
         _ => return Ok(None),

@@ -37,6 +37,7 @@ pub(crate) const BUILTIN: &str = "ansible.builtin.";
 const FUEL: u64 = 50_000_000;
 const DEEPEST_VARIABLES: usize = 40;
 const MOST_RENDERINGS: usize = 200_000;
+const TOO_LARGE: &str = "the result is larger than 16 MiB";
 
 struct Engine {
     env: Environment<'static>,
@@ -56,7 +57,11 @@ static ENGINE: LazyLock<Engine> = LazyLock::new(|| {
         let value = if value.is_undefined() { Value::from("") } else { settle(value)? };
         let text = if value.is_none() { String::new() } else { value.to_string() };
         let printed = state.get_or_insert_extension_with(Printed::default);
-        *printed = Printed { count: printed.count + 1, length: text.len(), last: value };
+        let (count, length) = (printed.count + 1, printed.length + text.len());
+        *printed = Printed { count, length, last: value };
+        if length as u64 > LARGEST_INPUT {
+            return Err(invalid(TOO_LARGE));
+        }
         Ok(out.write_str(&text)?)
     });
     env.add_function(rewrite::ATTEMPT, attempt);
@@ -165,7 +170,7 @@ fn native(text: &str, scope: &Arc<Scope>) -> Result<Value, Error> {
         let rendered = template.render_captured(Value::from_dyn_object(scope.clone()))?;
         let output = rendered.output();
         if output.len() as u64 > LARGEST_INPUT {
-            return Err(invalid("the result is larger than 16 MiB"));
+            return Err(invalid(TOO_LARGE));
         }
         EVALUATION.with_borrow_mut(|evaluation| evaluation.renderings += output.len() / 1024);
         match rendered.state().get_extension::<Printed>() {

@@ -110,6 +110,10 @@ impl Modules {
                 "the handler {} runs inside the worker, so it takes no user or folder",
                 quoted(name)
             )),
+            // It would take no notice, and do its work for real.
+            _ if args.get("_ansible_check_mode").is_some() => {
+                Err(format!("{} is this worker's own module, and has no check mode", quoted(name)))
+            }
             _ => Ok(()),
         }
     }

@@ -1,0 +1,67 @@
+//! `group_vars/` and `host_vars/`.
+
+use std::path::{Path, PathBuf};
+
+use super::{Inventory, is_localhost};
+use crate::Mistake;
+use crate::load::variables;
+use crate::source::{self, Inputs};
+
+const EXTENSIONS: [&str; 3] = [".yml", ".yaml", ".json"];
+/// Ends a cycle of links.
+const DEEPEST_FOLDERS: usize = 8;
+
+impl Inventory {
+    /// A file that cannot be read waits for [`Inventory::check_variables`].
+    pub fn read_variables_beside(&mut self, folder: &Path, inputs: &Inputs) {
+        for kind in ["group_vars", "host_vars"] {
+            for entry in source::entries(&folder.join(kind)) {
+                let name = entry.file_name().unwrap_or_default().to_string_lossy();
+                let name = EXTENSIONS.iter().find_map(|e| name.strip_suffix(e)).unwrap_or(&name);
+                let vars = match kind {
+                    "group_vars" => &mut self.groups.entry(name.into()).or_default().file_vars,
+                    _ => self.file_vars.entry(name.into()).or_default(),
+                };
+                let files = if entry.is_dir() {
+                    files_in(&entry, DEEPEST_FOLDERS)
+                } else {
+                    vec![entry.clone()]
+                };
+                for file in files {
+                    match variables::from_file(&file, inputs) {
+                        Ok(read) => vars.extend(read),
+                        Err(mistake) => self.unreadable.push((name.into(), mistake)),
+                    }
+                }
+            }
+        }
+    }
+
+    /// Refuses an unreadable file that a host may need. One for another inventory, such as its
+    /// vault, draws a warning. `is_open` says that the roster will add hosts and groups.
+    pub fn check_variables(&mut self, is_open: bool, inputs: &Inputs) -> Result<(), Mistake> {
+        for (name, mistake) in std::mem::take(&mut self.unreadable) {
+            let is_known =
+                self.has_group(&name) || self.hosts.contains_key(&name) || is_localhost(&name);
+            let is_prose = [".md", ".rst", ".txt"].iter().any(|ending| name.ends_with(ending));
+            if is_known || (is_open && !is_prose) {
+                return Err(mistake);
+            } else if !is_prose {
+                inputs.warn(mistake);
+            }
+        }
+        Ok(())
+    }
+}
+
+fn files_in(folder: &Path, depth: usize) -> Vec<PathBuf> {
+    let holds_variables = |file: &Path| {
+        file.extension().is_none() || EXTENSIONS.iter().any(|e| file.to_string_lossy().ends_with(e))
+    };
+    let files = |entry: PathBuf| match entry.is_dir() {
+        true if depth > 0 && entry.extension().is_none() => files_in(&entry, depth - 1),
+        false if holds_variables(&entry) => vec![entry],
+        _ => Vec::new(),
+    };
+    source::entries(folder).into_iter().flat_map(files).collect()
+}

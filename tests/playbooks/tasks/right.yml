@@ -1,0 +1,2 @@
+- set_fact:
+    went: "{{ went | default([]) + ['right'] }}"
