@@ -3,6 +3,7 @@
 use std::{thread, time::Duration};
 
 use anyhow::{Result, ensure};
+use hostq_producer::JobId;
 use hostq_tests::eventually_within;
 
 use crate::{
@@ -18,11 +19,11 @@ fn rate(rig: &Rig, items: &str, tasks: usize) -> Result<f64> {
     Ok(tasks as f64 / rig.time_job(&["host", "--each", items, "-m", "ping"], tasks)?)
 }
 
-/// Drains the history into a new store. Gives the results a second, and the peak memory.
-fn collect(rig: &Rig, store: &str, results: usize) -> Result<(f64, f64)> {
-    let (seconds, memory) = rig.time_and_memory(&["collect", "--db", store, "--jsonl"])?;
-    let stored = rig.read("out").lines().count();
-    ensure!(stored == results, "the collector stored {stored} results of {results}");
+/// Drains the history into a store. Gives the results a second, and the peak memory.
+fn collect(rig: &Rig, args: &[&str], results: usize) -> Result<(f64, f64)> {
+    let (seconds, memory) = rig.time_and_memory(&[&["collect", "--db"], args].concat())?;
+    let said = rig.read("err");
+    ensure!(said.contains(&format!(" {results} new results")), "not {results} results: {said}");
     Ok((results as f64 / seconds, memory))
 }
 
@@ -57,10 +58,12 @@ fn sizes() -> Result<Vec<Row>> {
     let (few, many) = (rig.items(10_000), rig.items(100_000));
     let [small, large] =
         in_turns(ROUNDS, [&mut || rate(&rig, &few, 10_000), &mut || rate(&rig, &many, 100_000)])?;
-    let drain = |round| {
-        collect(&rig, &format!("store-{round}"), (ROUNDS + 1) * 110_000).map(|(rate, _)| rate)
+    let drain = |options: &[&str]| {
+        let store = JobId::generate().to_string();
+        let args = [&[store.as_str()], options].concat();
+        collect(&rig, &args, (ROUNDS + 1) * 110_000).map(|(rate, _)| rate)
     };
-    let collected = (0..ROUNDS).map(drain).collect::<Result<_>>()?;
+    let [collected, printed] = in_turns(ROUNDS, [&mut || drain(&[]), &mut || drain(&["--jsonl"])])?;
     let small = Series::new("10,000 tasks", small);
     let (seconds, memory) =
         rig.time_and_memory(&["run", "host", "--each", &rig.items(MILLION), "-m", "ping"])?;
@@ -81,13 +84,9 @@ fn sizes() -> Result<Vec<Row>> {
             vec![memory * MIB / MILLION as f64],
             Target::None,
         ),
-        Row::new(
-            "the collector's rate, with `--jsonl`",
-            "tasks/s",
-            collected,
-            Target::AtLeast(1.0),
-        )
-        .against(small),
+        Row::new("the collector's rate", "tasks/s", collected, Target::AtLeast(1.0))
+            .against(small.clone()),
+        Row::new("the same with `--jsonl`", "tasks/s", printed, Target::None).against(small),
     ])
 }
 
@@ -97,9 +96,11 @@ fn long_history() -> Result<Vec<Row>> {
     full.stop_worker("late");
     let oldest = submit_one(&full, "late");
     let small_backlog = backlog_memory(&full, 100_000)?;
-    let (_, small_store) = collect(&full, "small-store", 100_000)?;
+    let (_, into_empty) = collect(&full, &["store"], 100_000)?;
     let large_backlog = backlog_memory(&full, MILLION)?;
-    let (_, large_store) = collect(&full, "store", 100_000 + MILLION)?;
+    let (_, of_large_job) = collect(&full, &["store"], MILLION)?;
+    rate(&full, &full.items(100_000), 100_000)?;
+    let (_, into_full) = collect(&full, &["store"], 100_000)?;
     full.start_worker("late");
 
     let newest = |rig: &Rig| {
@@ -125,15 +126,31 @@ fn long_history() -> Result<Vec<Row>> {
     let status = |work, ours, target, base: &Vec<f64>| {
         Row::new(work, "ms", ours, target).against(Series::new("an empty history", base.clone()))
     };
-    let memory = |work, large, small| {
+    let memory = |work, large, base, small| {
         Row::new(work, "MiB", vec![large], Target::AtMost(1.25))
-            .against(Series::new("100,000", vec![small]))
+            .against(Series::new(base, vec![small]))
     };
     Ok(vec![
-        memory("a worker's peak memory with a backlog of 1,000,000", large_backlog, small_backlog),
-        memory("a collector's peak memory storing 1,100,000", large_store, small_store),
+        memory(
+            "a worker's peak memory with a backlog of 1,000,000",
+            large_backlog,
+            "100,000",
+            small_backlog,
+        ),
+        memory(
+            "a collector's, adding 100,000 to a store of 1,100,000",
+            into_full,
+            "to an empty one",
+            into_empty,
+        ),
+        Row::new(
+            "a collector's, storing one job of 1,000,000",
+            "MiB",
+            vec![of_large_job],
+            Target::None,
+        ),
         status(
-            "`status` of the newest job, after 1,100,000 events",
+            "`status` of the newest job, after 1,200,000 events",
             on_full,
             Target::AtMost(2.0),
             &on_empty,

@@ -12,6 +12,8 @@ use crate::{
 };
 
 const TRIPS: usize = 1000;
+/// Few, so that both sides meet the same changes in the machine's speed.
+const TRIPS_IN_A_ROW: usize = 100;
 const ROUNDS: usize = 5;
 
 #[tokio::main(flavor = "current_thread")]
@@ -22,14 +24,16 @@ pub async fn measure() -> Result<Vec<Row>> {
     let mut rounds = Vec::new();
     for _ in 0..=ROUNDS {
         let (mut ours, mut bare) = (Vec::new(), Vec::new());
-        for _ in 0..TRIPS {
-            let started = Instant::now();
-            let job = client.run(Job::module("host", "ping", ())).await?;
-            ours.push(started.elapsed().as_secs_f64() * 1000.0);
-            ensure!(job.succeeded(), "a job did not succeed: {job:?}");
-        }
-        for _ in 0..TRIPS {
-            bare.push(caller.round_trip().await?);
+        for _ in 0..TRIPS / TRIPS_IN_A_ROW {
+            for _ in 0..TRIPS_IN_A_ROW {
+                let started = Instant::now();
+                let job = client.run(Job::module("host", "ping", ())).await?;
+                ours.push(started.elapsed().as_secs_f64() * 1000.0);
+                ensure!(job.succeeded(), "a job did not succeed: {job:?}");
+            }
+            for _ in 0..TRIPS_IN_A_ROW {
+                bare.push(caller.round_trip().await?);
+            }
         }
         rounds.push([Series::new("", ours), Series::new("", bare)]);
     }
