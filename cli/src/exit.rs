@@ -52,7 +52,7 @@ impl Exit {
             Error::NothingToRetry(_) => Self::SUCCESS,
             Error::NotFinished(_) | Error::AlreadyDriven(_) => Self::UNFINISHED,
             Error::NoMatch(_) | Error::UnknownJob(_) => Self::NOT_FOUND,
-            Error::Broker(_) | Error::Unconfirmed { .. } => Self::BROKER,
+            Error::Broker(_) | Error::Unconfirmed { .. } | Error::Unwatched { .. } => Self::BROKER,
             Error::AgedOut(_) => Self::AGED_OUT,
             _ => Self::BAD_INPUT,
         })

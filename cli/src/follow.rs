@@ -2,7 +2,7 @@
 
 use std::{future::pending, time::Duration};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use futures_util::FutureExt;
 use hostq_producer::{HostName, State, TaskStatus, Watch};
 use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep_until, timeout, timeout_at};
@@ -10,7 +10,8 @@ use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep_until, timeout
 use crate::{
     exit::Exit,
     interrupt::Interrupt,
-    show::{self, JobView},
+    lookup,
+    show::{self, JobView, StdoutError},
 };
 
 const FRAME: Duration = Duration::from_millis(100);
@@ -64,12 +65,20 @@ pub async fn follow(
         job => format!("the job goes on; `hostq wait {job}` comes back to it"),
     };
     let ending = match ending {
-        // Not even a closed pipe may pause a rollout in silence.
-        Err(error) if drives => {
-            show::note(way_back);
-            return Err(error);
+        Ok(ending) => ending,
+        Err(mut error) => {
+            if drives {
+                // Not even a closed pipe may pause a rollout in silence.
+                show::note(way_back);
+            } else {
+                error = error.context(format!("stopped following job {}", watch.id()));
+            }
+            if error.is::<StdoutError>() {
+                return Err(error);
+            }
+            drop(view);
+            return lookup::report_failure(&watch.id().to_string(), &error, json);
         }
-        ending => ending.with_context(|| format!("stopped following job {}", watch.id()))?,
     };
     let why = match ending {
         Ending::Finished => return Ok(view.finish(watch)?),

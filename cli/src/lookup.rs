@@ -6,7 +6,7 @@ use serde_json::json;
 
 use crate::{
     exit::{self, Exit},
-    show::{Stdout, StdoutError},
+    show::{Stdout, StdoutError, without_passwords},
     with::With,
 };
 
@@ -57,7 +57,9 @@ pub fn report_all(typed: &[String], cause: Option<anyhow::Error>, json: bool) ->
 pub fn print_failure(typed: &str, error: &anyhow::Error) -> Result<(), StdoutError> {
     let job = typed.parse::<JobId>().map_or(typed.into(), |job| job.to_string());
     let mut out = Stdout::open();
-    out.json(&json!({"job": job, "error": format!("{error:#}")}))?;
+    out.json(
+        &json!({"job": without_passwords(&job), "error": without_passwords(&format!("{error:#}"))}),
+    )?;
     out.flush()
 }
 

@@ -84,7 +84,7 @@ pub async fn submit(
 }
 
 /// A job that was left unfinished, or half sent, may need its temporary worker's journal again.
-pub fn dismiss_unless_resumable(localhost: Option<Localhost>, exit: &Result<Exit>) {
+fn dismiss_unless_resumable(localhost: Option<Localhost>, exit: &Result<Exit>) {
     let exit = exit.as_ref().map_or_else(Exit::of_error, |exit| *exit);
     if [Exit::SUCCESS, Exit::FAILED, Exit::BAD_INPUT, Exit::NOT_FOUND].contains(&exit) {
         localhost.into_iter().for_each(Localhost::dismiss);

@@ -1,14 +1,7 @@
 //! Keeps a hostq fleet's results in SQLite, and answers look-ups from there.
 //!
-//! ```no_run
-//! # async fn example() -> Result<(), Box<dyn std::error::Error>> {
-//! use hostq_collector::{Broker, Collector};
-//!
-//! let summary = Collector::open(Broker::from_env()?, "results.db")?.drain().await?;
-//! println!("{} new results", summary.results);
-//! # Ok(())
-//! # }
-//! ```
+//! This crate is the inside of `hostq collect`, and changes with it: it is not a stable API. The
+//! store's schema is.
 
 mod answer;
 mod collector;
@@ -21,7 +14,4 @@ mod thread;
 
 pub use collector::{Collector, Summary};
 pub use error::Error;
-pub use hostq_shared::{
-    Broker,
-    link::{BrokerError, BrokerErrorKind},
-};
+pub use hostq_shared::{Broker, link::BrokerError};

@@ -6,19 +6,14 @@ use std::{
 };
 
 use hostq_shared::{
-    JobId, State,
+    HostName, JobId, State,
     fold::JobFold,
-    link::BrokerError,
-    topology::Route,
-    wire::{self, Json, Record, Work},
+    wire::{Json, Record, Work},
 };
 
 use crate::{
-    Client, Error, Job, Watch,
-    job::Retry,
-    orders::{Payload, Sending, release},
-    rollout,
-    submit::unconfirmed,
+    Client, Error, Job, Watch, job::Retry, orders::Payload, rollout, send::unconfirmed,
+    target::Announced,
 };
 
 type Secrets = BTreeMap<String, String>;
@@ -50,6 +45,7 @@ impl Client {
     }
 
     /// A new job, yet to be submitted, of the tasks of a finished one that did not succeed.
+    /// Hosts that have since been forgotten are left out.
     ///
     /// `secret` gives the value of each secret variable, since no record keeps those.
     pub async fn retry(
@@ -61,12 +57,13 @@ impl Client {
         if !fold.is_finished() {
             return Err(Error::NotFinished(id));
         }
-        let failed: Vec<u32> =
+        let mut failed: Vec<u32> =
             fold.task_numbers().filter(|task| fold.state(*task) != State::Succeeded).collect();
         if failed.is_empty() {
             return Err(Error::NothingToRetry(id));
         }
         let (record, _, work, secrets) = self.recover(&fold, secret)?;
+        self.leave_out_the_forgotten(record, &mut failed).await?;
         let mut job = Job::new(&record.target, work)
             .start_within(Duration::from_millis(record.start_within_ms));
         if let Some(rollout) = record.rollout {
@@ -76,6 +73,31 @@ impl Client {
         (job.name, job.tags, job.secrets) = (record.name.clone(), record.tags.clone(), secrets);
         narrow(&mut job, record, &failed);
         Ok(job)
+    }
+
+    /// So that one host which is gone for good does not keep the others from their retry.
+    async fn leave_out_the_forgotten(
+        &self,
+        record: &Record,
+        tasks: &mut Vec<u32>,
+    ) -> Result<(), Error> {
+        let host = |task: &u32| record.place(*task).host.map(|host| &host.name);
+        let mut gone: BTreeSet<&HostName> = tasks.iter().filter_map(host).collect();
+        gone.remove(&HostName::localhost());
+        if gone.is_empty() {
+            return Ok(());
+        }
+        let absent = |roster: &Announced| {
+            Ok(gone.iter().copied().filter(|name| !roster.contains_key(name)).collect())
+        };
+        let gone: BTreeSet<&HostName> = self.0.roster.ask_afresh(self.link(), absent).await?;
+        let stays = |task: &u32| host(task).is_none_or(|name| !gone.contains(name));
+        // With no host left, the submit says why.
+        if tasks.iter().any(stays) {
+            gone.iter().for_each(|name| tracing::warn!("left out {name}: it is off the roster"));
+            tasks.retain(stays);
+        }
+        Ok(())
     }
 
     fn recover<'a>(
@@ -95,48 +117,6 @@ impl Client {
         };
         let secrets = work.secret_env.iter().map(value).collect::<Result<_, Error>>()?;
         Ok((record, encoded, work, secrets))
-    }
-
-    /// Sends the released tasks that have no result. A pool cannot tell a duplicate, so it gets
-    /// only tasks that nobody has taken, and unless `insist`, only if the first submit broke off.
-    pub(crate) async fn send_again(
-        &self,
-        fold: &JobFold,
-        payload: &Payload,
-        insist: bool,
-    ) -> Result<(), BrokerError> {
-        let Some(record) = fold.record() else { return Ok(()) };
-        let pool_has_all = !insist && fold.is_submitted();
-        let now = wire::now();
-        let sending = |task| {
-            let state = fold.state(task);
-            if !matches!(state, State::Queued | State::Running) {
-                return None;
-            }
-            let started = fold.status(task).attempts > 0;
-            let again = match record.route(task)? {
-                Route::Pool(_) if started || pool_has_all => return None,
-                // A temporary worker's journal has no identity on the roster to compare with.
-                Route::Local(_) => started,
-                _ => true,
-            };
-            let released_at = fold.facts(task).released_at().map_or(record.at, |at| at.min(now));
-            Some(Sending { task, released_at, again })
-        };
-        let tasks: Vec<Sending> = fold.task_numbers().filter_map(sending).collect();
-        if tasks.is_empty() {
-            return Ok(());
-        }
-        let key = self.0.key.as_ref();
-        if key.map(|key| key.public()) != fold.signer() {
-            // So that a rejection of this key counts. The earliest release is the one that holds.
-            let at = if record.rollout.is_some() { now } else { record.at };
-            self.link()
-                .publish([release(record.job, tasks.iter().map(|sending| sending.task), at, key)])
-                .await?;
-        }
-        self.link().publish(self.orders(record, payload).messages(tasks.into_iter())).await?;
-        self.mark_submitted(record.job).await
     }
 }
 
@@ -158,5 +138,6 @@ fn narrow(job: &mut Job, record: &Record, failed: &[u32]) {
         .items
         .as_ref()
         .map(|items| columns.iter().map(|column| items[*column].clone()).collect());
-    job.retry = Some(Retry { of: record.job, hosts, picks: pairs.iter().map(pick).collect() });
+    let (items, picks) = (job.items.as_ref().map(Vec::len), pairs.iter().map(pick).collect());
+    job.retry = Some(Retry { of: record.job, hosts, items, picks });
 }

@@ -71,29 +71,13 @@ impl Client {
             .peekable();
         selected.peek().ok_or_else(|| selection.matches_nothing(job))?;
 
-        let (mut open, mut by_route) = (Vec::new(), HashMap::<Route, Vec<u32>>::new());
-        for task in selected.filter(|task| !task.state.is_final()) {
-            open.push(task.task);
-            let route = fold
-                .record()
-                .and_then(|record| record.route(task.task))
-                .or(task.host.map(Route::Host));
-            if let Some(route) = route {
-                by_route.entry(route).or_default().push(task.task);
-            }
-        }
+        let open: Vec<u32> =
+            selected.filter(|task| !task.state.is_final()).map(|task| task.task).collect();
         if open.is_empty() {
             return Ok(0);
         }
-        let request = |(target, tasks): (Route, Vec<u32>)| {
-            let routing_key =
-                if let Route::Pool(_) = target { CANCELS_KEY.into() } else { target.to_string() };
-            let namespace = self.link().namespace().clone();
-            let cancel = Cancel { namespace, target, job, tasks: tasks.into_iter().collect() };
-            Outgoing::new(Exchange::Tasks, routing_key, cancel).signed(Some(key))
-        };
         // The workers first: a rollout takes the note in the history to mean that they will hear.
-        match self.link().publish(by_route.into_iter().map(request).collect::<Vec<_>>()).await {
+        match self.link().publish(self.cancel_requests(&fold, open.iter().copied())).await {
             Err(error) if error.kind() == BrokerErrorKind::Missing => tracing::warn!("{error}"),
             sent => sent?,
         }
@@ -108,6 +92,29 @@ impl Client {
         }
         self.link().publish(notes).await?;
         Ok(open.len())
+    }
+
+    /// One for each queue that has any of `tasks`.
+    pub(crate) fn cancel_requests(
+        &self,
+        fold: &JobFold,
+        tasks: impl Iterator<Item = u32>,
+    ) -> Vec<Outgoing> {
+        let mut by_route = HashMap::<Route, Vec<u32>>::new();
+        for task in tasks {
+            let recorded = fold.record().and_then(|record| record.route(task));
+            if let Some(route) = recorded.or_else(|| fold.status(task).host.map(Route::Host)) {
+                by_route.entry(route).or_default().push(task);
+            }
+        }
+        let request = |(target, tasks): (Route, Vec<u32>)| {
+            let routing_key =
+                if let Route::Pool(_) = target { CANCELS_KEY.into() } else { target.to_string() };
+            let (namespace, job) = (self.link().namespace().clone(), fold.id());
+            let cancel = Cancel { namespace, target, job, tasks: tasks.into_iter().collect() };
+            Outgoing::new(Exchange::Tasks, routing_key, cancel).signed(self.0.key.as_ref())
+        };
+        by_route.into_iter().map(request).collect()
     }
 }
 

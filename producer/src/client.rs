@@ -9,6 +9,7 @@ use std::{
 
 use hostq_shared::{
     Broker, JobId, Key, PoolName, PublicKey,
+    fold::JobFold,
     link::{BrokerError, Link, Outage},
     machine,
     trust::Trust,
@@ -18,6 +19,7 @@ use crate::{
     Error,
     history::{Scanner, Tail},
     lanes::Lanes,
+    logs::Followed,
     roster::Roster,
 };
 
@@ -35,6 +37,7 @@ pub(crate) struct Inner {
     pub(crate) roster: Roster,
     pub(crate) tail: Tail,
     pub(crate) scanner: Scanner,
+    pub(crate) followed: Followed,
     pub(crate) known_pools: Mutex<HashSet<PoolName>>,
     pub(crate) submitter: String,
     trust: Trust,
@@ -77,6 +80,7 @@ impl ClientBuilder {
             lanes: Lanes::default(),
             roster: Roster::default(),
             tail: Tail::default(),
+            followed: Followed::default(),
             known_pools: Mutex::default(),
             submitter,
             trust,
@@ -91,7 +95,7 @@ impl Client {
         ClientBuilder { broker, key: None, trust_file: None }
     }
 
-    /// Connects with `HOSTQ_URL`, `HOSTQ_NAMESPACE` and, if it is set, the key file `HOSTQ_KEY`.
+    /// Connects to [`Broker::from_env`], with the key file `HOSTQ_KEY` if that is set.
     pub async fn from_env() -> Result<Self, Error> {
         let builder = Self::builder(Broker::from_env()?);
         match env::var_os("HOSTQ_KEY").filter(|path| !path.is_empty()) {
@@ -122,6 +126,12 @@ impl Client {
             .filter(|signer| *signer == own || trusted(*signer))
             .map(drop)
             .ok_or(Error::Untrusted(job))
+    }
+
+    /// As [`Client::vouch_for`], before sending tasks to the hosts that a record names. A client
+    /// with no key signs nothing, and so lends them no authority.
+    pub(crate) fn vouch_for_record(&self, fold: &JobFold) -> Result<(), Error> {
+        if self.0.key.is_some() { self.vouch_for(fold.id(), fold.signer()) } else { Ok(()) }
     }
 
     /// Backs off. All who wait share one outage, so that it is logged once.

@@ -62,6 +62,15 @@ pub enum Error {
         /// What the broker did.
         cause: BrokerError,
     },
+    /// The job went out, and then the broker refused to let it be followed. Do not submit it again.
+    #[error("job {job} was submitted, but cannot be followed: {cause}")]
+    #[non_exhaustive]
+    Unwatched {
+        /// The job's ID.
+        job: JobId,
+        /// What the broker did.
+        cause: BrokerError,
+    },
     /// The broker is unreachable, blocked or refuses.
     #[error(transparent)]
     Broker(#[from] BrokerError),

@@ -9,7 +9,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use hostq_shared::{
     HostName, PoolName, State,
     link::{BrokerError, Outgoing},
-    topology::{Exchange, Route},
+    topology::{Exchange, RosterKey, Route},
     wire::{self, Drain, Forget},
 };
 use jiff::Timestamp;
@@ -22,6 +22,9 @@ use crate::{
     target::{Announced, Target, in_order},
 };
 
+/// The reason of a task that waits for an offline host.
+#[doc(hidden)]
+pub const HOST_IS_OFFLINE: &str = "the host is offline";
 const INSPECTIONS_AT_ONCE: usize = 8;
 /// A day short of how long workers remember a request, for clocks that differ.
 const DRAIN_LASTS: Duration = Duration::from_secs(6 * 24 * 3600);
@@ -46,7 +49,24 @@ pub struct Host {
     /// Its version of hostq.
     pub version: String,
     /// When it last announced itself, by its own clock.
+    #[serde(serialize_with = "wire::sortable_time")]
     pub announced_at: Timestamp,
+}
+
+impl Host {
+    /// Why a task would wait for it, if one would.
+    #[doc(hidden)]
+    pub fn hindrance(&self) -> Option<String> {
+        hindrance(self.problem.as_deref(), self.drained, self.online)
+    }
+}
+
+pub(crate) fn hindrance(problem: Option<&str>, drained: bool, online: bool) -> Option<String> {
+    match problem {
+        Some(problem) => Some(format!("the host takes no work: {problem}")),
+        None if drained => Some("the host is drained".into()),
+        None => (!online).then(|| HOST_IS_OFFLINE.into()),
+    }
 }
 
 impl Client {
@@ -106,7 +126,7 @@ impl Client {
         }
         // Last, so that a failure on the way can be mended by forgetting it again.
         self.link()
-            .publish([Outgoing::new(Exchange::Hosts, format!("forget.{host}"), Forget {})])
+            .publish([Outgoing::new(Exchange::Hosts, RosterKey::Forget(host.clone()), Forget {})])
             .await?;
         Ok(ended)
     }

@@ -24,6 +24,7 @@ pub struct Ledger {
 
 impl Client {
     /// Opens the ledger of a new play, or with `resume` reads that of an earlier one.
+    #[doc(hidden)]
     pub async fn ledger(&self, id: JobId, resume: bool) -> Result<Ledger, Error> {
         self.key()?;
         let lock = self.take_the_wheel(id).await?.into();

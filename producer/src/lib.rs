@@ -19,6 +19,7 @@ mod again;
 mod background;
 mod cancel;
 mod client;
+mod driver_lock;
 mod error;
 mod history;
 mod hosts;
@@ -28,8 +29,11 @@ mod ledger;
 mod listing;
 mod logs;
 mod orders;
+mod pools;
+mod prepare;
 mod rollout;
 mod roster;
+mod send;
 mod status;
 mod submit;
 mod target;
@@ -44,7 +48,7 @@ pub use hostq_shared::{
     link::{BrokerError, BrokerErrorKind},
     wire::OutputStream,
 };
-pub use hosts::Host;
+pub use hosts::{HOST_IS_OFFLINE, Host};
 pub use jiff::Timestamp;
 pub use job::{Amount, Job};
 #[doc(hidden)]

@@ -112,6 +112,7 @@ pub struct JobSummary {
     /// Its tags.
     pub tags: BTreeMap<String, String>,
     /// When it was submitted.
+    #[serde(serialize_with = "hostq_shared::wire::sortable_time")]
     pub submitted_at: Timestamp,
     /// Who submitted it, by their own account.
     pub submitted_by: Option<String>,

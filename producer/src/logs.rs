@@ -1,7 +1,12 @@
 //! Fetching a task's whole output from its host.
 
-use std::{collections::VecDeque, time::Duration};
+use std::{
+    collections::{HashMap, VecDeque},
+    sync::{Arc, Mutex, PoisonError, Weak},
+    time::Duration,
+};
 
+use futures_util::FutureExt;
 use hostq_shared::{
     HostName, JobId, State,
     fold::TaskStatus,
@@ -9,7 +14,11 @@ use hostq_shared::{
     topology::{Exchange, Route, reply_key},
     wire::{self, Chunk, LogRequest, Message, OutputStream},
 };
-use tokio::time::timeout;
+use tokio::{
+    sync::OnceCell,
+    task::unconstrained,
+    time::{sleep, timeout},
+};
 use uuid::Uuid;
 
 use crate::{Client, Error, JobStatus, Selection, Watch};
@@ -33,6 +42,22 @@ pub enum LogPiece {
     Incomplete(String),
 }
 
+type SharedWatch = OnceCell<tokio::sync::Mutex<Watch>>;
+
+/// A watch holds its whole job, so all who follow output of one job share one.
+#[derive(Default)]
+pub(crate) struct Followed(Mutex<HashMap<JobId, Weak<SharedWatch>>>);
+
+impl Followed {
+    fn watch_of(&self, job: JobId) -> Arc<SharedWatch> {
+        let mut jobs = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        jobs.retain(|_, watch| watch.strong_count() > 0);
+        let watch = jobs.get(&job).and_then(Weak::upgrade).unwrap_or_default();
+        jobs.insert(job, Arc::downgrade(&watch));
+        watch
+    }
+}
+
 /// One output of one task, read a piece at a time.
 pub struct Logs {
     client: Client,
@@ -41,7 +66,7 @@ pub struct Logs {
     task: TaskStatus,
     stream: OutputStream,
     follows: bool,
-    watch: Option<Watch>,
+    watch: Option<Arc<SharedWatch>>,
     answers: Option<(Uuid, HostName, Inbox)>,
     attempt: u32,
     offset: u64,
@@ -107,14 +132,7 @@ impl Logs {
             is_final && task.state != State::Lost && !task.truncated && !text.contains('\u{fffd}');
         if is_exact || (task.attempts == 0 && is_final) {
             let (data, size) = (wire::Bytes(text.into()), text.len() as u64);
-            self.take(Chunk {
-                attempt: task.attempts,
-                offset: 0,
-                data,
-                size,
-                over: true,
-                error: None,
-            });
+            self.take(Chunk { attempt: task.attempts, data, size, over: true, ..Chunk::default() });
             return Ok(());
         }
         match self.ask_host().await? {
@@ -158,17 +176,14 @@ impl Logs {
 
     /// Waits a little, and meanwhile keeps up with the task's state.
     async fn pause(&mut self) -> Result<(), Error> {
-        let watch = match &mut self.watch {
-            Some(watch) => watch,
-            None => self.watch.insert(self.client.watch(self.job).await?),
-        };
-        let number = self.task.task;
-        let until_final = async {
-            while !watch.fold.state(number).is_final() && watch.next_changed().await?.is_some() {}
-            Ok::<_, Error>(())
-        };
-        timeout(FOLLOW_EVERY, until_final).await.unwrap_or(Ok(()))?;
-        self.task = watch.fold.status(number);
+        let shared = self.watch.get_or_insert_with(|| self.client.0.followed.watch_of(self.job));
+        if shared.get().is_some() {
+            sleep(FOLLOW_EVERY).await;
+        }
+        let opening = async || self.client.watch(self.job).await.map(tokio::sync::Mutex::new);
+        let mut watch = shared.get_or_try_init(opening).await?.lock().await;
+        while unconstrained(watch.next_changed()).now_or_never().transpose()?.flatten().is_some() {}
+        self.task = watch.fold.status(self.task.task);
         Ok(())
     }
 
@@ -183,10 +198,7 @@ impl Logs {
                 "the rest is on the host, and asking for it needs a key (HOSTQ_KEY)".into()
             ));
         };
-        let target = match self.local_scope {
-            Some(scope) if host == HostName::localhost() => Route::Local(scope),
-            _ => Route::Host(host.clone()),
-        };
+        let target = Route::to_host(&host, self.local_scope);
         let (reply, _, mut answers) =
             match self.answers.take().filter(|(_, asked, _)| *asked == host) {
                 Some(listening) => listening,

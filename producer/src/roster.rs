@@ -2,7 +2,7 @@
 
 use hostq_shared::{
     link::{BrokerError, Entry, Link, StreamReader},
-    topology::Stream,
+    topology::{RosterKey, Stream},
     wire::Message,
 };
 use tokio::sync::Mutex;
@@ -27,6 +27,8 @@ impl Roster {
         link: &Link,
         question: impl Fn(&Announced) -> Result<T, Error>,
     ) -> Result<T, Error> {
+        // Outside the lock, so that in an outage all who wait share one failure.
+        link.connect().await?;
         let mut copy = self.0.lock().await;
         if let Some(Ok(answer)) =
             copy.as_mut().and_then(|copy| copy.keep_up().then(|| question(&copy.hosts)))
@@ -69,13 +71,11 @@ impl Copy {
 }
 
 fn apply(hosts: &mut Announced, entry: &Entry) {
-    let Some((verb, Ok(name))) = entry.key.split_once('.').map(|(verb, name)| (verb, name.parse()))
-    else {
-        return;
-    };
-    match (verb, Message::decode_delivery(&entry.body)) {
-        ("host", Ok(Message::Announcement(announcement))) => hosts.insert(name, *announcement),
-        ("forget", Ok(Message::Forget(_))) => hosts.remove(&name),
+    match (RosterKey::parse(&entry.key), Message::decode_delivery(&entry.body)) {
+        (Some(RosterKey::Host(name)), Ok(Message::Announcement(announcement))) => {
+            hosts.insert(name, *announcement)
+        }
+        (Some(RosterKey::Forget(name)), Ok(Message::Forget(_))) => hosts.remove(&name),
         _ => None,
     };
 }

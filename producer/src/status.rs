@@ -11,7 +11,7 @@ use hostq_shared::{
 use jiff::Timestamp;
 use serde::Serialize;
 
-use crate::{Client, Error, target::Announced};
+use crate::{Client, Error, hosts::hindrance, target::Announced};
 
 /// Where a job stands, with a row for every task. It serializes as the lines of `--json`.
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -26,6 +26,7 @@ pub struct JobStatus {
     /// Its tags.
     pub tags: BTreeMap<String, String>,
     /// When it was submitted; none for a job with no record.
+    #[serde(serialize_with = "hostq_shared::wire::sortable_time_if_any")]
     pub submitted_at: Option<Timestamp>,
     /// The job that it is a retry of.
     pub retry_of: Option<JobId>,
@@ -108,8 +109,9 @@ impl Client {
             let Some(host) = &task.host else { continue };
             task.online = Some(!offline.contains(host));
             if waits(task) {
-                let away = offline.contains(host).then(|| "the host is offline".to_owned());
-                task.reason = hindrances.get(host).cloned().or(away);
+                let (problem, drained) = hindrances.get(host).cloned().unwrap_or_default();
+                task.reason = hindrance(problem.as_deref(), drained, !offline.contains(host));
+                task.waits_for_host = task.reason.is_some();
             }
         }
         status
@@ -136,14 +138,8 @@ impl Client {
     }
 }
 
-fn hindered(roster: &Announced) -> BTreeMap<HostName, String> {
-    let hindrances = roster.iter().filter_map(|(name, host)| {
-        let problem =
-            host.problem.as_ref().map(|problem| format!("the host takes no work: {problem}"));
-        Some((
-            name.clone(),
-            problem.or_else(|| host.drained.then(|| "the host is drained".into()))?,
-        ))
-    });
-    hindrances.collect()
+/// The problem of each host that has one or is drained, and whether it is drained.
+fn hindered(roster: &Announced) -> BTreeMap<HostName, (Option<String>, bool)> {
+    let hindered = roster.iter().filter(|(_, host)| host.drained || host.problem.is_some());
+    hindered.map(|(name, host)| (name.clone(), (host.problem.clone(), host.drained))).collect()
 }

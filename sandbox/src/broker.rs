@@ -68,18 +68,11 @@ pub struct Broker {
     config: String,
     port: Port,
     distribution_port: Port,
-    /// Kept, so that clients of an old address never reach another sandbox's broker.
-    former_ports: Vec<Port>,
     site: Arc<Site>,
 }
 
 impl Broker {
-    /// Starts a broker with RabbitMQ's defaults, and waits until it takes connections.
-    pub fn start() -> Result<Self, Error> {
-        Self::builder().start()
-    }
-
-    /// Begins a broker with other settings, or a cluster.
+    /// Begins a broker or a cluster.
     pub fn builder() -> BrokerBuilder {
         BrokerBuilder::default()
     }
@@ -134,12 +127,6 @@ impl Broker {
         Ok(())
     }
 
-    /// Kills the node if it is running, and starts it on the same data and a new port.
-    pub fn restart_on_new_port(&mut self) -> Result<(), Error> {
-        self.former_ports.push(std::mem::replace(&mut self.port, Port::claim()?));
-        self.restart()
-    }
-
     /// Runs `rabbitmqctl` on this node and gives its stdout. A failure is an error.
     pub fn ctl(&self, args: &[&str]) -> Result<String, Error> {
         self.tool("rabbitmqctl", args)
@@ -185,7 +172,6 @@ impl Broker {
             config,
             port: Port::claim()?,
             distribution_port: Port::claim()?,
-            former_ports: Vec::new(),
             site,
         };
         broker.restart()?;

@@ -103,6 +103,9 @@ impl<'a> Workers<'a> {
             .env("HOSTQ_KEY", self.file("key"))
             .env("HOSTQ_NAMESPACE", "hostq")
             .env("HOSTQ_CONFIG", self.file("config.toml"));
+        for variable in ["HOSTQ_TLS_CA", "HOSTQ_TLS_CERT", "HOSTQ_TLS_KEY"] {
+            command.env_remove(variable);
+        }
     }
 
     fn hostq(&self, verb: &str) -> Command {

@@ -1,6 +1,10 @@
 //! Where the broker is, and how hostq lays itself out there.
 
-use std::{env, fmt, fs, path::Path, time::Duration};
+use std::{
+    env, fmt, fs,
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use lapin::{
     tcp::{OwnedIdentity, OwnedTLSConfig},
@@ -11,6 +15,8 @@ use crate::{NameError, Namespace};
 
 /// Where the broker is, if no setting says.
 pub const DEFAULT_URL: &str = "amqp://127.0.0.1:5672";
+/// The variables that name the CA, the client's certificate and its key.
+pub const TLS_VARIABLES: [&str; 3] = ["HOSTQ_TLS_CA", "HOSTQ_TLS_CERT", "HOSTQ_TLS_KEY"];
 const HEARTBEAT_SECONDS: u16 = 10;
 
 /// How to reach RabbitMQ. Printing it never shows the password.
@@ -48,10 +54,13 @@ impl Broker {
         })
     }
 
-    /// Reads `HOSTQ_URL` (by default `amqp://127.0.0.1:5672`) and `HOSTQ_NAMESPACE`.
+    /// Reads `HOSTQ_URL` (by default `amqp://127.0.0.1:5672`), `HOSTQ_NAMESPACE`, and the PEM
+    /// files `HOSTQ_TLS_CA`, `HOSTQ_TLS_CERT` and `HOSTQ_TLS_KEY`.
     pub fn from_env() -> Result<Self, SettingsError> {
         let set = |name| env::var(name).ok().filter(|value| !value.is_empty());
         let broker = Self::new(set("HOSTQ_URL").as_deref().unwrap_or(DEFAULT_URL))?;
+        let [ca, cert, key] = TLS_VARIABLES.map(|name| set(name).map(PathBuf::from));
+        let broker = broker.tls_files(ca.as_deref(), cert.as_deref(), key.as_deref())?;
         match set("HOSTQ_NAMESPACE") {
             Some(namespace) => broker.namespace(&namespace),
             None => Ok(broker),
@@ -81,6 +90,24 @@ impl Broker {
             key: read_pem(key.as_ref(), "PRIVATE KEY")?.into(),
         });
         Ok(self)
+    }
+
+    /// [`Broker::tls_ca`] and [`Broker::tls_identity`], for whichever files are set.
+    #[doc(hidden)]
+    pub fn tls_files(
+        self,
+        ca: Option<&Path>,
+        certificate: Option<&Path>,
+        key: Option<&Path>,
+    ) -> Result<Self, SettingsError> {
+        let broker = ca.into_iter().try_fold(self, Self::tls_ca)?;
+        match (certificate, key) {
+            (Some(certificate), Some(key)) => broker.tls_identity(certificate, key),
+            (None, None) => Ok(broker),
+            _ => Err(SettingsError(
+                "a client certificate needs both tls.cert and tls.key, and only one is set".into(),
+            )),
+        }
     }
 
     /// How long the history keeps results; 7 days by default. It caps start deadlines, and

@@ -13,12 +13,13 @@ pub mod link;
 pub mod machine;
 pub mod monitor;
 mod names;
+pub mod signals;
 pub mod text;
 pub mod topology;
 pub mod trust;
 pub mod wire;
 
-pub use broker::{Broker, DEFAULT_URL, SettingsError};
+pub use broker::{Broker, DEFAULT_URL, SettingsError, TLS_VARIABLES};
 pub use job_id::{JobId, JobIdError};
 pub use key::{Key, KeyError, PublicKey, Seal, digest};
 pub use names::{HostName, NameError, Namespace, PoolName};

@@ -50,6 +50,35 @@ impl Exchange {
     }
 }
 
+/// The key of a message on the hosts exchange.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum RosterKey {
+    /// A host's own announcement.
+    Host(HostName),
+    /// A submitter's word that the host is gone.
+    Forget(HostName),
+}
+
+impl RosterKey {
+    /// `None` for any other key.
+    pub fn parse(key: &str) -> Option<Self> {
+        match key.split_once('.')? {
+            ("host", name) => name.parse().ok().map(Self::Host),
+            ("forget", name) => name.parse().ok().map(Self::Forget),
+            _ => None,
+        }
+    }
+}
+
+impl fmt::Display for RosterKey {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Host(name) => write!(formatter, "host.{name}"),
+            Self::Forget(name) => write!(formatter, "forget.{name}"),
+        }
+    }
+}
+
 /// One of the three streams.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Stream {
@@ -103,6 +132,14 @@ pub enum Route {
 }
 
 impl Route {
+    /// The queue of a host, in a job whose `localhost` is the temporary worker of `local_scope`.
+    pub fn to_host(host: &HostName, local_scope: Option<JobId>) -> Self {
+        match local_scope {
+            Some(scope) if *host == HostName::localhost() => Self::Local(scope),
+            _ => Self::Host(host.clone()),
+        }
+    }
+
     /// The queue's name on the broker.
     pub fn queue(&self, namespace: &Namespace) -> String {
         format!("{namespace}.{self}")

@@ -100,8 +100,6 @@ fn a_killed_broker_comes_back_with_its_settings_and_data_and_a_dropped_one_leave
     let refusal = broker.ctl(&["list_user_permissions", "nobody"]).unwrap_err().to_string();
     assert!(refusal.contains("no_such_user"), "{refusal}");
 
-    broker.restart_on_new_port().unwrap();
-    assert_ne!(broker.port(), first_port);
     let amqp = Amqp::connect(&broker.url());
     eventually("the message is back", || {
         amqp.queue("kept").is_some_and(|queue| queue.messages == 1)
@@ -119,7 +117,7 @@ fn a_killed_broker_comes_back_with_its_settings_and_data_and_a_dropped_one_leave
 fn a_broker_whose_owner_is_killed_leaves_nothing() {
     // The owner is this test again, in a process of its own.
     if let Some(report) = env::var_os("BROKER_OWNER_REPORT") {
-        let broker = Broker::start().unwrap();
+        let broker = Broker::builder().start().unwrap();
         fs::write(report, format!("{}\n", folder_of(&broker).display())).unwrap();
         loop {
             std::thread::park();

@@ -43,7 +43,7 @@ fn past_its_cap_an_output_loses_its_middle_and_the_process_runs_on() {
     let logs = fleet.run(["logs", &job]);
     assert!(logs.stdout.starts_with("first\n") && logs.stdout.ends_with("last\n"));
     let dropped = 20_000_011 - logs.stdout.len();
-    logs.says(&format!("{dropped} bytes were dropped"));
+    logs.exits(3).says(&format!("{dropped} bytes were dropped"));
 }
 
 #[test]

@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use futures_util::{TryStreamExt, future::try_join_all};
+use futures_util::{
+    FutureExt, TryStreamExt,
+    future::{join_all, try_join_all},
+};
 use hostq_producer::{Broker, Client, Error, Job, JobFilter, JobId, Key, Selection, State};
 use hostq_tests::{Fleet, LIMIT, Relay, shared_broker};
 use serde_json::json;
@@ -148,4 +151,32 @@ async fn repeating_an_unconfirmed_submit_to_a_pool_sends_the_task_that_was_misse
 
     fleet.worker("web1").args(["--pool", "late"]).start();
     assert!(soon(client.run(job().id(id))).await.succeeded());
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_missing_queue_fails_only_its_own_callers_and_one_who_gives_up_fails_nobody() {
+    let fleet = Fleet::with_workers(&["web1", "gone"]);
+    let client = client(&fleet).await;
+    fleet.stop_worker("gone");
+    fleet.amqp().delete_queue(&format!("{}.host.gone", fleet.namespace()));
+    let submit = |host| client.submit(Job::module(host, "ping", ()));
+    soon(submit("web1")).await;
+    assert!(submit("web1").now_or_never().is_none());
+    let hosts = ["web1", "gone"].repeat(50);
+    for (host, outcome) in hosts.iter().zip(join_all(hosts.iter().copied().map(submit)).await) {
+        match (*host, outcome) {
+            ("web1", Ok(job)) => assert!(soon(client.wait(job)).await.succeeded()),
+            ("gone", Err(Error::Unconfirmed { .. })) => {}
+            other => panic!("{other:?}"),
+        }
+    }
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_retry_takes_no_more_items() {
+    let fleet = Fleet::with_workers(&["web1"]);
+    let client = client(&fleet).await;
+    let failed = soon(client.run(Job::shell("web1", "false"))).await;
+    let retry = soon(client.retry(failed.job, |_| None)).await;
+    assert!(matches!(client.submit(retry.each(["a", "b"])).await, Err(Error::Invalid(_))));
 }

@@ -221,11 +221,15 @@ fn each_job_gets_its_own_answer_and_the_highest_code_wins() {
 fn jobs_are_found_by_state_host_name_tag_and_time() {
     let fleet = Fleet::with_workers(&["web1", "web2"]);
     fleet.run(["run", "all", "--name", "good", "--tag", "ticket=7", "--", "true"]).success();
-    fleet.run(["run", "web2", "--name", "bad", "--", "false"]).exits(1);
+    let bad = fleet.run(["run", "web2", "--json", "--name", "bad", "--", "false"]).exits(1).json();
+    let then = bad["submitted_at"].as_str().unwrap();
     for (filter, names) in [
         (&["--since", "1h"][..], json!(["bad", "good"])),
         (&["--until", "2020-01-01"], json!([])),
         (&["--state", "failed"], json!(["bad"])),
+        (&["--state", "succeeded"], json!(["good"])),
+        (&["--since", then], json!(["bad"])),
+        (&["--host", "web1", "--state", "failed"], json!([])),
         (&["--host", "WEB1"], json!(["good"])),
         (&["--name", "bad"], json!(["bad"])),
         (&["--tag", "ticket=7"], json!(["good"])),

@@ -109,7 +109,7 @@ fn under_a_memory_alarm_a_submit_exits_5_and_workers_keep_their_results() {
     broker.ctl(&["set_vm_memory_high_watermark", "0.6"]).unwrap();
 
     submit.exits(5).says("low on memory");
-    status.exits(3).says("low on memory");
+    assert!(status.exits(3).says("low on memory").stdout.contains("web1"));
     assert_told(waiting, &held);
 }
 

@@ -1,6 +1,6 @@
-//! Repeating a submit, retrying a job, and finding jobs again.
+//! Repeating a submit, and retrying or resuming a job.
 
-use hostq_tests::Fleet;
+use hostq_tests::{Fleet, Port};
 use serde_json::json;
 
 use crate::shorthand::*;
@@ -57,25 +57,50 @@ fn retry_makes_a_linked_job_of_just_the_pairs_that_did_not_succeed() {
 }
 
 #[test]
-fn jobs_are_found_by_state_host_name_tag_and_time() {
+fn a_forgotten_host_does_not_keep_the_others_from_their_retry() {
     let fleet = Fleet::with_workers(&["web1", "web2"]);
-    shell(&fleet, "web1 --name old --tag team=a", "true").run().success();
-    let new = shell(&fleet, "all --json --name new --tag team=b", "[ $HOSTQ_HOST = web1 ]").run();
-    let then = new.exits(1).json()["submitted_at"].as_str().unwrap().to_owned();
-    for (filter, names) in [
-        ("--state failed", &["new"][..]),
-        ("--state succeeded", &["old"]),
-        ("--host web2", &["new"]),
-        ("--host web1 --state failed", &[]),
-        ("--name old", &["old"]),
-        ("--tag team=b", &["new"]),
-        ("--since 1h", &["new", "old"]),
-        (&format!("--since {then}"), &["new"]),
-        ("--until 1h", &[]),
-        ("--limit 1", &["new"]),
-    ] {
-        let jobs = fleet.hostq(["jobs", "--json"]).args(filter.split(' ')).run().success();
-        let found: Vec<_> = jobs.json_lines().iter().map(|job| job["name"].clone()).collect();
-        assert_eq!(found, names, "{filter}");
+    fleet.stop_worker("web2");
+    fleet.await_offline("web2");
+    let job = detach(&fleet, "all", "[ -e mended ]");
+    fleet.run(["hosts", "forget", "web2"]).success();
+    wait(&fleet, &job).exits(1);
+    fleet.write("mended", "");
+    let second = fleet.run(["retry", "--json", &job]).success().says("left out web2").json();
+    assert_eq!(column(&second, "host"), json!(["web1"]));
+}
+
+#[test]
+fn a_repeat_does_not_sign_for_the_hosts_in_a_strangers_record() {
+    let fleet = Fleet::with_workers(&["web1"]);
+    fleet.stop_worker("web1");
+    let (id, stranger) = (fleet.run(["id"]).line(), fleet.keygen("stranger"));
+    let submit = || shell(&fleet, &format!("web* -d --id {id}"), "echo ran >>log");
+    submit().env("HOSTQ_KEY", stranger).run().success();
+    submit().run().exits(2).says("not signed by your key");
+    fleet.start_worker("web1");
+    assert_eq!(column(&wait(&fleet, &id).json(), "state"), json!(["rejected"]));
+}
+
+#[test]
+fn resume_does_not_run_a_task_whose_cancel_found_no_queue() {
+    let fleet = Fleet::with_workers(&["web1"]);
+    fleet.stop_worker("web1");
+    let job = detach(&fleet, "web1", "echo ran >>log");
+    fleet.amqp().delete_queue(&format!("{}.host.web1", fleet.namespace()));
+    fleet.run(["cancel", &job]).success();
+    fleet.start_worker("web1");
+    let resumed = fleet.run(["resume", "--json", &job]).exits(1).json();
+    assert_eq!(column(&resumed, "state"), json!(["cancelled"]));
+    assert_eq!(fleet.read("log"), "");
+}
+
+#[test]
+fn with_json_a_broker_that_is_not_there_gets_a_line_and_a_password_gets_none() {
+    let (fleet, closed) = (Fleet::new(), Port::claim().unwrap());
+    let (job, url) = (fleet.run(["id"]).line(), format!("amqp://127.0.0.1:{}", closed.number()));
+    for verb in ["retry", "resume", "status", "wait"] {
+        assert_eq!(fleet.run([verb, "--json", "--url", &url, &job]).exits(5).json()["job"], job);
     }
+    let mistaken = fleet.run(["status", "--json", "amqp://user:hunter2@127.0.0.1"]).exits(2);
+    assert!(mistaken.json()["error"].is_string() && !mistaken.stdout.contains("hunter2"));
 }

@@ -4,7 +4,8 @@ use hostq_shared::{
     JobId, PublicKey, digest, limits,
     topology::Route,
     wire::{
-        self, Cancel, DecodeError, Drain, LogRequest, Marker, Message, Order, Part, Rejection, Work,
+        self, Cancel, Chunk, DecodeError, Drain, LogRequest, Marker, Message, Order, Part,
+        Rejection, Work,
     },
 };
 use serde::Deserialize;
@@ -30,6 +31,10 @@ pub(crate) struct Refusal {
     pub(crate) rejection: Rejection,
 }
 
+/// Whose output a request may read: with a key, only that of the tasks which it signed. If none,
+/// the code and the reason.
+pub(crate) type Reach = Result<Option<PublicKey>, (&'static str, String)>;
+
 pub(crate) enum Request {
     Admit(Box<Admission>),
     Refuse(Box<Refusal>),
@@ -37,8 +42,7 @@ pub(crate) enum Request {
     /// With a key, only for the tasks that it signed.
     Cancel(Box<Cancel>, Option<PublicKey>),
     Drain(Box<Drain>),
-    /// The same, or why the signer may read nothing.
-    Logs(Box<LogRequest>, Result<Option<PublicKey>, String>),
+    Logs(Box<LogRequest>, Reach),
     Marker(Box<Marker>),
     Nothing,
 }
@@ -123,9 +127,10 @@ pub(crate) fn judge(
         Ok(Message::LogRequest(request))
             if is_ours(request.namespace.as_str(), &request.target) =>
         {
-            let lapsed = (request.expires < wire::now())
-                .then(|| Err("the request has lapsed; do the clocks agree?".into()));
-            Request::Logs(request, lapsed.unwrap_or(reach))
+            let lapsed = (request.expires < wire::now()).then(|| {
+                Err((Chunk::LAPSED, "the request has lapsed; do the clocks agree?".into()))
+            });
+            Request::Logs(request, lapsed.unwrap_or(reach.map_err(|why| (Chunk::UNTRUSTED, why))))
         }
         Ok(Message::Marker(marker)) => Request::Marker(marker),
         Ok(_) => ignore("it is meant for another queue or namespace"),

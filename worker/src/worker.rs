@@ -2,9 +2,8 @@
 
 use std::{fmt, net::SocketAddr, path::PathBuf, time::Duration};
 
-use hostq_shared::{Broker, JobId, PublicKey};
+use hostq_shared::{Broker, JobId, PublicKey, signals::asked_to_stop};
 use serde::{Serialize, de::DeserializeOwned};
-use tokio::signal::unix::{SignalKind, signal};
 
 use crate::{Context, Error, Failure, handler, launch, modules::Modules, settings::Tuning};
 
@@ -179,16 +178,7 @@ impl Worker {
 
     /// Works until SIGTERM or SIGINT.
     pub async fn run(self) -> Result<(), Error> {
-        let listen = |kind| signal(kind).map_err(Error::system("listen for signals"));
-        let (mut term, mut int) =
-            (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
-        self.run_until(async move {
-            tokio::select! {
-                _ = term.recv() => {}
-                _ = int.recv() => {}
-            }
-        })
-        .await
+        self.run_until(asked_to_stop().map_err(Error::system("listen for signals"))?).await
     }
 
     /// Works until `stop` is ready. A host's processes run on, for its next worker to adopt.

@@ -32,7 +32,7 @@ pub struct Flags {
     /// The prefix of every queue and exchange; hostq by default [env: HOSTQ_NAMESPACE]
     #[arg(long, global = true, value_name = "NAME")]
     namespace: Option<String>,
-    /// The config file, in place of ~/.config/hostq/config.toml [env: HOSTQ_CONFIG]
+    /// The config file, in place of those in /etc/hostq and ~/.config/hostq [env: HOSTQ_CONFIG]
     #[arg(long, global = true, value_name = "FILE")]
     config: Option<PathBuf>,
     /// How to write log lines; text by default
@@ -59,16 +59,13 @@ impl Settings {
             Some(path) => file::read(&path)?,
             None => file::read_usual()?,
         };
+        let [ca, cert, key] = hostq_shared::TLS_VARIABLES.map(path_in);
         let mut config = Config {
             url: flags.url.or(text_in("HOSTQ_URL")?).map(Urls::One),
             key: flags.key.or_else(|| path_in("HOSTQ_KEY")),
             namespace: flags.namespace.or(text_in("HOSTQ_NAMESPACE")?),
             log_format: flags.log_format,
-            tls: schema::Tls {
-                ca: path_in("HOSTQ_TLS_CA"),
-                cert: path_in("HOSTQ_TLS_CERT"),
-                key: path_in("HOSTQ_TLS_KEY"),
-            },
+            tls: schema::Tls { ca, cert, key },
             ..Config::default()
         }
         .over(files);
@@ -98,14 +95,8 @@ impl Settings {
         if let Some(bytes) = config.history_bytes {
             broker = broker.history_bytes(bytes);
         }
-        if let Some(ca) = &config.tls.ca {
-            broker = broker.tls_ca(ca)?;
-        }
-        match (&config.tls.cert, &config.tls.key) {
-            (Some(cert), Some(key)) => broker = broker.tls_identity(cert, key)?,
-            (None, None) => {}
-            _ => bail!("a client certificate needs both tls.cert and tls.key, and only one is set"),
-        }
+        let schema::Tls { ca, cert, key } = &config.tls;
+        broker = broker.tls_files(ca.as_deref(), cert.as_deref(), key.as_deref())?;
         Ok(broker.classic_queues(config.classic_queues.unwrap_or(false)))
     }
 

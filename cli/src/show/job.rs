@@ -1,55 +1,14 @@
 //! A job's report: folded on a terminal, plain lines elsewhere, or one line of JSON.
 
-use std::{
-    collections::{BTreeMap, HashSet},
-    fmt, io,
-};
+use std::{collections::HashSet, io};
 
 use hostq_producer::{JobId, JobStatus, State, TaskStatus, Watch};
 use nix::sys::stat::{SFlag, fstat};
 
-use super::{Stdout, StdoutError, folded::Folded, hint, note, one_line, progress::Progress, task};
+use super::{
+    Stdout, StdoutError, Tally, folded::Folded, hint, note, one_line, progress::Progress, task,
+};
 use crate::exit::Exit;
-
-/// How many tasks are in each state.
-pub struct Tally(pub BTreeMap<State, usize>);
-
-impl Tally {
-    pub fn of_watch(watch: &Watch) -> Self {
-        Self(State::ALL.into_iter().map(|state| (state, watch.count(state))).collect())
-    }
-
-    fn of_tasks(tasks: &[TaskStatus]) -> Self {
-        let mut counts = BTreeMap::new();
-        tasks.iter().for_each(|task| *counts.entry(task.state).or_default() += 1);
-        Self(counts)
-    }
-
-    pub(super) fn total(&self) -> usize {
-        self.0.values().sum()
-    }
-
-    pub(super) fn finished(&self) -> usize {
-        self.0.iter().filter(|(state, _)| state.is_final()).map(|(_, count)| count).sum()
-    }
-
-    pub(super) fn coloured(&self) -> String {
-        self.join(|state, words| task::colour(state).apply_to(words).to_string())
-    }
-
-    fn join(&self, dress: impl Fn(State, String) -> String) -> String {
-        let mut present: Vec<_> = self.0.iter().filter(|(_, count)| **count > 0).collect();
-        present.sort_by_key(|(state, _)| (!state.is_final(), **state != State::Running));
-        let parts = present.iter().map(|(state, count)| dress(**state, format!("{count} {state}")));
-        parts.collect::<Vec<_>>().join(", ")
-    }
-}
-
-impl fmt::Display for Tally {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(&self.join(|_, words| words))
-    }
-}
 
 #[derive(Clone, Copy, PartialEq)]
 enum Form {

@@ -5,22 +5,26 @@ mod hint;
 mod job;
 mod log;
 mod passwords;
+mod play;
 mod progress;
 mod ranges;
 mod safe;
 mod stderr;
 mod stdout;
 mod table;
+mod tally;
 mod task;
 
-pub use job::{JobView, Tally};
+pub use job::JobView;
 pub use log::LogWriter;
 pub use passwords::without_passwords;
+pub use play::PlayOutput;
 pub use ranges::ranges;
 pub use safe::{one_line, safe_json};
 pub use stderr::{note, write_stderr};
 pub use stdout::{Stdout, StdoutError};
 pub use table::table;
+pub use tally::Tally;
 pub use task::label;
 
 /// `1 task`, or `3 tasks`.
@@ -31,4 +35,14 @@ pub fn counted(number: usize, noun: &str) -> String {
 /// Labels or tags, as `a=1,b=2`.
 pub fn pairs(map: &std::collections::BTreeMap<String, String>) -> String {
     map.iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(",")
+}
+
+/// The first few of many names.
+pub fn some_of(names: &[impl ToString]) -> String {
+    const SHOWN: usize = 10;
+    let shown: Vec<_> = names.iter().take(SHOWN).map(ToString::to_string).collect();
+    match names.len().saturating_sub(SHOWN) {
+        0 => shown.join(", "),
+        more => format!("{} and {more} more", shown.join(", ")),
+    }
 }

@@ -8,10 +8,9 @@ use hostq_playbook::{Event, Recap, Report, Status};
 use hostq_shared::text::{printable, shortened};
 use serde_json::Value;
 
-use crate::show::{self, Stdout, StdoutError, one_line};
+use crate::show::{self, Stdout, StdoutError, one_line, some_of};
 
 const WIDTH: usize = 79;
-const MOST_NAMED_HOSTS: usize = 10;
 const LONGEST_ITEM: usize = 200;
 const LONGEST_FIELD: usize = 16 << 10;
 /// What a failure's report leaves out, unless asked: it is implied, or said elsewhere.
@@ -31,7 +30,7 @@ const NOISE: [&str; 13] = [
     "ansible_job_id",
 ];
 
-pub struct Output {
+pub struct PlayOutput {
     json: bool,
     verbose: bool,
     started: Cell<bool>,
@@ -39,7 +38,7 @@ pub struct Output {
     failure: RefCell<Option<StdoutError>>,
 }
 
-impl Output {
+impl PlayOutput {
     pub fn new(json: bool, verbose: bool) -> Self {
         Self { json, verbose, started: Cell::new(false), failure: RefCell::default() }
     }
@@ -61,7 +60,7 @@ impl Output {
             Event::Warning { message } => show::note(format_args!("warning: {message}")),
             Event::Waiting { hosts, reason } if hosts.is_empty() => show::note(reason),
             Event::Waiting { hosts, reason } => {
-                show::note(format_args!("waiting for {}: {reason}", listed(hosts)))
+                show::note(format_args!("waiting for {}: {reason}", some_of(hosts)))
             }
             _ => {}
         }
@@ -92,7 +91,7 @@ impl Output {
             ),
             Event::Include { file, hosts, item } => painted(
                 Style::new().cyan(),
-                format!("included: {file} for {}{}", listed(hosts), label(item)),
+                format!("included: {file} for {}{}", some_of(hosts), label(item)),
             ),
             Event::HandlerNotRun { handler, hosts } => {
                 format!(
@@ -183,15 +182,6 @@ fn banner(kind: &str, name: &str) -> String {
 fn label(item: &Option<Value>) -> String {
     let text = item.as_ref().map(|item| item.as_str().map_or_else(|| item.to_string(), Into::into));
     text.map(|text| format!(" => (item={})", shortened(&text, LONGEST_ITEM))).unwrap_or_default()
-}
-
-fn listed(hosts: &[String]) -> String {
-    match hosts.split_at_checked(MOST_NAMED_HOSTS) {
-        Some((first, rest)) if !rest.is_empty() => {
-            format!("{} and {} more", first.join(", "), rest.len())
-        }
-        _ => hosts.join(", "),
-    }
 }
 
 fn table(recap: &Recap) -> String {

@@ -9,7 +9,7 @@ use std::{
 
 use anyhow::{Context, Result};
 use hostq_collector::{Collector, Error};
-use tokio::signal::unix::{SignalKind, signal};
+use hostq_shared::signals::asked_to_stop;
 
 use crate::{
     exit::Exit,
@@ -55,29 +55,22 @@ pub async fn main(args: Args, settings: &Settings) -> Result<Exit> {
         .with(args.metrics.or(config.metrics.filter(|_| args.follow)), Collector::metrics)
         .with(args.jsonl.then_some(SafeLines), Collector::jsonl);
     if args.follow {
-        collector.follow(asked_to_stop()?).await.map_err(with_its_exit_code)?;
+        let stop = asked_to_stop().context("cannot catch signals")?;
+        collector.follow(stop).await.map_err(with_its_exit_code)?;
     } else {
         let summary = collector.drain().await.map_err(with_its_exit_code)?;
+        let gaps = match summary.gaps {
+            0 => String::new(),
+            gaps => format!("; the history had {}", counted(gaps as usize, "gap")),
+        };
         show::note(format_args!(
-            "{} in {}; {} unfinished",
+            "{} in {}; {} unfinished{gaps}",
             counted(summary.results as usize, "new result"),
             db.display(),
             counted(summary.unfinished as usize, "task"),
         ));
     }
     Ok(Exit::SUCCESS)
-}
-
-fn asked_to_stop() -> Result<impl Future<Output = ()>> {
-    let catch = |kind| signal(kind).context("cannot catch signals");
-    let (mut term, mut interrupt) =
-        (catch(SignalKind::terminate())?, catch(SignalKind::interrupt())?);
-    Ok(async move {
-        tokio::select! {
-            _ = term.recv() => {}
-            _ = interrupt.recv() => {}
-        }
-    })
 }
 
 fn with_its_exit_code(error: Error) -> anyhow::Error {

@@ -87,6 +87,7 @@ async fn print(client: &Client, args: Args) -> Result<Exit> {
                 continue;
             }
             Some(LogPiece::Gap(bytes)) => {
+                exit = Exit::UNFINISHED;
                 Some(format!("{bytes} bytes were dropped here, to spare the host's disk"))
             }
             Some(LogPiece::Attempt(attempt)) => Some(format!("attempt {attempt} begins here")),

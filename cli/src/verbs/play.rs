@@ -13,14 +13,13 @@ use hostq_playbook::{Console, Error, Event, Options, Playbook};
 use hostq_producer::JobId;
 use hostq_shared::text::printable;
 
-use super::play_output::Output;
 use crate::{
     exit::Exit,
     interrupt::Interrupt,
     localhost::Localhost,
     lookup,
     settings::Settings,
-    show::{self, Stdout},
+    show::{self, PlayOutput, Stdout},
     units::duration,
 };
 
@@ -60,6 +59,9 @@ pub struct Args {
     /// Go on with an earlier run; what it finished does not run again
     #[arg(long, value_name = "ID")]
     resume: Option<JobId>,
+    /// The public keys of others whose plays you will resume
+    #[arg(long, value_name = "FILE")]
+    trust: Option<PathBuf>,
     /// Give up on a host that goes offline for this long, or three times as long if its task has started
     #[arg(long, value_name = "DUR", value_parser = duration, default_value = "10s")]
     offline_after: Duration,
@@ -94,18 +96,18 @@ pub async fn main(args: Args, settings: &Settings) -> Result<Exit> {
     if args.syntax_check {
         match args.json {
             true => Stdout::print(
-                serde_json::json!({"playbook": args.file.to_string_lossy(), "valid": true}),
+                serde_json::json!({"event": "valid", "playbook": args.file.to_string_lossy()}),
             )?,
             false => Stdout::print(format_args!("{} is valid", args.file.display()))?,
         }
         return Ok(Exit::SUCCESS);
     }
-    let client = match settings.signer()?.connect().await {
+    let client = match settings.signer_trusting(args.trust)?.connect().await {
         Ok(client) => client,
         Err(error) => return fail(error.into()),
     };
     let terminal = Terminal {
-        output: Output::new(args.json, args.verbose > 0),
+        output: PlayOutput::new(args.json, args.verbose > 0),
         settings,
         localhost: Cell::default(),
     };
@@ -147,7 +149,7 @@ fn explain(error: Error, started: Option<JobId>) -> anyhow::Error {
 }
 
 struct Terminal<'a> {
-    output: Output,
+    output: PlayOutput,
     settings: &'a Settings,
     localhost: Cell<Option<Localhost>>,
 }

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use hostq_producer::{JobId, JobStatus};
+use hostq_producer::{Error, JobId, JobStatus};
 
 use crate::{
     exit::Exit, interrupt::Interrupt, localhost::Localhost, lookup, settings::Settings, submit,
@@ -14,7 +14,8 @@ Examples:
   hostq resume $job
   hostq resume $job --trust colleagues.pub
 
-It works from any machine, and no host runs a task twice.";
+It works from any machine, and no host runs a task twice. A pool cannot tell a duplicate, so
+its tasks that have not started may then run twice.";
 
 /// Go on with a rollout, or a submit that broke off, and wait for the job
 #[derive(clap::Args)]
@@ -31,7 +32,11 @@ pub struct Args {
 }
 
 pub async fn main(Args { job, json, trust }: Args, settings: &Settings) -> Result<Exit> {
-    let client = settings.signer_trusting(trust)?.connect().await?;
+    let fail = |error: Error| lookup::report_failure(&job.to_string(), &error.into(), json);
+    let client = match settings.signer_trusting(trust)?.connect().await {
+        Ok(client) => client,
+        Err(error) => return fail(error),
+    };
     let mut interrupt = Interrupt::catch()?;
     // A look-up that fails here fails again below, where it is reported.
     let localhost = match client.status(job).await {
@@ -43,9 +48,12 @@ pub async fn main(Args { job, json, trust }: Args, settings: &Settings) -> Resul
     let resuming = client.resume(job, submit::secret);
     let exit = match submit::unless_interrupted(resuming, job, &mut interrupt).await {
         Some(Ok(watch)) => submit::stay(watch, json, &mut interrupt).await,
-        Some(Err(error)) => lookup::report_failure(&job.to_string(), &error.into(), json),
+        Some(Err(error)) => fail(error),
         None => Ok(Exit::UNFINISHED),
     };
-    submit::dismiss_unless_resumable(localhost, &exit);
+    // After a refusal the job is as resumable as it was, and so keeps its journal.
+    if let (Some(localhost), Ok(Exit::SUCCESS | Exit::FAILED)) = (localhost, &exit) {
+        localhost.dismiss();
+    }
     lookup::close(client, exit).await
 }

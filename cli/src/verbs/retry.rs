@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use hostq_producer::JobId;
+use hostq_producer::{Error, JobId};
 
 use crate::{
     exit::Exit,
@@ -34,16 +34,18 @@ pub struct Args {
 }
 
 pub async fn main(args: Args, settings: &Settings) -> Result<Exit> {
-    let client = settings.signer_trusting(args.trust)?.connect().await?;
+    let fail = |error: Error| {
+        lookup::report_failure(&args.job.to_string(), &error.into(), args.delivery.json)
+    };
+    let client = match settings.signer_trusting(args.trust)?.connect().await {
+        Ok(client) => client,
+        Err(error) => return fail(error),
+    };
     match client.retry(args.job, submit::secret).await {
         Ok(job) => {
             submit::submit(settings, Via::Open(client), submit::traced(job), args.id, args.delivery)
                 .await
         }
-        Err(error) => {
-            let exit =
-                lookup::report_failure(&args.job.to_string(), &error.into(), args.delivery.json);
-            lookup::close(client, exit).await
-        }
+        Err(error) => lookup::close(client, fail(error)).await,
     }
 }

@@ -21,7 +21,9 @@ use crate::{Client, Error};
 /// A job this young is found sooner by a scan than by asking.
 const YOUNG: Duration = Duration::from_secs(3);
 /// How far before the time in its ID to look for a job, since clocks differ.
-const LOOK_BACK_SECONDS: [u64; 3] = [0, 120, 3600];
+const LOOK_BACK_SECONDS: &[u64] = &[120, 3600];
+/// The same for a submit, whose ID is most often new and so costs the whole search.
+const SUBMIT_LOOK_BACK_SECONDS: &[u64] = &[120];
 
 pub(crate) struct Reading {
     pub(crate) fold: JobFold,
@@ -29,6 +31,12 @@ pub(crate) struct Reading {
     pub(crate) doubt: Option<BrokerError>,
     /// Whether the scan began at the oldest message there has ever been.
     from_the_start: bool,
+}
+
+impl Reading {
+    fn beyond_doubt(self) -> Result<JobFold, Error> {
+        self.doubt.map_or(Ok(self.fold), |doubt| Err(doubt.into()))
+    }
 }
 
 /// Whether the message that a job or play begins with has been read.
@@ -39,6 +47,10 @@ fn has_beginning(fold: &JobFold) -> bool {
 impl Client {
     /// All that can be found of a job, which may be nothing.
     pub(crate) async fn search(&self, id: JobId) -> Result<Reading, BrokerError> {
+        self.search_back(id, LOOK_BACK_SECONDS).await
+    }
+
+    async fn search_back(&self, id: JobId, look_back: &[u64]) -> Result<Reading, BrokerError> {
         let is_young = wire::later(id.time(), YOUNG) > wire::now();
         if !is_young && let Some((fold, offset)) = lookup::ask_collectors(self.link(), id).await {
             if fold.is_settled() {
@@ -52,8 +64,8 @@ impl Client {
             let from = id.time().checked_sub(Duration::from_secs(seconds));
             self.0.scanner.scan(JobFold::new(id), from.map_or(Position::First, Position::Time))
         };
-        let mut reading = scan(LOOK_BACK_SECONDS[0]).await?;
-        for seconds in &LOOK_BACK_SECONDS[1..] {
+        let mut reading = scan(0).await?;
+        for seconds in look_back {
             if has_beginning(&reading.fold) || reading.from_the_start {
                 break;
             }
@@ -64,8 +76,11 @@ impl Client {
 
     /// As [`Client::search`], but says why a job that is not there is not.
     pub(crate) async fn read(&self, id: JobId) -> Result<Reading, Error> {
-        let reading = self.search(id).await?;
-        let fold = &reading.fold;
+        self.unless_missing(self.search(id).await?).await
+    }
+
+    async fn unless_missing(&self, reading: Reading) -> Result<Reading, Error> {
+        let (fold, id) = (&reading.fold, reading.fold.id());
         let lacks_tasks =
             fold.size_of_missing_record().is_some_and(|size| fold.size() < size as usize);
         if reading.doubt.is_some() || (fold.is_known() && !lacks_tasks) {
@@ -86,8 +101,15 @@ impl Client {
 
     /// As [`Client::read`], for those who act on what they read and so must be sure of it.
     pub(crate) async fn read_whole(&self, id: JobId) -> Result<JobFold, Error> {
-        let reading = self.read(id).await?;
-        reading.doubt.map_or(Ok(reading.fold), |doubt| Err(doubt.into()))
+        self.read(id).await?.beyond_doubt()
+    }
+
+    /// As [`Client::read_whole`], for a submit under an ID that may well be new.
+    pub(crate) async fn read_if_known(&self, id: JobId) -> Result<Option<JobFold>, Error> {
+        match self.unless_missing(self.search_back(id, SUBMIT_LOOK_BACK_SECONDS).await?).await {
+            Err(Error::UnknownJob(_)) => Ok(None),
+            reading => reading?.beyond_doubt().map(Some),
+        }
     }
 
     pub(crate) async fn has_aged_out(&self, id: JobId) -> Result<bool, BrokerError> {

@@ -1,6 +1,6 @@
 //! Reading the history up to the present. Jobs that are asked for together share one scan.
 
-use std::{collections::HashMap, ops::ControlFlow, sync::Arc};
+use std::{collections::HashMap, ops::ControlFlow, sync::Arc, time::Duration};
 
 use hostq_shared::{
     JobId,
@@ -9,13 +9,17 @@ use hostq_shared::{
     topology::{MARKER_KEY, Stream, Topic},
     wire::Marker,
 };
-use tokio::sync::{Semaphore, mpsc, oneshot};
+use tokio::{
+    sync::{Semaphore, mpsc, oneshot},
+    time::timeout,
+};
 
 use super::Reading;
 use crate::background::Background;
 
 /// More than one, so that a search for an old job does not hold up every other.
 const SCANS_AT_ONCE: usize = 3;
+const FIRST_ENTRY_PATIENCE: Duration = Duration::from_millis(500);
 
 /// Shows `visit` the history from `from` until it has seen enough or the present is reached. The
 /// answer is why, if the broker refused the marker by which a reader knows that for sure.
@@ -52,8 +56,15 @@ pub(crate) async fn read_to_the_end(
         }
     };
     let last = link.last_offset(Stream::History).await?;
-    while last_seen.is_some_and(|offset| offset < last) {
-        let entry = reader.next_due().await?;
+    while last_seen.is_none_or(|offset| offset < last) {
+        let entry = match last_seen {
+            Some(_) => reader.next_due().await?,
+            // A reader that was attached at the very end has nothing to come.
+            None => match timeout(FIRST_ENTRY_PATIENCE, reader.next()).await {
+                Ok(entry) => entry?,
+                Err(_) => break,
+            },
+        };
         last_seen = Some(entry.offset);
         if visit(&entry).is_break() {
             return Ok(None);

@@ -132,6 +132,10 @@ impl Job {
     }
 
     fn check_items(&self) -> Result<(), Error> {
+        let count = self.items.as_ref().map(Vec::len);
+        require(self.retry.as_ref().is_none_or(|retry| retry.items == count), || {
+            "a retry has the items of its failed tasks, and takes no more".into()
+        })?;
         let Some(items) = &self.items else { return Ok(()) };
         require(!items.is_empty(), || "there are no items, so there is nothing to run".into())?;
         require(items.len() <= limits::TASKS, || format!("the limit is {} items", limits::TASKS))?;

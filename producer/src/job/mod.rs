@@ -45,6 +45,8 @@ pub struct Job {
 pub(crate) struct Retry {
     pub(crate) of: JobId,
     pub(crate) hosts: Vec<HostName>,
+    /// The number of items, which the picks count on.
+    pub(crate) items: Option<usize>,
     pub(crate) picks: Vec<u32>,
 }
 
@@ -173,8 +175,9 @@ impl Job {
         self
     }
 
-    /// Uses this ID, so that repeating the submit runs nothing twice on a host. That costs one
-    /// look-up. The same ID with different work is [`Error::Conflict`].
+    /// Uses this ID, so that repeating the submit runs nothing twice on a host. That costs a
+    /// scan of the history, from two minutes before the ID was made. The same ID with different
+    /// work is [`Error::Conflict`].
     pub fn id(mut self, id: JobId) -> Self {
         (self.id, self.may_exist) = (Some(id), true);
         self

@@ -9,45 +9,18 @@ use hostq_shared::{
     link::{BrokerErrorKind, Lock},
     wire::{self, Record},
 };
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::timeout;
 
 use self::window::{Moves, Seen, Window};
 use crate::{
     Client, Error, Watch,
     background::Background,
     orders::{Payload, Sending, decision, release},
-    submit::{SKIPPED_AS_OFFLINE, unconfirmed},
+    send::{SKIPPED_AS_OFFLINE, unconfirmed},
 };
 
-/// The lock of a driver that has just been killed takes a moment to go.
-const LOCK_PATIENCE: Duration = Duration::from_secs(3);
-/// After a lost connection, the driver's own lock lasts until the broker misses its heartbeats.
-const OWN_LOCK_PATIENCE: Duration = Duration::from_secs(60);
 /// No message says that a host has gone offline.
 const LOOK_AGAIN: Duration = Duration::from_secs(1);
-
-impl Client {
-    /// Takes the lock that keeps a rollout or play to one driver.
-    pub(crate) async fn take_the_wheel(&self, job: JobId) -> Result<Lock, Error> {
-        self.lock_within(job, LOCK_PATIENCE).await
-    }
-
-    pub(crate) async fn take_the_wheel_back(&self, job: JobId) -> Result<Lock, Error> {
-        self.lock_within(job, OWN_LOCK_PATIENCE).await
-    }
-
-    async fn lock_within(&self, job: JobId, patience: Duration) -> Result<Lock, Error> {
-        let give_up = Instant::now() + patience;
-        loop {
-            match self.link().lock(&format!("driver.{job}")).await {
-                Err(error) if error.kind() != BrokerErrorKind::InUse => return Err(error.into()),
-                Err(_) if Instant::now() > give_up => return Err(Error::AlreadyDriven(job)),
-                Err(_) => sleep(patience / 50).await,
-                Ok(lock) => return Ok(lock),
-            }
-        }
-    }
-}
 
 /// Drives to the end. After any trouble with the broker it starts over from the history, exactly
 /// as a resume from another machine would.
@@ -86,6 +59,7 @@ pub(crate) fn drive(
 async fn drive_from_history(client: &Client, job: JobId, payload: &Payload) -> Result<(), Error> {
     let live = client.0.tail.subscribe(client.link(), job).await?;
     let fold = client.read_whole(job).await?;
+    client.vouch_for_record(&fold)?;
     client.send_again(&fold, payload, true).await?;
     client.recovered().await;
     let Some((rollout, size)) =

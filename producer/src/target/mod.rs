@@ -1,11 +1,12 @@
 //! Which hosts a target means.
 
-use std::{
-    collections::{BTreeMap, HashSet},
-    ops::RangeInclusive,
-};
+mod glob;
+#[cfg(test)]
+mod tests;
 
-use globset::{GlobBuilder, GlobMatcher};
+use std::collections::{BTreeMap, HashSet};
+
+use globset::GlobMatcher;
 use hostq_shared::{
     HostName, PoolName,
     text::{quoted, suggestion},
@@ -17,7 +18,6 @@ use crate::Error;
 pub(crate) type Announced = BTreeMap<HostName, Announcement>;
 
 const LONGEST_GLOB: usize = 500;
-const MOST_NUMBERS: usize = 10_000;
 
 #[derive(Debug)]
 pub(crate) enum Target {
@@ -103,7 +103,7 @@ impl Term {
         } else if body == "*" || body.eq_ignore_ascii_case("all") {
             Test::All
         } else if body.contains(['*', '?', '[', '{']) && body.len() <= LONGEST_GLOB {
-            Test::Glob(glob(body)?)
+            Test::Glob(glob::glob(body)?)
         } else {
             Test::Name(body.parse().map_err(invalid)?)
         };
@@ -111,7 +111,7 @@ impl Term {
     }
 
     fn is_localhost(&self) -> bool {
-        matches!(&self.test, Test::Name(name) if name.as_str() == "localhost")
+        matches!(&self.test, Test::Name(name) if *name == HostName::localhost())
     }
 
     fn matches(&self, roster: &Announced) -> Vec<HostName> {
@@ -142,51 +142,6 @@ impl Term {
     }
 }
 
-fn glob(pattern: &str) -> Result<GlobMatcher, Error> {
-    let unusable =
-        |why: &str| invalid(format!("{} is not a usable pattern: {why}", quoted(pattern)));
-    if pattern.contains("{{") {
-        return Err(unusable("it looks like a variable that was never expanded"));
-    }
-    let expanded = expand_ranges(pattern).ok_or_else(|| unusable("it spans too many numbers"))?;
-    let glob = GlobBuilder::new(&expanded).case_insensitive(true).build();
-    let glob = glob.map_err(|error| unusable(&error.kind().to_string()))?;
-    // A set reports a pattern that is too deep to compile, where a lone matcher would panic.
-    globset::GlobSet::new([&glob]).map_err(|_| unusable("it is nested too deeply"))?;
-    Ok(glob.compile_matcher())
-}
-
-/// Spells `[8-10,12]` out as `{8,9,10,12}`. Reports print hosts that way, and read as a class of
-/// characters, `web[10-20]` would quietly mean web0, web1 and web2.
-fn expand_ranges(pattern: &str) -> Option<String> {
-    let (mut expanded, mut rest, mut room) = (String::new(), pattern, MOST_NUMBERS);
-    while let Some((before, after)) = rest.split_once('[')
-        && let Some((inside, after)) = after.split_once(']')
-    {
-        let ranges: Option<Vec<_>> = inside.split(',').map(number_range).collect();
-        match ranges.filter(|_| inside.contains(['-', ','])) {
-            Some(ranges) => {
-                let spelt = ranges
-                    .into_iter()
-                    .flat_map(|(range, width)| range.map(move |n| format!("{n:0width$}")));
-                let numbers: Vec<String> = spelt.take(room + 1).collect();
-                room = room.checked_sub(numbers.len())?;
-                expanded += &format!("{before}{{{}}}", numbers.join(","));
-            }
-            None => expanded += &format!("{before}[{inside}]"),
-        }
-        rest = after;
-    }
-    Some(expanded + rest)
-}
-
-/// `08-12` or `7`, and the width that its numbers are padded to.
-fn number_range(text: &str) -> Option<(RangeInclusive<u128>, usize)> {
-    let (first, last) = text.split_once('-').unwrap_or((text, text));
-    let range = first.parse().ok()?..=last.parse().ok()?;
-    (!range.is_empty()).then_some((range, first.len()))
-}
-
 /// Splits at commas, except those inside `{a,b}` and `[1,3]`.
 fn split(target: &str) -> impl Iterator<Item = &str> {
     let mut depth = 0_usize;
@@ -214,7 +169,3 @@ pub(crate) fn in_order(
     });
     names
 }
-
-#[cfg(test)]
-#[path = "target_tests.rs"]
-mod tests;

@@ -1,10 +1,13 @@
 //! One task's row, as readers show it.
 
 use jiff::Timestamp;
-use serde::{Serialize, Serializer, de::DeserializeOwned};
+use serde::{Serialize, de::DeserializeOwned};
 
 use super::{Context, TaskFacts};
-use crate::{HostName, wire::State};
+use crate::{
+    HostName,
+    wire::{self, State},
+};
 
 /// Where one task stands. It serializes as the rows of `--json`.
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -35,10 +38,10 @@ pub struct TaskStatus {
     /// How many attempts have started.
     pub attempts: u32,
     /// When the last attempt started, by the host's clock.
-    #[serde(serialize_with = "with_milliseconds")]
+    #[serde(serialize_with = "wire::sortable_time_if_any")]
     pub started_at: Option<Timestamp>,
     /// When the task became final.
-    #[serde(serialize_with = "with_milliseconds")]
+    #[serde(serialize_with = "wire::sortable_time_if_any")]
     pub finished_at: Option<Timestamp>,
     /// Every attempt that did not succeed, oldest first.
     pub errors: Vec<AttemptError>,
@@ -48,6 +51,10 @@ pub struct TaskStatus {
     pub online: Option<bool>,
     /// Whether its start deadline has passed with no word from the host.
     pub overdue: bool,
+    /// Whether `reason` says that its host is offline, drained or in trouble.
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub waits_for_host: bool,
 }
 
 /// One attempt that did not succeed.
@@ -65,20 +72,8 @@ pub struct AttemptError {
     /// The head and tail of its standard error.
     pub stderr: String,
     /// When it ended.
-    #[serde(serialize_with = "always_with_milliseconds")]
+    #[serde(serialize_with = "wire::sortable_time")]
     pub finished_at: Timestamp,
-}
-
-/// Always three decimals, so that times sort as text.
-fn always_with_milliseconds<S: Serializer>(time: &Timestamp, to: S) -> Result<S::Ok, S::Error> {
-    to.collect_str(&format_args!("{time:.3}"))
-}
-
-fn with_milliseconds<S: Serializer>(time: &Option<Timestamp>, to: S) -> Result<S::Ok, S::Error> {
-    match time {
-        Some(time) => always_with_milliseconds(time, to),
-        None => to.serialize_none(),
-    }
 }
 
 impl TaskStatus {
@@ -153,6 +148,7 @@ impl TaskFacts {
             check_output: own.and_then(|event| event.check_output.clone()),
             online: None,
             overdue: false,
+            waits_for_host: false,
         }
     }
 }

@@ -8,6 +8,7 @@ mod parts;
 mod record;
 mod reply;
 mod roster;
+mod time;
 mod work;
 
 pub use control::{Cancel, Drain, LogRequest, Marker, OutputStream, TaskSet};
@@ -22,6 +23,7 @@ pub use reply::{Chunk, Found, Lookup, StoredMessage};
 pub use roster::{Announcement, Forget};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+pub use time::{later, milliseconds, now, sortable_time, sortable_time_if_any};
 pub use work::{Action, Check, Reboot, Work};
 
 use crate::limits;
@@ -136,20 +138,4 @@ impl Message {
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
-}
-
-/// The present, to the millisecond, which is all that the wire carries.
-pub fn now() -> jiff::Timestamp {
-    let now = jiff::Timestamp::now();
-    jiff::Timestamp::from_millisecond(now.as_millisecond()).unwrap_or(now)
-}
-
-/// `time + span`, or the end of time.
-pub fn later(time: jiff::Timestamp, span: std::time::Duration) -> jiff::Timestamp {
-    time.checked_add(span).unwrap_or(jiff::Timestamp::MAX)
-}
-
-/// A duration as the wire carries it, rounded up so that a limit never becomes zero.
-pub fn milliseconds(duration: std::time::Duration) -> u64 {
-    duration.as_nanos().div_ceil(1_000_000).try_into().unwrap_or(u64::MAX)
 }

@@ -49,10 +49,10 @@ pub struct Record {
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(with = "Option<Work>")]
     pub work: Option<Json>,
-    /// How long after its release a task may first start.
+    /// How long after `at` a task may first start.
     #[serde(default, skip_serializing_if = "is_default")]
     pub start_after_ms: u64,
-    /// How long it may then wait to start.
+    /// How long it may wait to start, from then or from its release, whichever is later.
     pub start_within_ms: u64,
     /// Present if tasks are `held` until they are released.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -139,17 +139,17 @@ impl Record {
 
     /// The queue of one of the job's hosts.
     pub fn route_to(&self, host: &HostName) -> Route {
-        match self.local_scope {
-            Some(scope) if host.as_str() == "localhost" => Route::Local(scope),
-            _ => Route::Host(host.clone()),
-        }
+        Route::to_host(host, self.local_scope)
     }
 
     /// When tasks released at `release` may start, and by when they must.
     pub fn start_window(&self, release: Timestamp) -> (Option<Timestamp>, Timestamp) {
         let after = |time, ms| super::later(time, std::time::Duration::from_millis(ms));
-        let opens = after(release, self.start_after_ms);
-        ((self.start_after_ms > 0).then_some(opens), after(opens, self.start_within_ms))
+        let opens = after(self.at, self.start_after_ms);
+        (
+            (self.start_after_ms > 0).then_some(opens),
+            after(opens.max(release), self.start_within_ms),
+        )
     }
 
     /// One line that tells people which job this is.
@@ -208,4 +208,21 @@ pub struct Note {
     pub key: String,
     /// The value.
     pub value: Json,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_delay_holds_the_job_back_once_and_not_each_release() {
+        let record = serde_json::json!({
+            "job": JobId::generate(), "at": "1970-01-01T00:00:00Z", "target": "all",
+            "start_after_ms": 100_000, "start_within_ms": 10_000,
+        });
+        let record: Record = serde_json::from_str(&record.to_string()).unwrap();
+        let at = |second| Timestamp::from_second(second).unwrap();
+        assert_eq!(record.start_window(at(0)), (Some(at(100)), at(110)));
+        assert_eq!(record.start_window(at(500)), (Some(at(100)), at(510)));
+    }
 }

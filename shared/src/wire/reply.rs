@@ -24,6 +24,16 @@ pub struct Chunk {
     /// Why the host cannot give the output.
     #[serde(skip_serializing_if = "is_default")]
     pub error: Option<String>,
+    /// The same for programs, where it is the request's fault: `lapsed` or `untrusted`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub code: Option<String>,
+}
+
+impl Chunk {
+    /// The code for a request that has expired, by the host's clock.
+    pub const LAPSED: &str = "lapsed";
+    /// The code for a request that no key in the host's trust file has signed.
+    pub const UNTRUSTED: &str = "untrusted";
 }
 
 /// Asks the collectors for a job, under the key `lookup`.

@@ -27,7 +27,8 @@ use crate::{
 };
 
 /// The size past which a job's events go on in another row, and so in another message.
-pub(super) const MESSAGE_BYTES: usize = 256 * 1024;
+/// Readers of the history hold some hundreds of messages at a time.
+pub(super) const MESSAGE_BYTES: usize = 64 * 1024;
 
 #[derive(Clone)]
 pub(super) struct Running {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use hostq_shared::{
     link::{BrokerError, Link, Outgoing},
-    topology::{Exchange, Route},
+    topology::{Exchange, RosterKey, Route},
     wire::{self, Announcement},
 };
 use tokio::{sync::watch, time::sleep};
@@ -24,7 +24,7 @@ impl Sessions {
         standing: &mut watch::Receiver<Standing>,
     ) -> Result<(), BrokerError> {
         let Standing { drained, problem } = standing.borrow_and_update().clone();
-        let Some(route @ Route::Host(_)) = &self.site.route else { return Ok(()) };
+        let Some(Route::Host(name)) = &self.site.route else { return Ok(()) };
         let announcement = Announcement {
             at: wire::now(),
             version: env!("CARGO_PKG_VERSION").into(),
@@ -34,7 +34,11 @@ impl Sessions {
             drained,
             problem,
         };
-        publish_patiently(link, &[Outgoing::new(Exchange::Hosts, route, announcement)]).await
+        publish_patiently(
+            link,
+            &[Outgoing::new(Exchange::Hosts, RosterKey::Host(name.clone()), announcement)],
+        )
+        .await
     }
 
     pub(super) async fn keep_announcing(

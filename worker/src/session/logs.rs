@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use hostq_shared::{
-    PublicKey,
     link::{Link, Outgoing},
     topology::{Exchange, reply_key},
     wire::{Bytes, Chunk, LogRequest, OutputStream},
@@ -14,6 +13,7 @@ use crate::{
     engine::{EngineHandle, Input},
     journal::{Known, Stage},
     output::{self, Output},
+    request::Reach,
     settings::Site,
     task::output_name,
 };
@@ -25,10 +25,11 @@ pub(super) async fn answer(
     engine: &EngineHandle,
     link: &Link,
     request: &LogRequest,
-    reach: Result<Option<PublicKey>, String>,
+    reach: Reach,
 ) {
+    let code = reach.as_ref().err().map(|(code, _)| code.to_string());
     let reading = async {
-        let only_of = reach?;
+        let only_of = reach.map_err(|(_, why)| why)?;
         let (answer, known) = oneshot::channel();
         engine.send(Input::Ask(request.job, request.task, answer));
         let known = known.await.ok().flatten().ok_or("it does not have the task")?;
@@ -40,7 +41,8 @@ pub(super) async fn answer(
             .await
             .map_err(|error| error.to_string())?
     };
-    let chunk = reading.await.unwrap_or_else(|why| Chunk { error: Some(why), ..Chunk::default() });
+    let chunk =
+        reading.await.unwrap_or_else(|why| Chunk { error: Some(why), code, ..Chunk::default() });
     let reply = Outgoing::new(Exchange::Replies, reply_key(request.reply, Some(&site.name)), chunk);
     // The reader may have left, and asks again if it has not.
     if let Err(error) = link.publish([reply]).await {
@@ -71,5 +73,5 @@ fn read(site: &Site, request: &LogRequest, known: &Known) -> Result<Chunk, Strin
         }
         _ => return Err("it no longer has the output, which it dropped for space or age".into()),
     };
-    Ok(Chunk { attempt, offset, data: Bytes(data), size, over, error: None })
+    Ok(Chunk { attempt, offset, data: Bytes(data), size, over, ..Chunk::default() })
 }

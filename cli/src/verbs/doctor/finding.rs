@@ -93,13 +93,3 @@ impl Report {
         self.exit
     }
 }
-
-/// The first few of many names.
-pub fn some_of(names: &[impl ToString]) -> String {
-    const SHOWN: usize = 10;
-    let shown: Vec<_> = names.iter().take(SHOWN).map(ToString::to_string).collect();
-    match names.len().saturating_sub(SHOWN) {
-        0 => shown.join(", "),
-        more => format!("{} and {more} more", shown.join(", ")),
-    }
-}

@@ -9,11 +9,9 @@ use hostq_shared::{
     topology::{Route, Stream},
 };
 
-use super::{
-    access::if_allowed,
-    finding::{Finding, some_of},
-};
+use super::{access::if_allowed, finding::Finding};
 use crate::show::counted;
+use crate::show::some_of;
 
 pub const DECLARE: &str = "check the namespace; then import what `hostq permissions` prints, or \
                            start a worker whose user may declare queues";

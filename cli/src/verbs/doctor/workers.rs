@@ -7,7 +7,7 @@ use hostq_shared::{
     JobId,
     link::{BrokerError, Link, Outgoing},
     topology::{Exchange, Route, reply_key},
-    wire::{self, LogRequest, Message, OutputStream},
+    wire::{self, Chunk, LogRequest, Message, OutputStream},
 };
 use jiff::Timestamp;
 use tokio::time::timeout;
@@ -15,14 +15,11 @@ use uuid::Uuid;
 
 use super::{
     clock::{self, TOLERANCE},
-    finding::{Finding, some_of},
+    finding::Finding,
 };
-use crate::show::counted;
+use crate::show::{counted, some_of};
 
 const PATIENCE: Duration = Duration::from_secs(10);
-/// In a worker's reasons for giving no output.
-const LAPSED: &str = "has lapsed";
-const UNTRUSTED: &str = "not in the worker's trust file";
 
 pub async fn roster(link: &Link) -> Result<Vec<Host>, Error> {
     let client = Client::builder(link.broker().clone()).connect().await?;
@@ -77,20 +74,21 @@ pub async fn question(link: &Link, hosts: &[Host], key: &Key) -> Result<Vec<Find
         ask(link, &online, key, wire::later(wire::now(), TOLERANCE)),
         ask(link, &online, key, past),
     )?;
-    let says = |answers: &BTreeMap<String, String>, host: &Host, words| {
-        answers.get(host.name.as_str()).map(|why| why.contains(words))
+    let says = |answers: &BTreeMap<String, String>, host: &Host, code| {
+        answers.get(host.name.as_str()).map(|given| given == code)
     };
     let silent = those(&online, |host| !fresh.contains_key(host.name.as_str())).map(|names| {
         let detail = format!("online, but silent for {PATIENCE:?}: {names}");
         Finding::warning("workers", detail, "read each one's log, and check its load")
     });
-    let distrustful = those(&online, |host| says(&fresh, host, UNTRUSTED) == Some(true));
+    let distrustful = those(&online, |host| says(&fresh, host, Chunk::UNTRUSTED) == Some(true));
     let distrustful = distrustful.map(|names| {
         let fix = format!("add this line to each one's trust file: {}", key.trust_line());
         Finding::failure("key", format!("not trusted by {names}"), fix)
     });
     let skewed = those(&online, |host| {
-        says(&fresh, host, LAPSED) == Some(true) || says(&stale, host, LAPSED) == Some(false)
+        says(&fresh, host, Chunk::LAPSED) == Some(true)
+            || says(&stale, host, Chunk::LAPSED) == Some(false)
     });
     let skewed = skewed.map(|names| {
         let detail = format!("more than {TOLERANCE:?} from this machine's clock: {names}");
@@ -103,7 +101,7 @@ pub async fn question(link: &Link, hosts: &[Host], key: &Key) -> Result<Vec<Find
     Ok(findings)
 }
 
-/// Each host's reason for declining.
+/// The code with which each host declines, or an empty one.
 async fn ask(
     link: &Link,
     hosts: &[Host],
@@ -136,7 +134,7 @@ async fn ask(
             if let (Some(host), Ok(Message::Chunk(chunk))) =
                 (answer.key.strip_prefix(&prefix), Message::decode_delivery(&answer.body))
             {
-                answers.insert(host.to_owned(), chunk.error.unwrap_or_default());
+                answers.insert(host.to_owned(), chunk.code.unwrap_or_default());
             }
         }
         Ok(())

@@ -1,25 +1,19 @@
 //! `hostq permissions`.
 
-use std::{
-    collections::{BTreeMap, HashSet},
-    fs::{self, DirBuilder, File},
-    io::{ErrorKind, Write},
-    os::unix::fs::{DirBuilderExt, OpenOptionsExt},
-    path::{Path, PathBuf},
-};
+mod definitions;
+mod passwords;
+mod roles;
 
-use anyhow::{Context, Result, ensure};
-use base64::{Engine, prelude::BASE64_STANDARD};
-use hostq_shared::{
-    Broker, HostName, NameError, PoolName,
-    layout::Layout,
-    topology::{EPHEMERAL_SUFFIX, Exchange, Stream},
-};
-use serde_json::{Map, Value, json};
-use sha2::{Digest, Sha256};
-use uuid::Uuid;
+use std::{collections::HashSet, path::PathBuf};
 
-use super::permissions_roles::Role;
+use anyhow::{Result, ensure};
+use hostq_shared::{HostName, NameError, PoolName, topology::EPHEMERAL_SUFFIX};
+
+use self::{
+    definitions::{command, grants, topology},
+    passwords::account,
+    roles::Role,
+};
 use crate::{
     exit::Exit,
     settings::Settings,
@@ -140,84 +134,4 @@ pub fn main(Args { passwords, format, users }: Args, settings: &Settings) -> Res
     let (users, folder) = (show::counted(roles.len(), "user"), passwords.display());
     show::note(format_args!("{users}; each one's password is in {folder}, under its name"));
     Ok(Exit::SUCCESS)
-}
-
-fn topology(broker: &Broker, roles: &[Role]) -> Value {
-    let (vhost, namespace) = (broker.vhost(), broker.names());
-    let streams = Stream::ALL.map(|stream| Layout::of_stream(broker, stream));
-    let layouts = streams.into_iter().chain(roles.iter().flat_map(|role| role.queues(broker)));
-    let layouts: BTreeMap<_, _> = layouts.map(|layout| (layout.name.clone(), layout)).collect();
-    let (mut queues, mut bindings) = (Vec::new(), Vec::new());
-    for Layout { name, arguments, exchange, keys } in layouts.into_values() {
-        let arguments: Map<_, _> = arguments.into_iter().map(|(k, v)| (k.into(), v)).collect();
-        queues.push(json!({
-            "vhost": vhost, "name": name, "durable": true, "auto_delete": false,
-            "arguments": arguments,
-        }));
-        bindings.extend(keys.iter().map(|key| {
-            json!({
-                "vhost": vhost, "source": exchange.name(namespace), "routing_key": key,
-                "destination": name, "destination_type": "queue", "arguments": {},
-            })
-        }));
-    }
-    let exchanges = Exchange::ALL.map(|exchange| {
-        json!({
-            "vhost": vhost, "name": exchange.name(namespace), "type": "topic", "durable": true,
-            "auto_delete": false, "internal": false, "arguments": {},
-        })
-    });
-    json!({
-        "vhosts": [{"name": vhost}], "exchanges": exchanges, "queues": queues, "bindings": bindings,
-    })
-}
-
-/// The permissions and the topic permissions, with their fields in rabbitmqctl's order.
-fn grants(broker: &Broker, roles: &[Role]) -> (Vec<Value>, Vec<Value>) {
-    let (vhost, mut permissions, mut topic_permissions) = (broker.vhost(), Vec::new(), Vec::new());
-    for role in roles {
-        let (user, may) = (role.user(broker.names()), role.permissions(broker.names()));
-        permissions.push(json!({
-            "vhost": vhost, "user": user,
-            "configure": may.configure, "write": may.write, "read": may.read,
-        }));
-        topic_permissions.extend(may.topics.map(|topic| {
-            json!({
-                "vhost": vhost, "user": user,
-                "exchange": topic.exchange, "write": topic.write, "read": topic.read,
-            })
-        }));
-    }
-    (permissions, topic_permissions)
-}
-
-fn command(verb: &str, grant: &Value) -> String {
-    let values = grant.as_object().into_iter().flat_map(Map::values).filter_map(Value::as_str);
-    let quoted = values.map(|value| format!("'{}'", value.replace('\'', r"'\''")));
-    format!("rabbitmqctl {verb} -p {}", quoted.collect::<Vec<_>>().join(" "))
-}
-
-/// RabbitMQ keeps four bytes of salt, and then the SHA-256 of the salt and the password.
-fn account(folder: &Path, user: &str) -> Result<Value> {
-    let file = folder.join(user);
-    let password = kept_password(folder, &file)
-        .with_context(|| format!("cannot keep a password in {}", file.display()))?;
-    let mut hash = Uuid::new_v4().as_bytes()[..4].to_vec();
-    hash.extend(Sha256::new().chain_update(&hash).chain_update(password).finalize());
-    Ok(json!({
-        "name": user, "password_hash": BASE64_STANDARD.encode(hash),
-        "hashing_algorithm": "rabbit_password_hashing_sha256", "tags": [],
-    }))
-}
-
-fn kept_password(folder: &Path, file: &Path) -> Result<String> {
-    DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
-    match File::options().write(true).create_new(true).mode(0o600).open(file) {
-        Ok(mut new) => writeln!(new, "{}", Uuid::new_v4().simple())?,
-        Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
-        Err(error) => return Err(error.into()),
-    }
-    let password = fs::read_to_string(file)?.trim_end_matches(['\r', '\n']).to_owned();
-    ensure!(!password.is_empty(), "it is empty; remove it to get a new one");
-    Ok(password)
 }

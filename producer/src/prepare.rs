@@ -1,0 +1,80 @@
+//! Making a job ready to go: checking it, and finding its hosts or its earlier submit.
+
+use hostq_shared::{
+    HostName, JobId,
+    fold::JobFold,
+    link::Outgoing,
+    topology::Topic,
+    wire::{Message, Record, RecordedHost},
+};
+
+use crate::{
+    Client, Error, Job,
+    orders::{Payload, about_job},
+    target::{Announced, Target},
+};
+
+/// A job that is ready to go: what is known of it, with its record, and its payload.
+pub(crate) struct Prepared {
+    pub(crate) fold: JobFold,
+    pub(crate) payload: Payload,
+    /// The messages of its record, unless the history has it already.
+    pub(crate) record: Option<Vec<Outgoing>>,
+    pub(crate) skip_offline: bool,
+    /// Whether the caller chose the ID, and so may submit it again.
+    pub(crate) may_repeat: bool,
+}
+
+impl Client {
+    pub(crate) async fn prepare(&self, id: JobId, job: Job) -> Result<Prepared, Error> {
+        let (target, work) = job.checked()?;
+        let (skip_offline, may_repeat) = (job.skip_offline, job.may_exist);
+        if job.may_exist
+            && let Some(fold) = self.read_if_known(id).await?
+        {
+            let earlier = fold.record().ok_or(Error::Conflict(id))?;
+            let (record, payload) =
+                job.into_record(self, id, work, (earlier.hosts.clone(), earlier.pool.clone()))?;
+            if !is_same_work(earlier, &record) {
+                return Err(Error::Conflict(id));
+            } else if !fold.is_finished() {
+                self.vouch_for_record(&fold)?;
+            }
+            return Ok(Prepared { fold, payload, record: None, skip_offline, may_repeat });
+        }
+        let places = match target {
+            Target::Pool(pool) => (Vec::new(), Some(self.existing_pool(pool).await?)),
+            Target::Hosts(_) => (self.resolve(&job, &target).await?, None),
+        };
+        let (record, payload) = job.into_record(self, id, work, places)?;
+        let (message, key) = (Message::from(record), self.0.key.as_ref());
+        let record = Some(about_job(id, &message, key));
+        let mut fold = JobFold::new(id);
+        fold.apply_signed(&Topic::Submitter(id), message, key.map(|key| key.public()));
+        Ok(Prepared { fold, payload, record, skip_offline, may_repeat })
+    }
+
+    async fn resolve(&self, job: &Job, target: &Target) -> Result<Vec<RecordedHost>, Error> {
+        if target.names_localhost() && job.local_scope.is_none() {
+            return Err(Error::Invalid("localhost is a target for the hostq command alone".into()));
+        }
+        let recorded = |roster: &Announced| {
+            let names = match &job.retry {
+                Some(retry) => retry.hosts.clone(),
+                None => target.select(roster)?,
+            };
+            let record = |name: HostName| match roster.get(&name) {
+                _ if name == HostName::localhost() => Ok(RecordedHost { name, journal: None }),
+                Some(host) => Ok(RecordedHost { name, journal: Some(host.journal) }),
+                None => Err(Error::NoMatch(format!("{name} is no longer on the roster"))),
+            };
+            names.into_iter().map(record).collect()
+        };
+        self.0.roster.ask(self.link(), recorded).await
+    }
+}
+
+fn is_same_work(a: &Record, b: &Record) -> bool {
+    a.target.eq_ignore_ascii_case(&b.target)
+        && (&a.work, &a.items, &a.picks, a.rollout) == (&b.work, &b.items, &b.picks, b.rollout)
+}

@@ -1,0 +1,143 @@
+//! Sending a job's tasks, for the first time or again.
+
+use std::collections::HashSet;
+
+use hostq_shared::{
+    JobId, State,
+    fold::JobFold,
+    link::{BrokerError, BrokerErrorKind, Outgoing},
+    topology::{Exchange, Route, Topic},
+    wire::{self, Record, Submitted},
+};
+
+use crate::{
+    Client, Error,
+    orders::{Orders, Payload, Sending, decision, release},
+    prepare::Prepared,
+};
+
+pub(crate) const SKIPPED_AS_OFFLINE: &str = "the host was offline";
+
+impl Client {
+    pub(crate) async fn send(&self, prepared: &Prepared) -> Result<(), Error> {
+        let Prepared { fold, payload, .. } = prepared;
+        let sent = match (&prepared.record, fold.record()) {
+            (Some(messages), Some(record)) => self.send_new(messages, record, prepared).await,
+            _ => self.send_again(fold, payload, false).await,
+        };
+        sent.map_err(unconfirmed(fold.id()))
+    }
+
+    async fn send_new(
+        &self,
+        record_messages: &[Outgoing],
+        record: &Record,
+        prepared: &Prepared,
+    ) -> Result<(), BrokerError> {
+        let Prepared { ref payload, skip_offline, may_repeat, .. } = *prepared;
+        let (link, all) = (self.link(), 0..record.size());
+        let routes = all.clone().filter(|_| skip_offline).filter_map(|task| record.route(task));
+        let offline: HashSet<Route> = self.offline(routes.collect()).await?;
+        let is_skipped = |task: u32| {
+            !offline.is_empty() && record.route(task).is_some_and(|r| offline.contains(&r))
+        };
+        let orders = self.orders(record, payload);
+        let sending = |task| Sending { task, released_at: record.at, again: false };
+
+        // One task goes out in one breath with its record, and needs no word that both did,
+        // unless a repeat must know: a pool cannot tell a duplicate.
+        if record.size() == 1
+            && offline.is_empty()
+            && !(may_repeat && record.pool.is_some())
+            && let Some(route) = record.route(0)
+        {
+            let mut both = record_messages.to_vec();
+            both.extend(orders.messages([sending(0)].into_iter()));
+            return self.0.lanes.publish(link, route, both).await;
+        }
+        link.publish_declaring(record_messages).await?;
+        if !offline.is_empty() {
+            let skipped = all.clone().filter(|task| is_skipped(*task));
+            link.publish([decision(
+                record.job,
+                skipped,
+                State::Skipped,
+                SKIPPED_AS_OFFLINE.into(),
+            )])
+            .await?;
+        }
+        link.publish(orders.messages(all.filter(|task| !is_skipped(*task)).map(sending))).await?;
+        self.mark_submitted(record.job).await
+    }
+
+    /// Sends the released tasks that have no result. A pool cannot tell a duplicate, so it gets
+    /// only tasks that nobody has taken, and unless `insist`, only if the first submit broke off.
+    pub(crate) async fn send_again(
+        &self,
+        fold: &JobFold,
+        payload: &Payload,
+        insist: bool,
+    ) -> Result<(), BrokerError> {
+        let Some(record) = fold.record() else { return Ok(()) };
+        let pool_has_all = !insist && fold.is_submitted();
+        let now = wire::now();
+        let sending = |task| {
+            let state = fold.state(task);
+            if !matches!(state, State::Queued | State::Running) {
+                return None;
+            }
+            let started = fold.status(task).attempts > 0;
+            let again = match record.route(task)? {
+                Route::Pool(_) if started || pool_has_all => return None,
+                // A temporary worker's journal has no identity on the roster to compare with.
+                Route::Local(_) => started,
+                _ => true,
+            };
+            let released_at = fold.facts(task).released_at().map_or(record.at, |at| at.min(now));
+            Some(Sending { task, released_at, again })
+        };
+        let tasks: Vec<Sending> = fold.task_numbers().filter_map(sending).collect();
+        if tasks.is_empty() {
+            return Ok(());
+        }
+        let key = self.0.key.as_ref();
+        if key.map(|key| key.public()) != fold.signer() {
+            // So that a rejection of this key counts. The earliest release is the one that holds.
+            let at = if record.rollout.is_some() { now } else { record.at };
+            self.link()
+                .publish([release(record.job, tasks.iter().map(|sending| sending.task), at, key)])
+                .await?;
+        }
+        // A cancel that found no queue was lost with it, and must get there first.
+        let cancelled = tasks.iter().map(|sending| sending.task).filter(|task| {
+            fold.state(*task) == State::Queued && fold.facts(*task).cancel_requested_at().is_some()
+        });
+        let cancels = self.cancel_requests(fold, cancelled);
+        let orders = self.orders(record, payload);
+        self.link().publish(cancels.into_iter().chain(orders.messages(tasks.into_iter()))).await?;
+        self.mark_submitted(record.job).await
+    }
+
+    async fn mark_submitted(&self, job: JobId) -> Result<(), BrokerError> {
+        self.link()
+            .publish([Outgoing::new(Exchange::Results, Topic::Submitter(job), Submitted {})])
+            .await
+    }
+
+    pub(crate) fn orders<'a>(&'a self, record: &'a Record, payload: &'a Payload) -> Orders<'a> {
+        Orders { namespace: self.link().namespace(), key: self.0.key.as_ref(), record, payload }
+    }
+}
+
+pub(crate) fn unconfirmed(job: JobId) -> impl Fn(BrokerError) -> Error {
+    move |cause| {
+        let cause = match cause.kind() {
+            BrokerErrorKind::Missing => BrokerError::new(
+                cause.kind(),
+                format!("{cause}; its worker makes it again when it connects"),
+            ),
+            _ => cause,
+        };
+        Error::Unconfirmed { job, cause }
+    }
+}

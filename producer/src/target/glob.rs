@@ -1,0 +1,68 @@
+//! Globs, with ranges of numbers.
+
+use std::ops::RangeInclusive;
+
+use globset::{GlobBuilder, GlobMatcher};
+use hostq_shared::text::quoted;
+
+use super::invalid;
+use crate::Error;
+
+const MOST_NUMBERS: usize = 10_000;
+
+pub(super) fn glob(pattern: &str) -> Result<GlobMatcher, Error> {
+    let unusable =
+        |why: &str| invalid(format!("{} is not a usable pattern: {why}", quoted(pattern)));
+    if pattern.contains("{{") {
+        return Err(unusable("it looks like a variable that was never expanded"));
+    }
+    let expanded = expand_ranges(pattern).map_err(unusable)?;
+    let glob = GlobBuilder::new(&expanded).case_insensitive(true).build();
+    let glob = glob.map_err(|error| unusable(&error.kind().to_string()))?;
+    // A set reports a pattern that is too deep to compile, where a lone matcher would panic.
+    globset::GlobSet::new([&glob]).map_err(|_| unusable("it is nested too deeply"))?;
+    Ok(glob.compile_matcher())
+}
+
+/// Spells `[8-10,12]` out as `{8,9,10,12}`. Reports print hosts that way, and read as a class of
+/// characters, `web[10-20]` would quietly mean web0, web1 and web2. So would a mistyped range.
+fn expand_ranges(pattern: &str) -> Result<String, &'static str> {
+    let (mut expanded, mut rest, mut room) = (String::new(), pattern, MOST_NUMBERS);
+    while let Some((before, after)) = rest.split_once('[')
+        && let Some((inside, after)) = after.split_once(']')
+    {
+        if is_meant_as_ranges(inside) {
+            let ranges: Option<Vec<_>> = inside.split(',').map(number_range).collect();
+            let ranges = ranges.ok_or("write ranges from low to high, as in [1-20,25]")?;
+            let spelt = ranges
+                .into_iter()
+                .flat_map(|(range, width)| range.map(move |n| format!("{n:0width$}")));
+            let numbers: Vec<String> = spelt.take(room + 1).collect();
+            room = room.checked_sub(numbers.len()).ok_or("it spans too many numbers")?;
+            expanded += &format!("{before}{{{}}}", numbers.join(","));
+        } else {
+            expanded += &format!("{before}[{inside}]");
+        }
+        rest = after;
+    }
+    Ok(expanded + rest)
+}
+
+/// Whether there are two numbers, or a number and punctuation, and no letter of a class.
+fn is_meant_as_ranges(inside: &str) -> bool {
+    let is_digit = |c: char| c.is_ascii_digit();
+    let (is_negated, numbers) =
+        (inside.starts_with(['!', '^']), inside.trim_start_matches(['!', '^']));
+    let has_long_number = numbers.split(|c| !is_digit(c)).any(|number| number.len() > 1);
+    numbers.contains(is_digit)
+        && numbers.contains(|c| !is_digit(c))
+        && !numbers.contains(|c: char| c.is_ascii_alphabetic() || c == '_')
+        && (!is_negated || has_long_number)
+}
+
+/// `08-12`, Ansible's `08:12`, or `7`, and the width that its numbers are padded to.
+fn number_range(text: &str) -> Option<(RangeInclusive<u128>, usize)> {
+    let (first, last) = text.split_once(['-', ':']).unwrap_or((text, text));
+    let range = first.trim().parse().ok()?..=last.trim().parse().ok()?;
+    (!range.is_empty()).then_some((range, first.trim().len()))
+}
