@@ -16,7 +16,8 @@ pub fn describe() -> Result<String> {
     };
     let (cores, processor) =
         (thread::available_parallelism()?, field("/proc/cpuinfo", "model name")?);
-    let memory = field("/proc/meminfo", "MemTotal")?;
+    let kibibytes: f64 = field("/proc/meminfo", "MemTotal")?.trim_end_matches(" kB").parse()?;
+    let memory = kibibytes / f64::from(1 << 20);
     let broker = shared_broker().ctl(&["version"])?;
     let installed = String::from_utf8(Command::new("pip").arg("freeze").output()?.stdout)?;
     let peers = installed
@@ -25,7 +26,7 @@ pub fn describe() -> Result<String> {
         .filter(|(name, _)| PEERS.contains(name));
     let peers: Vec<_> = peers.map(|(name, version)| format!("{name} {version}")).collect();
     Ok(format!(
-        "{cores} cores of {processor}, {memory} of memory; RabbitMQ {}; {}",
+        "{cores} cores of {processor}, {memory:.0} GiB of memory; RabbitMQ {}; {}",
         broker.trim(),
         peers.join(", ")
     ))

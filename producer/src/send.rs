@@ -53,6 +53,11 @@ impl Client {
         {
             let mut both = record_messages.to_vec();
             both.extend(orders.messages([sending(0)].into_iter()));
+            // These two share a write, so neither goes without the other. In this order, the broker
+            // stores the record while the order waits for its fsync.
+            if let [record, order] = both.as_mut_slice() {
+                std::mem::swap(record, order);
+            }
             return self.0.lanes.publish(link, route, both).await;
         }
         link.publish_declaring(record_messages).await?;

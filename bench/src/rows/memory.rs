@@ -16,6 +16,7 @@ use crate::{
 const WARM_UP_TASKS: usize = 100;
 
 fn idle_pss(pid: u32) -> Vec<f64> {
+    thread::sleep(Duration::from_secs(2));
     let sample = |_| {
         thread::sleep(Duration::from_secs(1));
         process::pss(pid)
@@ -40,9 +41,10 @@ fn start_salt(rig: &Rig, [publish, reply]: &[Port; 2]) -> [Background; 2] {
 }
 
 pub fn measure() -> Result<Vec<Row>> {
-    // Alone, so that it shares its pages with no other worker, and while its supervisors still wait.
+    // Alone, so that it shares its pages with no other worker.
     let rig = Rig::with_workers(&["host"]);
     rig.time_job(&["host", "--each", &rig.items(WARM_UP_TASKS), "--", "/bin/true"], WARM_UP_TASKS)?;
+    let busy = process::pss(rig.worker_pid("host"));
     let ours = idle_pss(rig.worker_pid("host"));
     let row = |work, target, peer, pss| {
         Row::new(work, "MiB", ours.clone(), target).beside(Series::new(peer, pss))
@@ -58,12 +60,18 @@ pub fn measure() -> Result<Vec<Row>> {
     drop(master);
     Ok(vec![
         row(
-            "an idle worker's memory, with its 8 supervisors",
+            "an idle worker's memory, supervisors included",
             Target::Under(20.0),
             "Dramatiq",
             dramatiq,
         ),
         row("the same", Target::None, "Celery", celery),
         row("the same", Target::None, "Salt's minion", idle_pss(minion.pid())),
+        Row::new(
+            "the same as its last task ends, with 8 supervisors",
+            "MiB",
+            vec![busy],
+            Target::None,
+        ),
     ])
 }

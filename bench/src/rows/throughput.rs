@@ -17,7 +17,7 @@ use crate::{
 const TASKS: usize = 10_000;
 /// Rates do not depend on it, and the peers would take minutes over the full number.
 const PEER_TASKS: usize = 4000;
-const CALLERS: usize = 200;
+const CALLERS: usize = 1000;
 const ROUNDS: usize = 5;
 
 pub fn start_peer(rig: &Rig, peer: &str) -> Background {

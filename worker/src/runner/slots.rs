@@ -21,7 +21,10 @@ use uuid::Uuid;
 
 use crate::supervisor::{self, Exit, Launch, Reply, SlotFile, frame};
 
-const IDLE_LIMIT: Duration = Duration::from_secs(10);
+/// A lone task always takes the first slot, whose supervisor waits longer for the next.
+const FIRST_IDLE_LIMIT: Duration = Duration::from_secs(10);
+/// Each idle supervisor holds a megabyte, and a new one takes a millisecond or two.
+const IDLE_LIMIT: Duration = Duration::from_secs(1);
 const LOOK_FOR_EXIT_EVERY: Duration = Duration::from_millis(50);
 const LOOK_FOR_LOCK_EVERY: Duration = Duration::from_millis(2);
 
@@ -44,7 +47,8 @@ impl Slots {
 
     /// An idle supervisor exits when its socket closes.
     pub(super) fn retire_idle(&self) {
-        self.idle().retain(|_, (_, since)| since.elapsed() < IDLE_LIMIT);
+        let limit = |slot| if slot == 0 { FIRST_IDLE_LIMIT } else { IDLE_LIMIT };
+        self.idle().retain(|slot, (_, since)| since.elapsed() < limit(*slot));
     }
 
     pub(super) async fn run(
