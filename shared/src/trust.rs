@@ -12,6 +12,7 @@ use ssh_key::authorized_keys::ConfigOptsIter;
 use crate::{PublicKey, text};
 
 const LARGEST_FILE: u64 = 4 * 1024 * 1024;
+const FORM_OF_OPTIONS: &str = r#"write options as modules="a,b",users="c""#;
 
 /// A trust file that cannot be used as it stands.
 #[derive(Debug, Clone, PartialEq, thiserror::Error)]
@@ -57,7 +58,10 @@ impl Trust {
         let text = File::open(path)
             .and_then(|file| file.take(LARGEST_FILE).read_to_end(&mut bytes))
             .map_err(|error| error.to_string())
-            .and_then(|_| text::decode(&bytes).map_err(|error| error.to_string()));
+            // A comment in another encoding must not cost anyone their trust.
+            .map(|_| {
+                text::decode(&bytes).unwrap_or_else(|_| String::from_utf8_lossy(&bytes).into())
+            });
         let (trust, fault) = match text {
             Ok(text) => Self::parse(&text),
             Err(why) => (Self::default(), Some(why)),
@@ -104,12 +108,10 @@ fn parse_line(line: &str) -> Result<(PublicKey, Grant), String> {
     let key = words[start..words.len().min(start + 2)].join(" ").parse()?;
     let options = words[..start].concat();
     let mut grant = Grant::default();
-    for option in
-        ConfigOptsIter::new(&options).map_err(|_| r#"write options as modules="a,b",users="c""#)?
-    {
+    for option in ConfigOptsIter::new(&options).map_err(|_| FORM_OF_OPTIONS)? {
         let (name, list) = option.split_once('=').unwrap_or((option, ""));
-        let names =
-            list.trim_matches('"').split(',').map(str::trim).filter(|name| !name.is_empty());
+        let list = list.strip_prefix('"').and_then(|list| list.strip_suffix('"')).unwrap_or(list);
+        let names = list.split(',').map(str::trim).filter(|name| !name.is_empty());
         let limit = match name {
             "modules" => &mut grant.modules,
             "users" => &mut grant.users,
@@ -120,7 +122,10 @@ fn parse_line(line: &str) -> Result<(PublicKey, Grant), String> {
                 ));
             }
         };
-        if limit.replace(names.map(String::from).collect()).is_some() {
+        // With no comma between them, a second option would pass for a name in the first.
+        if list.contains(['"', '=']) {
+            return Err(FORM_OF_OPTIONS.into());
+        } else if limit.replace(names.map(String::from).collect()).is_some() {
             return Err(format!("the option {name} is given twice"));
         }
     }
@@ -142,6 +147,23 @@ mod tests {
         let grant = trust.grant(&key.public()).unwrap();
         assert_eq!(grant.modules.as_deref().unwrap(), ["ping", "resize"]);
         assert_eq!(grant.users.as_deref().unwrap(), ["www"]);
+    }
+
+    #[test]
+    fn a_missing_comma_between_options_lifts_no_limit() {
+        let key = Key::from_seed(&[1; 32]);
+        for options in [r#"modules="command,ping" users="www""#, "modules=command users=www"] {
+            let (trust, fault) = Trust::parse(&format!("{options} {}", key.trust_line()));
+            assert_eq!(fault, Some(format!("line 1: {FORM_OF_OPTIONS}")));
+            assert_eq!(trust.grant(&key.public()), None);
+        }
+    }
+
+    #[test]
+    fn a_comment_in_latin_1_costs_no_key_its_trust() {
+        let (key, file) = (Key::from_seed(&[1; 32]), tempfile::NamedTempFile::new().unwrap());
+        std::fs::write(&file, [key.trust_line().as_bytes(), b" Jos\xe9\n"].concat()).unwrap();
+        assert_eq!(Trust::read(file.path()), Ok(Trust::only(key.public())));
     }
 
     #[test]

@@ -1,7 +1,7 @@
 //! The trust file, read again whenever it has changed.
 
 use std::{
-    fs,
+    fs, io,
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     sync::{Arc, Mutex, PoisonError},
@@ -29,6 +29,8 @@ fn stamp(path: &Path) -> Stamp {
 
 impl TrustFile {
     pub(crate) fn open(path: PathBuf) -> Result<Self, Error> {
+        // A service that embeds the worker may change its folder.
+        let path = std::path::absolute(&path).unwrap_or(path);
         let known = (stamp(&path), Arc::new(Trust::read(&path).map_err(Error::settings)?));
         Ok(Self { path: Some(path), known: Mutex::new(known) })
     }
@@ -41,6 +43,13 @@ impl TrustFile {
         let mut known = self.known.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(path) = self.path.as_deref().filter(|path| stamp(path) != known.0) {
             thread::sleep(SETTLE);
+            // Running out of descriptors revokes nobody. The file is read at the next call.
+            let is_passing = |error: io::Error| {
+                matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM))
+            };
+            if fs::File::open(path).is_err_and(is_passing) {
+                return known.1.clone();
+            }
             let (seen, (trust, fault)) = (stamp(path), Trust::read_good_lines(path));
             match fault {
                 Some(fault) => tracing::error!("{fault}; trusting only the lines that are good"),
