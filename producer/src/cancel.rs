@@ -77,9 +77,15 @@ impl Client {
             return Ok(0);
         }
         // The workers first: a rollout takes the note in the history to mean that they will hear.
-        match self.link().publish(self.cancel_requests(&fold, open.iter().copied())).await {
-            Err(error) if error.kind() == BrokerErrorKind::Missing => tracing::warn!("{error}"),
-            sent => sent?,
+        let requests = self.cancel_requests(&fold, open.iter().copied());
+        if fold.record().is_some_and(|record| record.pool.is_some()) {
+            self.link().publish_declaring(&requests).await?;
+        } else {
+            match self.link().publish(requests).await {
+                // Its tasks went with the queue, and a resume sends the cancel ahead of them.
+                Err(error) if error.kind() == BrokerErrorKind::Missing => tracing::warn!("{error}"),
+                sent => sent?,
+            }
         }
         let requested = CancelRequested { tasks: open.iter().copied().collect(), at: wire::now() };
         let mut notes = vec![Outgoing::new(Exchange::Results, Topic::Submitter(job), requested)];

@@ -1,7 +1,7 @@
 //! Sharing the wait for confirms among callers who submit small jobs at the same time.
 //!
 //! A lane has one batch in flight, and whatever piles up meanwhile goes in the next. There is a
-//! lane for each queue, so what fails a batch would have failed each of its jobs.
+//! lane for each queue, so one that is missing or refused fails no other queue's jobs.
 
 use std::{
     collections::{HashMap, hash_map::Entry},

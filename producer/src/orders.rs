@@ -68,9 +68,9 @@ impl Orders<'_> {
         });
         Box::new(orders.flat_map(|order| {
             let (target, message) = (order.target.clone(), Message::from(order));
-            // Parts would scatter among a pool's workers.
-            let bodies = match target {
-                Route::Pool(_) => vec![message.encode()],
+            // Parts would scatter among a pool's workers, and no worker keeps unsigned ones.
+            let bodies = match (&target, self.key) {
+                (Route::Pool(_), _) | (_, None) => vec![message.encode()],
                 _ => wire::split(self.record.job, &message),
             };
             let key = self.key;

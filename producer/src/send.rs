@@ -45,7 +45,8 @@ impl Client {
         let sending = |task| Sending { task, released_at: record.at, again: false };
 
         // One task goes out in one breath with its record, and needs no word that both did,
-        // unless a repeat must know: a pool cannot tell a duplicate.
+        // unless a repeat must know: a pool cannot tell a duplicate. The record goes first, so that
+        // a link cut between the two leaves no task that a repeat would not recognise.
         if record.size() == 1
             && offline.is_empty()
             && !(may_repeat && record.pool.is_some())
@@ -53,11 +54,6 @@ impl Client {
         {
             let mut both = record_messages.to_vec();
             both.extend(orders.messages([sending(0)].into_iter()));
-            // These two share a write, so neither goes without the other. In this order, the broker
-            // stores the record while the order waits for its fsync.
-            if let [record, order] = both.as_mut_slice() {
-                std::mem::swap(record, order);
-            }
             return self.0.lanes.publish(link, route, both).await;
         }
         link.publish_declaring(record_messages).await?;

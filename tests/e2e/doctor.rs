@@ -32,7 +32,8 @@ fn no_tls_no_collector_and_an_offline_host_are_warnings_and_no_task_runs() {
     }
     finds(&healthy, "tls", "warning", "amqps://");
     finds(&healthy, "collector", "warning", "hostq collect");
-    let log = std::fs::read_to_string(shared_broker().log_file()).unwrap();
+    let log = std::fs::read(shared_broker().log_file()).unwrap();
+    let log = String::from_utf8_lossy(&log);
     let version = log.split("Starting RabbitMQ ").nth(1).unwrap().split(' ').next().unwrap();
     finds(&healthy, "version", if version.starts_with("3.") { "warning" } else { "ok" }, version);
     assert_eq!(fleet.run(["jobs", "--json"]).success().stdout, "");

@@ -180,3 +180,15 @@ async fn a_retry_takes_no_more_items() {
     let retry = soon(client.retry(failed.job, |_| None)).await;
     assert!(matches!(client.submit(retry.each(["a", "b"])).await, Err(Error::Invalid(_))));
 }
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 4)]
+async fn many_readers_on_many_threads_scan_a_long_history() {
+    let fleet = Fleet::with_workers(&["web1"]);
+    let client = client(&fleet).await;
+    soon(try_join_all((0..600).map(|_| client.run(Job::module("web1", "ping", ()))))).await;
+    for _ in 0..20 {
+        let client = client.clone();
+        let listing = tokio::spawn(async move { soon(client.jobs(JobFilter::default())).await });
+        assert_eq!(listing.await.unwrap().len(), 600);
+    }
+}

@@ -33,7 +33,9 @@ fn expand_ranges(pattern: &str) -> Result<String, &'static str> {
     {
         if is_meant_as_ranges(inside) {
             let ranges: Option<Vec<_>> = inside.split(',').map(number_range).collect();
-            let ranges = ranges.ok_or("write ranges from low to high, as in [1-20,25]")?;
+            let ranges = ranges.ok_or(
+                "write ranges as in [1-20,25], from low to high, with no step and no `!` inside",
+            )?;
             let spelt = ranges
                 .into_iter()
                 .flat_map(|(range, width)| range.map(move |n| format!("{n:0width$}")));
@@ -48,16 +50,16 @@ fn expand_ranges(pattern: &str) -> Result<String, &'static str> {
     Ok(expanded + rest)
 }
 
-/// Whether there are two numbers, or a number and punctuation, and no letter of a class.
+/// Whether it has a number and punctuation, and is no plain class such as `[a-f0-9]` or `[!1-3]`.
 fn is_meant_as_ranges(inside: &str) -> bool {
     let is_digit = |c: char| c.is_ascii_digit();
-    let (is_negated, numbers) =
-        (inside.starts_with(['!', '^']), inside.trim_start_matches(['!', '^']));
-    let has_long_number = numbers.split(|c| !is_digit(c)).any(|number| number.len() > 1);
-    numbers.contains(is_digit)
-        && numbers.contains(|c| !is_digit(c))
-        && !numbers.contains(|c: char| c.is_ascii_alphabetic() || c == '_')
-        && (!is_negated || has_long_number)
+    let is_letter = |c: char| c.is_ascii_alphabetic() || c == '_';
+    let members = inside.trim_start_matches(['!', '^']);
+    let has_long_number = members.split(|c| !is_digit(c)).any(|number| number.len() > 1);
+    let is_class = members.len() < inside.len() || members.contains(is_letter);
+    members.contains(is_digit)
+        && members.contains(|c| !is_digit(c) && !is_letter(c))
+        && (has_long_number || !is_class)
 }
 
 /// `08-12`, Ansible's `08:12`, or `7`, and the width that its numbers are padded to.

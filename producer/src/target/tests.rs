@@ -50,6 +50,7 @@ fn a_range_of_numbers_means_what_it_means_in_a_report() {
         ("web[2,11-21], n[01-09]", "web2 web12 web21 n08"),
         ("web[10:20]", "web10 web12"),
         ("web[10 - 11, 21]", "web10 web21"),
+        ("web[a-f0-1]", "web1"),
         ("web[12]", "web1 web2"),
         ("web[!2-9]", "web1"),
         ("[m-o][1-9999]", "n8"),
@@ -57,7 +58,18 @@ fn a_range_of_numbers_means_what_it_means_in_a_report() {
         assert_eq!(select(target, &roster).unwrap().join(" "), hosts);
     }
     assert!(select("web[1-99999999999]", &roster).unwrap_err().to_string().contains("too many"));
-    for mistyped in ["20-10", "10..20", "10 20", "10-", "10–20", "1:20:2", "10;20", "!10-20"] {
+    for mistyped in [
+        "20-10",
+        "10..20",
+        "10 20",
+        "10-",
+        "10–20",
+        "1:20:2",
+        "10;20",
+        "!10-20",
+        "10-1O",
+        "10-12,web1",
+    ] {
         let message = select(&format!("web[{mistyped}]"), &roster).unwrap_err().to_string();
         assert!(message.contains("as in [1-20,25]"), "{message}");
     }

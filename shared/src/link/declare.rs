@@ -1,10 +1,13 @@
 //! Making, inspecting and deleting exchanges and queues.
 
+use std::time::Duration;
+
 use lapin::{
     ExchangeKind,
     options::{ExchangeDeclareOptions, QueueBindOptions, QueueDeclareOptions, QueueDeleteOptions},
     types::{AMQPValue, FieldTable},
 };
+use tokio::time::sleep;
 
 use super::{BrokerError, BrokerErrorKind, Link, Outgoing};
 use crate::{
@@ -13,6 +16,9 @@ use crate::{
     topology::{self, Exchange, Route, Stream},
     wire::Marker,
 };
+
+const DECLARE_RETRIES: usize = 4;
+const DECLARE_AGAIN_AFTER: Duration = Duration::from_millis(250);
 
 /// What a queue holds right now.
 #[derive(Debug, Clone, Copy)]
@@ -66,6 +72,20 @@ impl Link {
 
     /// Declares the exchanges and streams.
     pub async fn declare_shared(&self) -> Result<(), BrokerError> {
+        // RabbitMQ 3.10 closes the connection of whoever publishes to a stream that another is
+        // still making. So this link's callers take turns, and try again after other processes.
+        let _turn = self.declaring.lock().await;
+        let mut outcome = self.declare_shared_once().await;
+        for _ in 0..DECLARE_RETRIES {
+            if outcome.as_ref().is_err_and(|error| error.to_string().contains("INTERNAL_ERROR")) {
+                sleep(DECLARE_AGAIN_AFTER).await;
+                outcome = self.declare_shared_once().await;
+            }
+        }
+        outcome
+    }
+
+    async fn declare_shared_once(&self) -> Result<(), BrokerError> {
         let connection = self.consuming.get().await?;
         for exchange in Exchange::ALL {
             let name = exchange.name(self.namespace());
@@ -93,7 +113,7 @@ impl Link {
         Ok(())
     }
 
-    /// Declares and binds a task queue. Only its workers do, so that a typo makes none.
+    /// Declares and binds a task queue. No submit does, so that a typo makes none.
     pub async fn declare_route(&self, route: &Route) -> Result<(), BrokerError> {
         let layout = Layout::of_route(&self.broker, route);
         self.declare_queue(&layout).await?;

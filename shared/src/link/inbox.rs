@@ -56,7 +56,8 @@ impl Delivery {
 #[derive(Clone)]
 pub struct Receipt {
     acker: Acker,
-    channel: Channel,
+    /// Keeps the channel open after its inbox has stopped.
+    _channel: Channel,
     /// Counts the inbox's deliveries, from 1.
     pub number: u64,
 }
@@ -70,11 +71,6 @@ impl Receipt {
     /// Acknowledges this delivery and all before it from the same inbox.
     pub async fn ack_through(&self) {
         let _ = call("acknowledge", self.acker.ack(BasicAckOptions { multiple: true })).await;
-    }
-
-    /// Whether the broker still counts the delivery as held here.
-    pub fn is_live(&self) -> bool {
-        self.channel.status().connected()
     }
 }
 
@@ -171,7 +167,7 @@ impl Inbox {
             body: delivery.data,
             receipt: Receipt {
                 acker: delivery.acker,
-                channel: self.channel.clone(),
+                _channel: self.channel.clone(),
                 number: delivery.delivery_tag,
             },
         }

@@ -1,4 +1,4 @@
-//! The connection to RabbitMQ. Every call has a time limit, and lapin's types stay in here.
+//! The connection to RabbitMQ. Every call has a time limit, and no signature has a type of lapin's.
 //!
 //! A link connects when it is first used, and again on the first use after a failure. Publishing
 //! has a connection of its own, because one that the broker has blocked cannot even acknowledge.
@@ -36,6 +36,7 @@ pub struct Link {
     consuming: Arc<Line>,
     publishing: Arc<Line>,
     channels: channels::ChannelPool,
+    declaring: Arc<tokio::sync::Mutex<()>>,
 }
 
 impl Link {
@@ -44,7 +45,13 @@ impl Link {
         let broker = Arc::new(broker);
         let line = |role| Arc::new(Line::new(broker.clone(), format!("{name} ({role})")));
         let (consuming, publishing) = (line("consuming"), line("publishing"));
-        Self { channels: channels::channel_pool(publishing.clone()), broker, consuming, publishing }
+        Self {
+            channels: channels::channel_pool(publishing.clone()),
+            broker,
+            consuming,
+            publishing,
+            declaring: Arc::default(),
+        }
     }
 
     /// Opens both connections now, side by side.

@@ -45,9 +45,4 @@ impl Outage {
             tracing::info!("the broker is back, after {:.1?}", ongoing.since.elapsed());
         }
     }
-
-    /// How long the outage has lasted.
-    pub fn length(&self) -> Duration {
-        self.0.as_ref().map_or(Duration::ZERO, |ongoing| ongoing.since.elapsed())
-    }
 }

@@ -4,10 +4,13 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use lapin::types::{AMQPValue, FieldTable};
-use tokio::time::{Instant, timeout, timeout_at};
+use tokio::{
+    sync::watch,
+    time::{Instant, timeout, timeout_at},
+};
 
 use super::{
-    BrokerError, BrokerErrorKind, Delivery, Inbox, Link, Outgoing,
+    BrokerError, BrokerErrorKind, Delivery, Inbox, Link, Outgoing, Receipt,
     error::{CALL_LIMIT, within},
 };
 use crate::{Seal, topology::Stream, wire::Marker};
@@ -65,15 +68,30 @@ pub struct StreamReader {
     name: String,
     inbox: Inbox,
     unacknowledged: Option<Unacknowledged>,
+    acks: watch::Sender<Option<Receipt>>,
 }
 
 struct Unacknowledged {
     count: u16,
-    last: super::Receipt,
+    last: Receipt,
     due: Instant,
 }
 
 impl StreamReader {
+    fn new(name: String, inbox: Inbox) -> Self {
+        let (acks, mut due) = watch::channel(None::<Receipt>);
+        // One task sends them all: the broker closes the channel if an ack passes an earlier one.
+        tokio::spawn(async move {
+            while due.changed().await.is_ok() {
+                let last = due.borrow_and_update().clone();
+                if let Some(last) = last {
+                    last.ack_through().await;
+                }
+            }
+        });
+        Self { name, inbox, unacknowledged: None, acks }
+    }
+
     /// The next message, however long that takes. It is safe to drop this future.
     pub async fn next(&mut self) -> Result<Entry, BrokerError> {
         if let Some(Unacknowledged { due, .. }) = self.unacknowledged {
@@ -112,7 +130,7 @@ impl StreamReader {
 
     fn acknowledge(&mut self) {
         if let Some(Unacknowledged { last, .. }) = self.unacknowledged.take() {
-            tokio::spawn(async move { last.ack_through().await });
+            self.acks.send_replace(Some(last));
         }
     }
 }
@@ -129,7 +147,7 @@ impl Link {
             Position::Time(time) => AMQPValue::Timestamp(time.as_second().try_into().unwrap_or(0)),
         };
         let inbox = self.attach(stream, offset, PREFETCH).await?;
-        Ok(StreamReader { name: stream.name(self.namespace()), inbox, unacknowledged: None })
+        Ok(StreamReader::new(stream.name(self.namespace()), inbox))
     }
 
     /// Passes on all that `stream` holds now, and gives the reader for what comes after.
@@ -155,8 +173,7 @@ impl Link {
         // "last" is the last chunk of messages, which the broker sends in one go, so the answer to
         // a cancel that is sent after the first of them comes after all of them.
         let inbox = self.attach(stream, AMQPValue::LongString("last".into()), u16::MAX).await?;
-        let mut reader =
-            StreamReader { name: stream.name(self.namespace()), inbox, unacknowledged: None };
+        let mut reader = StreamReader::new(stream.name(self.namespace()), inbox);
         let first = match timeout(SILENCE, reader.next()).await {
             Ok(entry) => entry?,
             Err(_) => tokio::select! {
