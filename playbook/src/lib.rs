@@ -130,7 +130,8 @@ impl Playbook {
         let mut inventory = Inventory::default();
         options.inventories.iter().try_for_each(|argument| inventory.read(argument, inputs))?;
         inventory.read_variables_beside(&folder, inputs);
-        inventory.check_variables(options.inventories.is_empty(), inputs)?;
+        inventory
+            .check_variables(options.inventories.is_empty() || loaded.grows_inventory, inputs)?;
         Ok(Self { loaded, folder, inventory, extra, tape, options })
     }
 

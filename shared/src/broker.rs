@@ -110,8 +110,9 @@ impl Broker {
         }
     }
 
-    /// How long the history keeps results; 7 days by default. It caps start deadlines, and
-    /// applies to the history only when this program is the one that creates it.
+    /// How long the history keeps results; 7 days by default. It caps start deadlines, and is how
+    /// long a worker remembers tasks and keeps outputs. It applies to the history only when this
+    /// program is the one that creates it.
     pub fn history_age(mut self, age: Duration) -> Self {
         self.retention = age.max(Duration::from_secs(1));
         self

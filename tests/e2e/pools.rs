@@ -12,8 +12,13 @@ fn join(fleet: &Fleet, name: &str, options: &str) {
 }
 
 fn ephemeral(fleet: &Fleet, name: &str) -> Background {
+    ephemeral_with(fleet, name, "")
+}
+
+fn ephemeral_with(fleet: &Fleet, name: &str, setting: &str) -> Background {
     fs::create_dir_all(fleet.path("tmp")).unwrap();
-    let config = fleet.write("ephemeral.toml", "[worker]\nkill_grace = '300ms'");
+    let config =
+        fleet.write("ephemeral.toml", format!("[worker]\nkill_grace = '300ms'\n{setting}"));
     let call =
         fleet.hostq(["worker", "--ephemeral", "--pool", "p", "--trust", "key.pub", "--name"]);
     let worker =
@@ -142,4 +147,67 @@ fn tasks_longer_than_the_brokers_ack_timeout_run_once_and_finish() {
     let mut starts = log(&fleet);
     starts.sort();
     assert_eq!(starts, ["clock", "learner", "told", "told"]);
+}
+
+#[test]
+fn a_retry_or_a_takeover_that_a_worker_rejects_ends_the_task() {
+    let fleet = Fleet::new();
+    let (own, nobody) = (fleet.read("key.pub"), "");
+    join(&fleet, "a", "--pool p");
+    let retried =
+        detach(&fleet, "pool:p --retries 1 --retry-delay 1ms", &format!("{GATED}; false"));
+    await_log(&fleet, 1);
+    fs::write(fleet.trust_file(), nobody).unwrap();
+    fleet.write("go.a", "");
+    assert_eq!(column(&wait(&fleet, &retried).json(), "state"), json!(["rejected"]));
+
+    fs::remove_file(fleet.path("go.a")).unwrap();
+    fs::write(fleet.trust_file(), own).unwrap();
+    let taken_over = detach(&fleet, "pool:p", GATED);
+    await_states(&fleet, &taken_over, &["running"]);
+    fleet.crash_host("a");
+    fs::write(fleet.trust_file(), nobody).unwrap();
+    join(&fleet, "b", "--pool p");
+    assert_eq!(column(&wait(&fleet, &taken_over).json(), "state"), json!(["rejected"]));
+}
+
+#[test]
+fn a_retry_outlives_the_results_that_a_worker_drops_for_space() {
+    let fleet = Fleet::new();
+    fleet.worker("a").args(["--pool", "p"]).config("worker.state_budget = '64KiB'").start();
+    let job = detach(&fleet, "pool:p --retries 1 --retry-delay 3s", "[ $HOSTQ_ATTEMPT = 2 ]");
+    // Each of these is a turn, in which results may be dropped.
+    eventually("the retry has run", || {
+        fleet.run(["run", "a", "-m", "ping"]).success();
+        status(&fleet, &job)["finished"] == true
+    });
+    wait(&fleet, &job).success();
+}
+
+#[test]
+fn an_ephemeral_worker_hands_back_the_retry_of_a_task_that_it_had_made_its_own() {
+    let fleet = Fleet::new();
+    let mut first = ephemeral_with(&fleet, "first", "pool_hold = '1ms'");
+    let text = format!("{GATED}; [ $HOSTQ_HOST = second ]");
+    let job = detach(&fleet, "pool:p --retries 9 --retry-delay 2s", &text);
+    await_states(&fleet, &job, &["running"]);
+    fleet.write("go", "");
+    await_reason(&fleet, &job, "the next is due");
+    first.signal(Signal::SIGTERM);
+    first.wait().success();
+    let _second = ephemeral(&fleet, "second");
+    assert_eq!(column(&wait(&fleet, &job).success().json(), "host"), json!(["second"]));
+}
+
+#[test]
+fn a_cancel_makes_the_stream_that_it_goes_to() {
+    let fleet = Fleet::new();
+    join(&fleet, "w", "--pool p");
+    eventually("it is connected", || fleet.worker_log("w").contains("is connected"));
+    fleet.stop_worker("w");
+    let job = detach(&fleet, "pool:p", "true");
+    fleet.amqp().delete_queue(&format!("{}.cancels", fleet.namespace()));
+    fleet.run(["cancel", &job]).success();
+    fleet.start_worker("w");
+    assert_eq!(column(&wait(&fleet, &job).json(), "state"), json!(["cancelled"]));
 }

@@ -67,3 +67,15 @@ fn a_traceparent_reaches_the_tasks_environment_and_a_malformed_one_does_not() {
         assert_eq!(column(&call.arg("--json").run().success().json(), "stdout"), json!([seen]));
     }
 }
+
+#[test]
+fn many_pings_behind_one_lock_all_run() {
+    let fleet = Fleet::with_workers(&["web1"]);
+    fleet.write("items", "x\n".repeat(40));
+    detach(&fleet, "web1 --lock L", GATED);
+    await_log(&fleet, 1);
+    let pings = fleet.run(["run", "web1", "-d", "--lock", "L", "-m", "ping", "--each", "items"]);
+    fleet.run(["run", "web1", "-m", "ping"]).success();
+    fleet.write("go", "");
+    wait(&fleet, &pings.line()).success();
+}

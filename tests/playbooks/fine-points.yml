@@ -36,6 +36,8 @@
           - query('fileglob', scratch ~ '/.*') | map('basename') | list == ['.crlf']
           - query('fileglob', scratch ~ '/*') | map('basename') | list == ['plain']
           - "' a  b c '.rsplit(None, 1) == [' a  b', 'c']"
+          - "'a b c'.rsplit(maxsplit=1) == ['a b', 'c'] and 'a b'.rsplit(None, -1) == ['a', 'b']"
+          - "'a,b,c'.rsplit(',', maxsplit=1) == ['a,b', 'c'] and 'a,b'.rsplit(',') == ['a', 'b']"
           - "' a  b '.rsplit() == ['a', 'b'] and '-5'.zfill(3) == '-05'"
   handlers:
     - name: Never

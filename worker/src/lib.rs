@@ -33,14 +33,16 @@ mod request;
 mod runner;
 mod session;
 mod settings;
+mod site;
 mod state_dir;
 mod steps;
 mod supervisor;
 mod task;
+mod tidy;
 mod trust_file;
 mod worker;
 
 pub use error::Error;
 pub use handler::{Context, Failure};
-pub use hostq_shared::{Broker, HostName, JobId, SettingsError};
+pub use hostq_shared::{Broker, HostName, JobId, JobIdError, NameError, SettingsError};
 pub use worker::Worker;

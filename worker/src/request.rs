@@ -10,7 +10,7 @@ use hostq_shared::{
 };
 use serde::Deserialize;
 
-use crate::{permission, settings::Site};
+use crate::{permission, site::Site};
 
 /// One order holds far fewer, so only a forged part could ask for more.
 const MOST_TASKS_REFUSED: usize = 100_000;
@@ -44,6 +44,8 @@ pub(crate) enum Request {
     Drain(Box<Drain>),
     Logs(Box<LogRequest>, Reach),
     Marker(Box<Marker>),
+    /// It can be judged only after a search for this module, which blocks.
+    FindModule(String),
     Nothing,
 }
 
@@ -87,7 +89,12 @@ pub(crate) fn judge(
     };
     match Message::decode(body) {
         Ok(Message::Order(order)) if is_ours(order.namespace.as_str(), &order.target) => {
-            match permitted(site, &order, signer, &trust) {
+            let work = permitted(site, &order, signer, &trust);
+            if let Some(name) = work.as_ref().ok().and_then(|work| site.modules.to_search_for(work))
+            {
+                return Request::FindModule(name.into());
+            }
+            match work.and_then(|work| site.modules.accepts(&work).map(|()| work)) {
                 Ok(work) => Request::Admit(Box::new(Admission { order: *order, work, signer })),
                 Err(why) => refuse(
                     order.job,
@@ -140,7 +147,11 @@ pub(crate) fn judge(
                 // serde's message can quote a value, which could be a secret.
                 let why = match &error {
                     DecodeError::Malformed(error) => {
-                        format!("the order is malformed at byte {}", error.column())
+                        format!(
+                            "the order is malformed at line {}, column {}",
+                            error.line(),
+                            error.column()
+                        )
                     }
                     error => error.to_string(),
                 };
@@ -166,7 +177,6 @@ fn permitted(
             Err(untrusted) => untrusted,
         })?;
     permission::check(trust, signer, &work, &site.modules)?;
-    site.modules.accepts(&work)?;
     let for_hosts = work.lock.is_some() || work.priority != 0 || work.reboot.is_some();
     if !order.secrets.keys().eq(work.secret_env.iter().collect::<std::collections::BTreeSet<_>>()) {
         Err("its secrets are not those that its work names".into())

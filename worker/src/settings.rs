@@ -1,12 +1,7 @@
-//! A worker's settings, once they have been checked.
+//! A worker's settings, and their defaults.
 
-use std::{collections::BTreeMap, fs, net::SocketAddr, path::PathBuf, time::Duration};
+use std::{collections::BTreeMap, net::SocketAddr, path::PathBuf, time::Duration};
 
-use hostq_shared::{Broker, HostName, PoolName, topology::Route};
-
-use crate::{metrics::Metrics, modules::Modules, state_dir::StateDir, trust_file::TrustFile};
-
-/// The settings that need no checking, at their defaults unless the builder changed them.
 #[derive(Debug, Clone)]
 pub(crate) struct Tuning {
     pub(crate) labels: BTreeMap<String, String>,
@@ -40,30 +35,5 @@ impl Default for Tuning {
             metrics: None,
             folder: None,
         }
-    }
-}
-
-/// What every part of a running worker shares.
-pub(crate) struct Site {
-    pub(crate) broker: Broker,
-    pub(crate) name: HostName,
-    /// Its own queue; an ephemeral worker has none.
-    pub(crate) route: Option<Route>,
-    pub(crate) pools: Vec<PoolName>,
-    pub(crate) tuning: Tuning,
-    pub(crate) state_dir: StateDir,
-    pub(crate) trust: TrustFile,
-    pub(crate) modules: Modules,
-    pub(crate) metrics: Metrics,
-}
-
-impl Site {
-    /// Whether this is a submitter's own temporary worker.
-    pub(crate) fn is_local(&self) -> bool {
-        matches!(self.route, Some(Route::Local(_)))
-    }
-
-    pub(crate) fn boot_id(&self) -> String {
-        fs::read_to_string(&self.tuning.boot_id_file).unwrap_or_default().trim().into()
     }
 }

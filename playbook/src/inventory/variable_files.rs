@@ -1,5 +1,6 @@
 //! `group_vars/` and `host_vars/`.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use super::{Inventory, is_localhost};
@@ -38,15 +39,17 @@ impl Inventory {
     }
 
     /// Refuses an unreadable file that a host may need. One for another inventory, such as its
-    /// vault, draws a warning. `is_open` says that the roster will add hosts and groups.
+    /// vault, draws a warning. `is_open` says that the roster or a task may add hosts and groups.
     pub fn check_variables(&mut self, is_open: bool, inputs: &Inputs) -> Result<(), Mistake> {
+        // A folder beside both the inventory and the playbook has been read twice.
+        let mut warned = HashSet::new();
         for (name, mistake) in std::mem::take(&mut self.unreadable) {
             let is_known =
                 self.has_group(&name) || self.hosts.contains_key(&name) || is_localhost(&name);
             let is_prose = [".md", ".rst", ".txt"].iter().any(|ending| name.ends_with(ending));
             if is_known || (is_open && !is_prose) {
                 return Err(mistake);
-            } else if !is_prose {
+            } else if !is_prose && warned.insert(name) {
                 inputs.warn(mistake);
             }
         }

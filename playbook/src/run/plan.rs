@@ -191,8 +191,11 @@ impl Run<'_> {
         let judges = [&task.until, &task.changed_when, &task.failed_when]
             .iter()
             .any(|list| !list.is_empty());
-        // Only its output says that a guard spared the command.
-        let is_read = judges || task.register.is_some() || matches!(form, Form::Module) || guarded;
+        // Only its output says that a guard spared the command, and `no_log` keeps that on the host.
+        let is_read = judges
+            || task.register.is_some()
+            || matches!(form, Form::Module)
+            || (guarded && work.confidential);
         let is_async = limit.is_some();
         Ok(Plan::Remote(
             Request { address, work, form, is_async, detaches, patience, delays, is_read }.into(),

@@ -41,23 +41,7 @@ fn on_text(text: &str, method: &str, args: &[Value]) -> Result<Option<Value>, mi
     };
     let three = |(head, tail)| [head, first.as_str(), tail];
     Ok(Some(match (method, args) {
-        ("rsplit", []) => text.split_whitespace().collect(),
-        ("rsplit", [blanks, limit @ ..]) if blanks.is_none() => {
-            let limit = limit.first().map(|limit| width(number(limit)?)).transpose()?;
-            let (mut head, mut words) = (text.trim_end(), Vec::new());
-            while limit.is_none_or(|limit| words.len() < limit)
-                && let Some((before, word)) = head.rsplit_once(char::is_whitespace)
-            {
-                words.push(word);
-                head = before.trim_end();
-            }
-            words.into_iter().chain(Some(head).filter(|head| !head.is_empty())).rev().collect()
-        }
-        ("rsplit", [_]) => text.split(&first).collect(),
-        ("rsplit", [_, limit]) => {
-            let parts: Vec<_> = text.rsplitn(width(number(limit)?)? + 1, &first).collect();
-            parts.into_iter().rev().collect()
-        }
+        ("rsplit", _) => rsplit(text, args)?,
         ("partition", [_]) => {
             Value::from_iter(text.split_once(&first).map_or([text, "", ""], three))
         }
@@ -87,6 +71,34 @@ fn on_text(text: &str, method: &str, args: &[Value]) -> Result<Option<Value>, mi
         ("ljust", [_, ..]) => (text.to_owned() + &padding(" ")?).into(),
         _ => return Ok(None),
     }))
+}
+
+fn rsplit(text: &str, args: &[Value]) -> Answer {
+    let named = args.last().filter(|last| is_map(last));
+    let positional = &args[..args.len() - usize::from(named.is_some())];
+    let argument = |index: usize, name| {
+        let given = positional.get(index).cloned().or_else(|| named?.get_attr(name).ok());
+        given.filter(|value| !value.is_none() && !value.is_undefined())
+    };
+    let limit = argument(1, "maxsplit").map(|limit| number(&limit)).transpose()?;
+    let limit = limit.filter(|limit| *limit >= 0.0).map_or(usize::MAX - 1, |limit| limit as usize);
+    let mut parts = Vec::new();
+    if let Some(separator) = argument(0, "sep") {
+        parts.extend(
+            text.rsplitn(limit.saturating_add(1), separator.to_string().as_str())
+                .collect::<Vec<_>>(),
+        );
+    } else {
+        let mut head = text.trim_end();
+        while parts.len() < limit
+            && let Some((before, word)) = head.rsplit_once(char::is_whitespace)
+        {
+            parts.push(word);
+            head = before.trim_end();
+        }
+        parts.extend(Some(head).filter(|head| !head.is_empty()));
+    }
+    Ok(parts.into_iter().rev().collect())
 }
 
 /// Wraps a list or map so that a template can build it up in a loop.

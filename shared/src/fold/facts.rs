@@ -151,15 +151,19 @@ impl TaskFacts {
                 let event = &report.event;
                 (event.attempt, event.retry_at.is_some(), event.state, event.at, *report)
             });
-        // A rejection means "never started", so it says nothing of an attempt that did.
-        let started = |attempt| {
-            latest.is_some_and(|l| l.event.started_at.is_some() && l.event.attempt >= attempt)
+        // A rejection means "never started", so it says nothing of an attempt that did. In a pool
+        // it does, if it comes from the worker that was to take the attempt over.
+        let started = |rejected: &Report| {
+            let attempt = rejected.event.attempt;
+            latest.filter(|latest| latest.event.started_at.is_some()).is_some_and(|latest| {
+                let is_taken_over = latest.host != rejected.host && latest.event.retry_at.is_none();
+                latest.event.attempt > attempt
+                    || (latest.event.attempt == attempt && !is_taken_over)
+            })
         };
         let result = reports
             .filter(|report| report.event.is_result())
-            .filter(|report| {
-                report.event.state != State::Rejected || !started(report.event.attempt)
-            })
+            .filter(|report| report.event.state != State::Rejected || !started(report))
             .max_by_key(|report| {
                 (weight(&report.event), report.event.attempt, std::cmp::Reverse(*report))
             });

@@ -15,7 +15,7 @@ impl Turn<'_> {
     pub(super) fn obey(&mut self, request: &Request, redelivered: bool) -> Result<()> {
         match request {
             Request::Admit(admission) => self.admit(admission, redelivered)?,
-            Request::Refuse(refusal) => return self.refuse(refusal),
+            Request::Refuse(refusal) => return self.refuse(refusal, 1),
             Request::Cancel(cancel, only_of) => self.cancel(cancel, *only_of)?,
             Request::Part(signer, part) => {
                 if let Some(body) =
@@ -24,9 +24,12 @@ impl Turn<'_> {
                     // The parts may hold secrets, even if the whole is rejected.
                     self.effects.must_scrub = true;
                     let serves = |target: &_| Some(target) == self.site.route.as_ref();
-                    match request::judge(self.site, body.as_bytes(), Some(*signer), serves) {
-                        Request::Part(..) => {}
-                        whole => self.obey(&whole, redelivered)?,
+                    loop {
+                        match request::judge(self.site, body.as_bytes(), Some(*signer), serves) {
+                            Request::FindModule(name) => self.site.modules.search(&name),
+                            Request::Part(..) => break,
+                            whole => break self.obey(&whole, redelivered)?,
+                        }
                     }
                 }
             }
@@ -36,7 +39,9 @@ impl Turn<'_> {
                     self.memory.drained = drain.drained;
                 }
             }
-            Request::Logs(..) | Request::Marker(_) | Request::Nothing => return Ok(()),
+            Request::Logs(..) | Request::Marker(_) | Request::FindModule(_) | Request::Nothing => {
+                return Ok(());
+            }
         }
         self.effects.must_sync = true;
         Ok(())
@@ -59,7 +64,8 @@ impl Turn<'_> {
         let may_have_run = if order.journal.is_some() {
             was_for_another && (order.again || redelivered)
         } else {
-            order.again
+            // A temporary worker has no identity on the roster, and may not be the first.
+            order.again || (redelivered && self.site.is_local() && !self.memory.has_caught_up)
         };
         let (stage, due) = match order.not_before.map(|time| time.as_millisecond()) {
             Some(time) if time > self.now => (Stage::Delayed, time),
@@ -120,16 +126,17 @@ impl Turn<'_> {
         }
     }
 
-    /// A rejection takes no row, and says nothing of a task that has one.
-    pub(super) fn refuse(&mut self, refusal: &Refusal) -> Result<()> {
+    /// A rejection takes no row, and says nothing of an attempt that has one.
+    pub(super) fn refuse(&mut self, refusal: &Refusal, attempt: u32) -> Result<()> {
+        let is_earlier = |known: Known| known.stage == Stage::Ended && known.attempt < attempt;
         for &task in &refusal.tasks {
-            if self.journal.known(refusal.job, task)?.is_none() {
+            if self.journal.known(refusal.job, task)?.is_none_or(is_earlier) {
                 let reason = Some(text::shortened(&refusal.reason, 2 * limits::LABEL).into());
                 let rejection = Some(Box::new(refusal.rejection.clone()));
                 self.report(
                     refusal.job,
                     refusal.job_size,
-                    &Event { reason, rejection, ..Event::new(task, 1, State::Rejected) },
+                    &Event { reason, rejection, ..Event::new(task, attempt, State::Rejected) },
                 );
                 self.effects.ended.push((State::Rejected, None));
             }

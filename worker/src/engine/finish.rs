@@ -98,7 +98,11 @@ impl Turn<'_> {
                 if !task.spec.in_pool
                     || self.journal.unended(task.row)?.is_some_and(|row| row.owned > 0) =>
             {
-                self.memory.pools.held.remove(&task.row);
+                // An ephemeral worker keeps the message, to hand the task back if it must leave.
+                match self.memory.pools.held.get_mut(&task.row) {
+                    Some(held) if self.site.route.is_none() => held.retry_at = Some(retry_at),
+                    _ => drop(self.memory.pools.held.remove(&task.row)),
+                }
                 let outcome = self.conclude(task, event)?;
                 self.journal.delay_for_retry(task.row, outcome.as_str(), retry_at.as_millisecond())
             }

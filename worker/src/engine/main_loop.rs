@@ -22,7 +22,7 @@ use crate::{
     Error, disk,
     journal::{self, Journal},
     runner::{Run, Runner},
-    settings::Site,
+    site::Site,
 };
 
 /// With no broker for this long, the worker stops waiting for the cancels that it may have missed.

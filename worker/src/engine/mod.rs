@@ -8,6 +8,7 @@ mod admit;
 mod finish;
 mod main_loop;
 mod outbox;
+mod pace;
 mod pool;
 mod schedule;
 mod standing;
@@ -36,7 +37,7 @@ use crate::{
     journal::{Journal, Known},
     request::Request,
     runner::Runner,
-    settings::Site,
+    site::Site,
     steps::Ending,
 };
 

@@ -14,7 +14,7 @@ use hostq_shared::{
 use super::turn::MESSAGE_BYTES;
 use crate::{
     journal::{Journal, OutboxRow, Result},
-    settings::Site,
+    site::Site,
 };
 
 const BATCH_BYTES: i64 = 1 << 20;

@@ -13,7 +13,7 @@ use hostq_shared::{
 };
 use jiff::Timestamp;
 
-use super::turn::Turn;
+use super::{pace::Pace, turn::Turn};
 use crate::{
     journal::{Known, NewTask, Result, Stage, Waiting},
     request::{Admission, Request},
@@ -26,10 +26,6 @@ const SUSPECT_AT: u32 = 2;
 const LOST_AT: u32 = 5;
 /// A task that cannot start within this goes back, for a worker that has room.
 const HOARD_LIMIT: Duration = Duration::from_millis(250);
-/// After a run of tasks this quick, the round trips to the broker are what takes the time.
-const QUICK: Duration = Duration::from_millis(10);
-const QUICK_RUN: u32 = 32;
-const EAGER_PREFETCH: usize = 256;
 
 pub(crate) struct PoolDelivery {
     pub(crate) pool: PoolName,
@@ -88,6 +84,8 @@ pub(super) struct Held {
     delivery: Arc<PoolDelivery>,
     since: Instant,
     is_acked: bool,
+    /// When its next attempt is due, if it waits here for one.
+    pub(super) retry_at: Option<Timestamp>,
 }
 
 #[derive(Clone, Default)]
@@ -95,9 +93,7 @@ pub(super) struct Pools {
     pub(super) held: HashMap<i64, Held>,
     /// Each with the outbox position that must be confirmed first.
     pub(super) unconfirmed: Vec<(i64, Settlement)>,
-    quick_run: u32,
-    /// Whether tasks had to be given back, since when it asks for no more than it has room for.
-    is_wary: bool,
+    pace: Pace,
     pub(super) appetite: u16,
 }
 
@@ -116,7 +112,7 @@ impl Turn<'_> {
     ) -> Result<()> {
         let Request::Admit(admission) = request else {
             if let Request::Refuse(refusal) = request {
-                self.refuse(refusal)?;
+                self.refuse(refusal, delivery.attempt)?;
             }
             self.after_confirm.push(Settlement::Ack(delivery.clone()));
             return Ok(());
@@ -210,7 +206,12 @@ impl Turn<'_> {
     fn hold(&mut self, row: i64, delivery: &Arc<PoolDelivery>) {
         self.memory.pools.held.insert(
             row,
-            Held { delivery: delivery.clone(), since: Instant::now(), is_acked: false },
+            Held {
+                delivery: delivery.clone(),
+                since: Instant::now(),
+                is_acked: false,
+                retry_at: None,
+            },
         );
     }
 
@@ -227,9 +228,7 @@ impl Turn<'_> {
     pub(super) fn settle_with(&mut self, row: i64, outcome: &Event) {
         let pools = &mut self.memory.pools;
         if let Some(held) = pools.held.remove(&row).filter(|held| !held.is_acked) {
-            let was_quick =
-                outcome.started_at.is_none_or(|start| wire::later(start, QUICK) > outcome.at);
-            pools.quick_run = if was_quick { pools.quick_run.saturating_add(1) } else { 0 };
+            pools.pace.note_outcome(outcome);
             self.after_confirm.push(Settlement::after(&held.delivery, Some(outcome)));
         }
     }
@@ -237,7 +236,7 @@ impl Turn<'_> {
     /// Arranges another run of a task that was cut short. Says no if it has had too many.
     pub(super) fn run_again_in_pool(&mut self, task: &Task) -> Result<bool> {
         let owned = self.journal.unended(task.row)?.map_or(0, |waiting| waiting.owned);
-        let is_leaving = self.conditions.is_stopping && self.site.route.is_none();
+        let is_leaving = self.is_leaving();
         if owned > 0 && !is_leaving {
             return if owned < LOST_AT {
                 self.journal.own(task.row).and_then(|()| self.put_back(task)).map(|()| true)
@@ -246,7 +245,7 @@ impl Turn<'_> {
             };
         }
         if let Some(Held { delivery, .. }) = self.memory.pools.held.remove(&task.row) {
-            let (attempt, deaths) = (delivery.attempt, delivery.deaths + u32::from(!is_leaving));
+            let (attempt, deaths) = (task.attempt, delivery.deaths + u32::from(!is_leaving));
             self.effects.settlements.push(Settlement::Requeue {
                 delivery,
                 attempt,
@@ -257,12 +256,18 @@ impl Turn<'_> {
         self.discard(task).map(|()| true)
     }
 
+    /// Whether the worker is about to go, and its journal with it.
+    fn is_leaving(&self) -> bool {
+        self.conditions.is_stopping && self.site.route.is_none()
+    }
+
     /// Gives back what cannot start, acknowledges what has run long, and sets the appetite.
     pub(super) fn tend_pools(&mut self) -> Result<()> {
         if self.site.pools.is_empty() && self.memory.pools.held.is_empty() {
             return Ok(());
         }
-        let (may_start, running) = (self.may_start(), &self.memory.running);
+        let (may_start, is_leaving, running) =
+            (self.may_start(), self.is_leaving(), &self.memory.running);
         let (mut hoarded, pools) = (Vec::new(), &mut self.memory.pools);
         for (row, held) in pools.held.iter_mut().filter(|(_, held)| !held.is_acked) {
             match running.get(row) {
@@ -275,28 +280,31 @@ impl Turn<'_> {
                 _ => {}
             }
         }
-        if !hoarded.is_empty() {
-            (pools.is_wary, pools.quick_run) = (true, 0);
-        } else if running.is_empty() || pools.quick_run >= QUICK_RUN {
-            pools.is_wary = false;
+        if is_leaving {
+            let waiting =
+                pools.held.iter().filter(|(row, held)| held.is_acked && !running.contains_key(row));
+            hoarded.extend(waiting.map(|(row, _)| *row));
         }
+        pools.pace.note_turn(!hoarded.is_empty(), running.is_empty());
         for row in hoarded {
             if let Some((held, waiting)) =
                 self.memory.pools.held.remove(&row).zip(self.journal.unended(row)?)
             {
-                self.effects.settlements.push(Settlement::later(&held.delivery, None));
+                let (attempt, at, deaths) = (waiting.attempt, held.retry_at, held.delivery.deaths);
+                let delivery = held.delivery;
+                self.effects.settlements.push(Settlement::Requeue {
+                    delivery,
+                    attempt,
+                    at,
+                    deaths,
+                });
                 let task = self.task(&waiting)?;
                 self.discard(&task)?;
             }
         }
-        let (pools, slots) = (&self.memory.pools, self.site.tuning.concurrency);
-        let appetite = match () {
-            () if !may_start => 0,
-            () if pools.is_wary => self.free_slots(),
-            () if pools.quick_run >= QUICK_RUN => slots.max(EAGER_PREFETCH),
-            () => slots,
-        };
-        self.memory.pools.appetite = appetite as u16;
+        let appetite =
+            self.memory.pools.pace.appetite(self.site.tuning.concurrency, self.free_slots());
+        self.memory.pools.appetite = if may_start { appetite } else { 0 };
         Ok(())
     }
 }

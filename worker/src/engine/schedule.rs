@@ -15,9 +15,8 @@ use uuid::Uuid;
 
 use super::turn::{Running, Turn};
 use crate::{
-    Failure,
     journal::{Result, Stage, Waiting},
-    modules::{Module, ping},
+    modules::Module,
     permission,
     runner::{self, Run},
     steps::{Progress, Step},
@@ -42,7 +41,7 @@ impl Turn<'_> {
             if ready.is_empty() {
                 break;
             }
-            (budget, batch) = (budget - ready.len(), batch * 8);
+            (budget, batch) = (budget - ready.len(), (batch * 8).min(TASKS_PER_TURN));
             for waiting in &ready {
                 if self.free_slots() == 0 || !self.may_start() {
                     self.effects.is_saturated = true;
@@ -116,8 +115,7 @@ impl Turn<'_> {
             module.as_ref().filter(|_| work.until.is_none() && work.reboot.is_none())
         {
             // It has no effect and takes no time, so it needs no record of a start.
-            let mut ending =
-                runner::returned(&task, ping::answer(args).map_err(Failure::permanent));
+            let mut ending = runner::pinged(&task, args);
             ending.event.started_at = Some(ending.event.at);
             return self.end_attempt(&task, ending, false);
         }

@@ -4,7 +4,7 @@
 use std::time::{Duration, Instant};
 
 use super::turn::Memory;
-use crate::settings::Site;
+use crate::site::Site;
 
 const LAST_RESULTS_PATIENCE: Duration = Duration::from_secs(1);
 

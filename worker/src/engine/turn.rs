@@ -22,7 +22,7 @@ use super::{
 use crate::{
     journal::{Journal, OutboxRow, Result, Waiting},
     runner::Run,
-    settings::Site,
+    site::Site,
     task::{Spec, Task},
 };
 
@@ -47,6 +47,8 @@ pub(super) struct Memory {
     pub(super) running: HashMap<i64, Running>,
     pub(super) pools: Pools,
     pub(super) drained: bool,
+    /// Until it has, a redelivery was first delivered to some earlier worker.
+    pub(super) has_caught_up: bool,
     pub(super) outbox_end: i64,
     pub(super) upkeep: Upkeep,
     /// The last few orders, parsed.
@@ -127,7 +129,10 @@ impl<'a> Turn<'a> {
                         receipt.as_deref().cloned().or(self.effects.ack_through.take());
                 }
                 Work::PoolTask(request, delivery) => self.take_from_pool(request, delivery)?,
-                Work::CaughtUp => self.introduce_journal()?,
+                Work::CaughtUp => {
+                    self.memory.has_caught_up = true;
+                    self.introduce_journal()?
+                }
                 Work::Stepped { row, ending } => self.stepped(*row, ending.as_deref())?,
                 Work::LetGo => self.memory.pools.let_go(),
             }

@@ -10,7 +10,7 @@ use rusqlite::{Connection, ErrorCode, config::DbConfig};
 use uuid::Uuid;
 
 use super::{Journal, parsed, required};
-use crate::{Error, disk, settings::Site, state_dir::private_file};
+use crate::{Error, disk, site::Site, state_dir::private_file};
 
 const VERSION: u32 = 1;
 /// "hqjr"

@@ -49,12 +49,14 @@ impl Journal {
     }
 
     /// Drops some stored results after the row `after`. Their rows stay, so nothing runs again.
+    /// One that promises a retry stays too, or the pool's next attempt would pass for a duplicate.
     /// Gives the row to go on from, unless it came to the end.
     pub(crate) fn drop_outcomes(&self, after: i64) -> Result<Option<i64>> {
         let last = "SELECT max(id) FROM (SELECT id FROM tasks WHERE id > ? ORDER BY id LIMIT ?)";
         let last: Option<i64> =
             required(self.first(last, [after, OUTCOMES_PER_ROUND], |row| row.get(0)))?;
-        let sql = "UPDATE tasks SET outcome = NULL WHERE id > ? AND id <= ? AND state = 4 AND outcome IS NOT NULL";
+        let sql = "UPDATE tasks SET outcome = NULL WHERE id > ? AND id <= ? AND state = 4
+                   AND outcome IS NOT NULL AND outcome ->> 'retry_at' IS NULL";
         self.execute(sql, params![after, last]).map(|_| last)
     }
 

@@ -12,6 +12,8 @@ use hostq_shared::{
 };
 use serde_json::Value;
 
+use crate::supervisor::mask_value;
+
 /// A name is one file in the folder, and never a way out of it.
 pub(super) fn find(folder: &Path, name: &str) -> Option<PathBuf> {
     let is_plain = !name.is_empty() && !name.starts_with('.') && !name.contains(['/', '\0']);
@@ -30,8 +32,12 @@ pub(super) fn names(folder: &Path) -> Vec<String> {
 
 /// Takes the result from what the module printed, which is `None` if that was too much. A module
 /// succeeds by exiting 0 with JSON that does not say `"failed": true`.
-pub(crate) fn conclude(event: &mut Event, stdout: Option<&[u8]>) {
-    let parsed = stdout.map(serde_json::from_slice::<Value>);
+pub(crate) fn conclude(event: &mut Event, stdout: Option<&[u8]>, secrets: &[&String]) {
+    let mut parsed = stdout.map(serde_json::from_slice::<Value>);
+    // The output is masked already, but JSON has many ways to spell a secret.
+    if let Some(Ok(result)) = parsed.as_mut().filter(|_| !secrets.is_empty()) {
+        mask_value(result, secrets);
+    }
     let fault = match &parsed {
         None => Some(format!("the module printed more than the limit of {} bytes", limits::RESULT)),
         Some(Err(error)) => Some(format!("the module printed no JSON: {error}")),

@@ -82,6 +82,18 @@ impl Modules {
         }
     }
 
+    /// The module for which [`Modules::accepts`] would have to ask Python.
+    pub(crate) fn to_search_for<'a>(&self, work: &'a Work) -> Option<&'a str> {
+        let Action::Module { name, .. } = &work.action else { return None };
+        (matches!(self.find(name), Module::Ansible) && !self.ansible.remembers(name))
+            .then_some(name)
+    }
+
+    /// Blocks while Python looks, and remembers the answer.
+    pub(crate) fn search(&self, name: &str) {
+        self.ansible.find(name);
+    }
+
     /// The command that runs a [`Module::Ansible`], or the reason to reject its task.
     pub(crate) fn in_ansible(&self, name: &str, work: &Work) -> Result<Vec<String>, String> {
         match self.ansible.find(name) {

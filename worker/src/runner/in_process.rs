@@ -12,7 +12,14 @@ use tokio_util::sync::CancellationToken;
 use tracing::{Instrument, Span};
 
 use super::{CANCELLED, Run, Runner, timed_out};
-use crate::{Context, Failure, handler::Handler, steps::Ending, supervisor::mask_text, task::Task};
+use crate::{
+    Context, Failure,
+    handler::Handler,
+    modules::{facts, ping},
+    steps::Ending,
+    supervisor::{mask_text, mask_value},
+    task::Task,
+};
 
 impl Runner {
     pub(super) async fn call_handler(&self, run: &Run, handler: Handler) -> Ending {
@@ -39,15 +46,13 @@ impl Runner {
                     .instrument(span),
             )
         });
-        let limit = task.spec.work.timeout_ms.map_or(Duration::MAX, Duration::from_millis);
         let (state, why) = tokio::select! {
             outcome = &mut call => match outcome.map_err(|error| error.try_into_panic()) {
                 Ok(Some(outcome)) => return returned(task, outcome),
                 Err(Ok(panic)) => return returned(task, Err(Failure::retryable(describe(&*panic)))),
                 _ => return task.event_because(State::Lost, "the handler's runtime shut down").into(),
             },
-            () = run.cancel.cancelled() => (State::Cancelled, CANCELLED.into()),
-            () = sleep(limit) => (State::TimedOut, timed_out(task)),
+            cut_short = cut_short(run) => cut_short,
         };
         ending.cancel();
         if timeout(self.site.tuning.kill_grace, call).await.is_err() {
@@ -55,6 +60,33 @@ impl Runner {
         }
         task.event_because(state, why).into()
     }
+
+    /// A thread that a dead mount holds is left behind, so that the slot is not.
+    pub(super) async fn gather_facts(&self, run: &Run, args: Value) -> Ending {
+        let (spec, inherits) = (run.task.spec.clone(), self.site.is_local());
+        let gathering =
+            tokio::task::spawn_blocking(move || facts::answer(&args, &spec.work, inherits));
+        tokio::select! {
+            facts = gathering => {
+                let facts = facts.unwrap_or_else(|panic| Err(panic.to_string()));
+                returned(&run.task, facts.map_err(Failure::permanent))
+            }
+            (state, why) = cut_short(run) => run.task.event_because(state, why).into(),
+        }
+    }
+}
+
+/// Waits for a cancel or the time limit.
+async fn cut_short(run: &Run) -> (State, String) {
+    let limit = run.task.spec.work.timeout_ms.map_or(Duration::MAX, Duration::from_millis);
+    tokio::select! {
+        () = run.cancel.cancelled() => (State::Cancelled, CANCELLED.into()),
+        () = sleep(limit) => (State::TimedOut, timed_out(&run.task)),
+    }
+}
+
+pub(crate) fn pinged(task: &Task, args: &Value) -> Ending {
+    returned(task, ping::answer(args).map_err(Failure::permanent))
 }
 
 fn describe(panic: &(dyn Any + Send)) -> String {
@@ -66,7 +98,7 @@ fn describe(panic: &(dyn Any + Send)) -> String {
 }
 
 /// The ending of something that ran inside the worker.
-pub(crate) fn returned(task: &Task, outcome: Result<Value, Failure>) -> Ending {
+fn returned(task: &Task, outcome: Result<Value, Failure>) -> Ending {
     let secrets: Vec<&String> = task.spec.secrets.values().collect();
     let outcome = outcome.and_then(|mut value| {
         if !secrets.is_empty() {
@@ -87,24 +119,5 @@ pub(crate) fn returned(task: &Task, outcome: Result<Value, Failure>) -> Ending {
             event: task.event_because(State::Failed, mask_text(&failure.to_string(), secrets)),
             is_permanent: failure.is_permanent(),
         },
-    }
-}
-
-fn mask_value(value: &mut Value, secrets: &[&String]) {
-    let mask = |text: &str| mask_text(text, secrets.iter().copied());
-    match value {
-        Value::String(text) => *text = mask(text),
-        Value::Array(items) => items.iter_mut().for_each(|item| mask_value(item, secrets)),
-        Value::Object(fields) => {
-            fields.values_mut().for_each(|field| mask_value(field, secrets));
-            *fields = std::mem::take(fields)
-                .into_iter()
-                .map(|(name, field)| (mask(&name), field))
-                .collect();
-        }
-        Value::Number(number) if mask(&number.to_string()) != number.to_string() => {
-            *value = mask(&number.to_string()).into();
-        }
-        _ => {}
     }
 }

@@ -15,15 +15,15 @@ use std::{
 };
 
 use hostq_shared::wire::{self, Action, State, Work};
-pub(crate) use in_process::returned;
+pub(crate) use in_process::pinged;
 use jiff::Timestamp;
 use tokio::runtime;
 use tokio_util::sync::CancellationToken;
 
 use self::slots::Slots;
 use crate::{
-    modules::{Module, facts, ping},
-    settings::Site,
+    modules::Module,
+    site::Site,
     steps::{Ending, Progress, Step},
     task::Task,
 };
@@ -67,17 +67,8 @@ impl Runner {
             }
             (Step::Action, Action::Module { name, args }) => match self.site.modules.find(name) {
                 Module::Handler(handler) => Some(self.call_handler(run, handler).await),
-                Module::Ping => {
-                    Some(returned(task, ping::answer(args).map_err(crate::Failure::permanent)))
-                }
-                Module::Setup => {
-                    let (args, work, inherits) =
-                        (args.clone(), Work::clone(work), self.site.is_local());
-                    let gathering =
-                        tokio::task::spawn_blocking(move || facts::answer(&args, &work, inherits));
-                    let facts = gathering.await.unwrap_or_else(|panic| Err(panic.to_string()));
-                    Some(returned(task, facts.map_err(crate::Failure::permanent)))
-                }
+                Module::Ping => Some(pinged(task, args)),
+                Module::Setup => Some(self.gather_facts(run, args.clone()).await),
                 Module::Executable(path) => {
                     self.start_process(run, Some(vec![path.to_string_lossy().into()])).await
                 }

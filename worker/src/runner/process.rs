@@ -117,9 +117,11 @@ impl Runner {
 
     async fn see_through(&self, run: &Run, fate: impl Future<Output = Fate>) -> Option<Ending> {
         let folder = self.output_folder(run);
-        self.writing().insert(folder.clone());
+        // During a check, the action's output is still that of a running task.
+        let of_action = self.site.state_dir.outputs().join(run.task.output_name());
+        self.writing().extend([folder.clone(), of_action.clone()]);
         let ending = self.conclude(run, fate.await, folder.clone()).await;
-        self.writing().remove(&folder);
+        self.writing().retain(|open| *open != folder && *open != of_action);
         ending.map(Ending::from)
     }
 
@@ -140,13 +142,18 @@ impl Runner {
         }
         self.has_written.store(true, Ordering::Relaxed);
         let (room, bare) = (self.site.tuning.result_bytes, event.clone());
+        let spec = run.task.spec.clone();
         let reading = tokio::task::spawn_blocking(move || {
             let outputs = [0, 1].map(|index| {
                 Output::open(&folder, STREAMS[index], printed.unwrap_or_default()[index])
             });
             output::excerpt_into(&mut event, &outputs, room);
             if is_module && event.exit_code.is_some() {
-                executable::conclude(&mut event, outputs[0].whole(limits::RESULT).as_deref());
+                executable::conclude(
+                    &mut event,
+                    outputs[0].whole(limits::RESULT).as_deref(),
+                    &spec.secrets.values().collect::<Vec<_>>(),
+                );
             }
             if !is_action {
                 let _ = fs::remove_dir_all(folder);

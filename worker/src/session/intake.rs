@@ -1,6 +1,6 @@
 //! Reading the host's own queue.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use hostq_shared::{
     limits,
@@ -14,7 +14,7 @@ use super::{Failure, Sessions, logs, publish_patiently};
 use crate::{
     engine::{Input, Work},
     request::{self, Request},
-    settings::Site,
+    site::Site,
 };
 
 /// With the size of an order or a part, this bounds the worker's memory.
@@ -22,7 +22,7 @@ const PREFETCH: u16 = 64;
 /// An ack costs the broker an fsync, so it waits for others, and lets a quick result go first.
 const ACK_WITHIN: Duration = Duration::from_millis(50);
 
-pub(super) fn judge(site: &Site, delivery: &Delivery, route: &Route) -> Request {
+pub(super) async fn judge(site: &Arc<Site>, delivery: &Delivery, route: &Route) -> Request {
     if delivery.body.len() > limits::MESSAGE {
         tracing::warn!(
             "ignored a message of {} bytes: the limit is {}",
@@ -32,7 +32,13 @@ pub(super) fn judge(site: &Site, delivery: &Delivery, route: &Route) -> Request 
         return Request::Nothing;
     }
     let signer = delivery.seal.as_ref().and_then(|seal| seal.verify(&delivery.body));
-    request::judge(site, &delivery.body, signer, |target| target == route)
+    loop {
+        let request = request::judge(site, &delivery.body, signer, |target| target == route);
+        let Request::FindModule(name) = request else { return request };
+        let site = site.clone();
+        // Python takes its time, and this thread carries the heartbeats.
+        let _ = tokio::task::spawn_blocking(move || site.modules.search(&name)).await;
+    }
 }
 
 impl Sessions {
@@ -59,7 +65,7 @@ impl Sessions {
         let reading = async {
             loop {
                 let delivery = inbox.next().await?;
-                let request = match judge(&self.site, &delivery, route) {
+                let request = match judge(&self.site, &delivery, route).await {
                     Request::Marker(marker) => {
                         if *marker == caught_up {
                             self.engine.send(Input::Work(Work::CaughtUp));
@@ -90,12 +96,17 @@ impl Sessions {
 }
 
 /// One ack covers all that the engine has journaled since the last.
-pub(super) async fn acknowledge(mut receipts: watch::Receiver<Option<Receipt>>) -> Failure {
+pub(super) async fn acknowledge(
+    site: &Site,
+    mut receipts: watch::Receiver<Option<Receipt>>,
+) -> Failure {
+    // A temporary worker leaves the moment that its last result is out.
+    let patience = if site.is_local() { Duration::ZERO } else { ACK_WITHIN };
     let mut acknowledged = 0;
     while receipts.changed().await.is_ok() {
         let enough = acknowledged + u64::from(PREFETCH / 4);
         let is_enough = |last: &Option<Receipt>| last.as_ref().is_some_and(|r| r.number >= enough);
-        let _ = timeout(ACK_WITHIN, receipts.wait_for(is_enough)).await;
+        let _ = timeout(patience, receipts.wait_for(is_enough)).await;
         let receipt = receipts.borrow_and_update().clone();
         if let Some(receipt) = receipt {
             acknowledged = receipt.number;

@@ -14,7 +14,7 @@ use crate::{
     journal::{Known, Stage},
     output::{self, Output},
     request::Reach,
-    settings::Site,
+    site::Site,
     task::output_name,
 };
 

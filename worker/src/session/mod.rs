@@ -22,7 +22,7 @@ use tokio::sync::{Notify, mpsc, oneshot, watch};
 use crate::{
     Error,
     engine::{EngineHandle, Input, Outlets},
-    settings::Site,
+    site::Site,
 };
 
 /// The name of a worker that was killed a moment ago takes a moment to come free.
@@ -140,7 +140,7 @@ impl Sessions {
         tokio::select! {
             failure = name_lost => failure,
             failure = self.take_in(link, host_queue) => failure,
-            failure = intake::acknowledge(receipts) => failure,
+            failure = intake::acknowledge(&self.site, receipts) => failure,
             failure = self.send_results(link, batches) => failure,
             failure = self.keep_announcing(link, standing) => failure,
             failure = self.serve_pools(link, cancels) => failure,

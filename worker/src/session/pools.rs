@@ -71,7 +71,7 @@ impl Sessions {
                     entry = cancels.next() => self.pass_on_cancel(&entry?),
                     Ok(()) = appetite.changed() => break,
                     _ = preference_check.tick(), if self.site.pools.len() > 1 => break,
-                    (rank, delivery) = next_of_any(&mut consumers) => self.pass_on_task(rank, delivery?),
+                    (rank, delivery) = next_of_any(&mut consumers) => self.pass_on_task(rank, delivery?).await,
                 }
             }
         }
@@ -92,11 +92,9 @@ impl Sessions {
                 && prefetch > 0
                 && link.inspect(&queue).await?.is_some_and(|state| state.messages > 0);
             if let Some((_, inbox)) = consumer.take_if(|(current, _)| *current != prefetch) {
-                inbox
-                    .stop()
-                    .await?
-                    .into_iter()
-                    .for_each(|delivery| self.pass_on_task(rank, delivery));
+                for delivery in inbox.stop().await? {
+                    self.pass_on_task(rank, delivery).await;
+                }
             }
             if consumer.is_none() && prefetch > 0 {
                 *consumer = Some((prefetch, link.consume(&queue, prefetch).await?));
@@ -108,9 +106,9 @@ impl Sessions {
         Ok(())
     }
 
-    fn pass_on_task(&self, rank: usize, delivery: Delivery) {
+    async fn pass_on_task(&self, rank: usize, delivery: Delivery) {
         let pool = self.site.pools[rank].clone();
-        let request = intake::judge(&self.site, &delivery, &Route::Pool(pool.clone()));
+        let request = intake::judge(&self.site, &delivery, &Route::Pool(pool.clone())).await;
         let count = |header| delivery.number(header).map(|count| count.clamp(0, 1 << 20) as u32);
         // Classic queues count nothing, and only say that it has been delivered before.
         let returns = count("x-delivery-count").unwrap_or(0).max(delivery.redelivered.into());

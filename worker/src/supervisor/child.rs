@@ -72,25 +72,28 @@ fn environment(launch: &Launch, user: Option<&User>) -> Result<Vec<CString>, Str
         Some(inherited) => inherited.iter().map(|(name, value)| (&**name, &**value)).collect(),
         None => BASE_ENV.map(|(name, value)| (name.as_ref(), value.as_ref())).into(),
     };
-    if let Some(User { dir, shell, name, .. }) = user {
-        let values = [dir.as_os_str(), shell.as_os_str(), name.as_ref(), name.as_ref()];
-        variables
-            .extend(["HOME", "SHELL", "USER", "LOGNAME"].map(OsStr::new).into_iter().zip(values));
-    }
+    variables.extend(
+        user.into_iter().flat_map(variables_of).map(|(name, value)| (name.as_ref(), value)),
+    );
     variables.extend(launch.env.iter().map(|(name, value)| (OsStr::new(name), OsStr::new(value))));
     let entry = |(name, value): (&OsStr, &OsStr)| [name.as_bytes(), value.as_bytes()].join(&b'=');
     variables.into_iter().map(entry).map(c_string).collect()
 }
 
+pub(crate) fn variables_of(User { dir, shell, name, .. }: &User) -> [(&str, &OsStr); 4] {
+    let name = name.as_ref();
+    [("HOME", dir.as_ref()), ("SHELL", shell.as_ref()), ("USER", name), ("LOGNAME", name)]
+}
+
 fn explain(failure: &Failure, program: &str, folder: &Path) -> String {
-    let (shown, path) = (quoted(&folder.to_string_lossy()), Path::new(program));
+    let shown = quoted(&folder.to_string_lossy());
     match failure {
         Failure::Folder if !folder.exists() => format!("the folder {shown} does not exist"),
         Failure::Folder => format!("cannot enter the folder {shown}"),
         Failure::Program(error) if error.kind() != io::ErrorKind::NotFound => {
             format!("cannot start the program {}: {error}", quoted(program))
         }
-        Failure::Program(_) if path.is_absolute() && path.exists() => {
+        Failure::Program(_) if program.contains('/') && folder.join(program).exists() => {
             format!("the interpreter that {} names was not found", quoted(program))
         }
         Failure::Program(_) => format!("the program {} was not found", quoted(program)),

@@ -55,7 +55,7 @@ impl Exec {
         let (argv, env) = (pointers(&self.argv), pointers(&self.env));
         let (mut complaints, complain) = io::pipe().map_err(Failure::Program)?;
         let mut stack = vec![0; STACK_BYTES + size_of_val(argv.as_slice())];
-        // No process of another user may share the supervisor's memory, or keep it waiting.
+        // No process of another user may share the supervisor's memory.
         let flags = match self.switch {
             None => CloneFlags::CLONE_VM | CloneFlags::CLONE_VFORK,
             Some(_) => CloneFlags::empty(),

@@ -1,5 +1,7 @@
 //! Masking secrets in output, before it reaches the disk.
 
+use serde_json::Value;
+
 const MASK: &[u8] = b"********";
 
 pub(super) struct Mask {
@@ -14,8 +16,11 @@ impl Mask {
         let mut secrets = Vec::new();
         for value in values {
             // A module prints it as JSON, and a shell's `$(…)` drops its last newline.
-            let json = serde_json::Value::from(value.as_str()).to_string();
-            secrets.extend([value, &json[1..json.len() - 1], value.trim()].map(Vec::from));
+            let json = Value::from(value.as_str()).to_string();
+            let json = &json[1..json.len() - 1];
+            let as_python = with_escapes(json, |c| c > '~');
+            let as_go = with_escapes(json, |c| "<>&".contains(c));
+            secrets.extend([value, json, &as_python, &as_go, value.trim()].map(Vec::from));
         }
         secrets.retain(|secret| !secret.is_empty());
         secrets.sort_by(|a, b| b.len().cmp(&a.len()).then_with(|| a.cmp(b)));
@@ -58,11 +63,46 @@ pub(crate) fn mask_text<'a>(text: &str, secrets: impl IntoIterator<Item = &'a St
     masked
 }
 
+pub(crate) fn mask_value(value: &mut Value, secrets: &[&String]) {
+    let mask = |text: &str| mask_text(text, secrets.iter().copied());
+    match value {
+        Value::String(text) => *text = mask(text),
+        Value::Array(items) => items.iter_mut().for_each(|item| mask_value(item, secrets)),
+        Value::Object(fields) => {
+            fields.values_mut().for_each(|field| mask_value(field, secrets));
+            *fields = std::mem::take(fields)
+                .into_iter()
+                .map(|(name, field)| (mask(&name), field))
+                .collect();
+        }
+        Value::Number(number) if mask(&number.to_string()) != number.to_string() => {
+            *value = mask(&number.to_string()).into();
+        }
+        _ => {}
+    }
+}
+
+/// `json` with the characters that `is_escaped` picks written as `\u00e4`.
+fn with_escapes(json: &str, is_escaped: fn(char) -> bool) -> String {
+    let spell = |c: char| match is_escaped(c) {
+        true => c.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")).collect(),
+        false => c.to_string(),
+    };
+    json.chars().map(spell).collect()
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::{prelude::*, test_runner::RngSeed};
 
     use super::*;
+
+    #[test]
+    fn a_secret_is_masked_as_other_languages_write_it_in_json() {
+        for printed in ["pä<𝄞", r"p\u00e4<\ud834\udd1e", r"pä\u003c𝄞"] {
+            assert_eq!(mask_text(printed, [&"pä<𝄞".to_owned()]), "********");
+        }
+    }
 
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]

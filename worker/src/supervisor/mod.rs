@@ -21,8 +21,8 @@ use std::{
     os::{fd::FromRawFd, unix::net::UnixStream},
 };
 
-pub(crate) use child::BASE_ENV;
-pub(crate) use mask::mask_text;
+pub(crate) use child::{BASE_ENV, variables_of};
+pub(crate) use mask::{mask_text, mask_value};
 pub(crate) use protocol::{Exit, Launch, Program, Reply, Status, Stop, frame};
 pub(crate) use slot_file::{SlotFile, SlotRecord};
 

@@ -72,7 +72,12 @@ impl SlotFile {
         let mut bytes = [0; SIZE - RECORD_AT];
         self.0.read_exact_at(&mut bytes, RECORD_AT as u64)?;
         // What follows the first value is the end of an earlier, longer record.
-        Ok(serde_json::Deserializer::from_slice(&bytes).into_iter().next().transpose()?)
+        match serde_json::Deserializer::from_slice(&bytes).into_iter().next().transpose()? {
+            Some(SlotRecord { v, .. }) if v != VERSION => {
+                Err(io::Error::other(format!("it has format version {v}, from a newer hostq")))
+            }
+            record => Ok(record),
+        }
     }
 
     pub(super) fn write(&self, record: &SlotRecord) -> io::Result<()> {

@@ -59,7 +59,7 @@ impl Spool {
     pub(super) fn write(&mut self, mut bytes: &[u8]) {
         if self.printed >= self.check_disk_at {
             self.check_disk_at = self.printed + CHECK_DISK_EVERY;
-            if !self.is_disk_low && disk::is_low(&self.folder) {
+            if !self.is_disk_low && disk::shortfall(&self.folder) > 0 {
                 (self.is_disk_low, self.open) = (true, None);
             }
         }

@@ -65,7 +65,7 @@ fn mount(line: &str) -> Option<Value> {
         return Some(mount);
     }
     let sizes =
-        nix::sys::statvfs::statvfs(point.as_str()).ok().filter(|_| device.starts_with('/'))?;
+        device.starts_with('/').then(|| nix::sys::statvfs::statvfs(point.as_str()))?.ok()?;
     let bytes = |blocks| u128::from(blocks) * u128::from(sizes.fragment_size());
     mount["size_total"] = json!(bytes(sizes.blocks()));
     mount["size_available"] = json!(bytes(sizes.blocks_available()));

@@ -1,21 +1,21 @@
 //! The built-in `setup`: Ansible's common facts, gathered with no Python.
 
+mod account;
 mod distribution;
 mod hardware;
+mod local;
 mod network;
+mod platform;
 
-use std::{collections::BTreeMap, env, fs, path::Path};
+use std::{fs, path::Path};
 
 use hostq_shared::{
     machine,
     text::{quoted, suggestion},
     wire::Work,
 };
-use jiff::{Zoned, tz::TimeZone};
-use nix::unistd::{User, geteuid};
+use jiff::Zoned;
 use serde_json::{Map, Value, json};
-
-use crate::supervisor::BASE_ENV;
 
 pub(crate) const NAME: &str = "setup";
 
@@ -42,8 +42,12 @@ pub(crate) fn answer(args: &Value, work: &Work, inherits: bool) -> Result<Value,
         None => machine::own_user(),
     };
     let subset = words(&args["gather_subset"]);
-    let mut parts = vec![platform(), distribution::facts(), account(user.as_ref(), work, inherits)];
-    parts.push(json!({"date_time": date_time(&Zoned::now()), "local": local(args["fact_path"].as_str().unwrap_or(LOCAL_FACTS))}));
+    let mut parts = vec![
+        platform::facts(),
+        distribution::facts(),
+        account::facts(user.as_ref(), work, inherits),
+    ];
+    parts.push(json!({"date_time": platform::date_time(&Zoned::now()), "local": local::facts(args["fact_path"].as_str().unwrap_or(LOCAL_FACTS))}));
     parts.extend(
         wants(&subset, "hardware", &["mounts", "processor", "memory"]).then(hardware::facts),
     );
@@ -98,152 +102,6 @@ fn read(path: impl AsRef<Path>) -> String {
     fs::read_to_string(path).unwrap_or_default().trim().into()
 }
 
-fn platform() -> Value {
-    let kernel = |name: &str| read(format!("/proc/sys/kernel/{name}"));
-    let (nodename, hosts) = (kernel("hostname"), read("/etc/hosts"));
-    let mut lines = hosts
-        .lines()
-        .map(|line| line.split('#').next().unwrap_or_default().split_whitespace().skip(1));
-    let aliases = lines.find(|names| names.clone().any(|name| name == nodename));
-    let fqdn =
-        aliases.and_then(|mut names| names.find(|name| name.contains('.'))).unwrap_or(&nodename);
-    let machine =
-        Some(kernel("arch")).filter(|arch| !arch.is_empty()).unwrap_or(env::consts::ARCH.into());
-    let init = read("/proc/1/comm");
-    let service_mgr = match () {
-        () if init == "systemd" || Path::new("/run/systemd/system").is_dir() => "systemd",
-        () if Path::new("/sbin/openrc").exists() => "openrc",
-        () if Path::new("/etc/init.d").is_dir() => "sysvinit",
-        () => "service",
-    };
-    let selinux = match read("/sys/fs/selinux/enforce").as_str() {
-        "" => json!({"status": "disabled"}),
-        mode => {
-            json!({"status": "enabled", "mode": if mode == "1" { "enforcing" } else { "permissive" }})
-        }
-    };
-    let resolver = read("/etc/resolv.conf");
-    let setting = |key: &str| {
-        resolver
-            .lines()
-            .filter_map(|line| line.strip_prefix(key))
-            .flat_map(str::split_whitespace)
-            .collect::<Vec<_>>()
-    };
-    json!({
-        "system": kernel("ostype"),
-        "kernel": kernel("osrelease"),
-        "kernel_version": kernel("version"),
-        "machine": machine,
-        "architecture": if machine.starts_with('i') && machine.ends_with("86") { "i386" } else { &machine },
-        "userspace_bits": usize::BITS.to_string(),
-        "machine_id": read("/etc/machine-id"),
-        "nodename": nodename,
-        "hostname": nodename.split('.').next(),
-        "fqdn": fqdn,
-        "domain": fqdn.split_once('.').map_or("", |(_, domain)| domain),
-        "service_mgr": service_mgr,
-        "selinux": selinux,
-        "dns": {"nameservers": setting("nameserver "), "search": setting("search ")},
-    })
-}
-
-/// The user and the environment that a task would have. A result reaches the history, so of an
-/// inherited environment it shows only what is never secret.
-fn account(user: Option<&User>, work: &Work, inherits: bool) -> Value {
-    let mut variables: BTreeMap<String, String> =
-        BASE_ENV.iter().map(|(name, value)| ((*name).into(), (*value).into())).collect();
-    if let Some(User { name, dir, shell, .. }) = user {
-        let own = [
-            ("HOME", dir.display().to_string()),
-            ("SHELL", shell.display().to_string()),
-            ("USER", name.clone()),
-            ("LOGNAME", name.clone()),
-        ];
-        variables.extend(own.map(|(name, value)| (name.into(), value)));
-    }
-    for (name, value) in variables.iter_mut().filter(|_| inherits && work.user.is_none()) {
-        *value = env::var(name).unwrap_or_else(|_| value.clone());
-    }
-    variables.extend(work.env.clone());
-    let Some(user) = user else { return json!({"env": variables, "user_uid": geteuid().as_raw()}) };
-    let (uid, gid) = (user.uid.as_raw(), user.gid.as_raw());
-    json!({
-        "env": variables,
-        "user_id": user.name,
-        "user_uid": uid,
-        "user_gid": gid,
-        "user_gecos": user.gecos.to_string_lossy(),
-        "user_dir": user.dir.to_string_lossy(),
-        "user_shell": user.shell.to_string_lossy(),
-        "real_user_id": uid,
-        "effective_user_id": uid,
-        "real_group_id": gid,
-        "effective_group_id": gid,
-    })
-}
-
-fn date_time(now: &Zoned) -> Value {
-    let utc = now.with_time_zone(TimeZone::UTC);
-    let formats = [
-        ("year", now, "%Y"),
-        ("month", now, "%m"),
-        ("day", now, "%d"),
-        ("weekday", now, "%A"),
-        ("weekday_number", now, "%w"),
-        ("weeknumber", now, "%W"),
-        ("hour", now, "%H"),
-        ("minute", now, "%M"),
-        ("second", now, "%S"),
-        ("epoch", now, "%s"),
-        ("epoch_int", now, "%s"),
-        ("date", now, "%Y-%m-%d"),
-        ("time", now, "%H:%M:%S"),
-        ("iso8601", &utc, "%Y-%m-%dT%H:%M:%SZ"),
-        ("iso8601_micro", &utc, "%Y-%m-%dT%H:%M:%S.%6fZ"),
-        ("iso8601_basic", now, "%Y%m%dT%H%M%S%6f"),
-        ("iso8601_basic_short", now, "%Y%m%dT%H%M%S"),
-        ("tz", now, "%Z"),
-        ("tz_offset", now, "%z"),
-    ];
-    formats
-        .into_iter()
-        .map(|(name, time, format)| (name, time.strftime(format).to_string()))
-        .collect()
-}
-
-/// The `*.fact` files that hold JSON or INI. One that is a program is not run.
-fn local(folder: &str) -> Value {
-    let files = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
-    let fact = |path: std::path::PathBuf| {
-        let name = path
-            .file_name()?
-            .to_str()?
-            .strip_suffix(".fact")
-            .filter(|_| path.is_file())?
-            .to_owned();
-        let text = read(&path);
-        let value = match text.starts_with("#!") {
-            true => "hostq does not run programs for facts".into(),
-            false => serde_json::from_str(&text).unwrap_or_else(|_| ini(&text)),
-        };
-        Some((name, value))
-    };
-    files.filter_map(fact).collect()
-}
-
-fn ini(text: &str) -> Value {
-    let (mut sections, mut section) = (json!({}), "");
-    for line in text.lines().map(str::trim).filter(|line| !line.starts_with(['#', ';'])) {
-        if let Some(name) = line.strip_prefix('[').and_then(|line| line.strip_suffix(']')) {
-            section = name;
-        } else if let Some((key, value)) = line.split_once(['=', ':']) {
-            sections[section][key.trim().to_lowercase()] = value.trim().into();
-        }
-    }
-    sections
-}
-
 #[cfg(test)]
 mod tests {
     use hostq_shared::wire::Action;
@@ -272,7 +130,7 @@ mod tests {
 
     #[test]
     fn the_submitters_environment_stays_out_of_the_facts() {
-        assert!(env::var("CARGO_PKG_NAME").is_ok());
+        assert!(std::env::var("CARGO_PKG_NAME").is_ok());
         assert_eq!(facts(json!({})).unwrap()["ansible_env"].get("CARGO_PKG_NAME"), None);
     }
 

@@ -1,0 +1,129 @@
+//! What a worker is, once its settings have been checked.
+
+use std::fs;
+
+use hostq_shared::{
+    Broker, HostName, PoolName, limits, machine,
+    topology::{EPHEMERAL_SUFFIX, Route},
+};
+
+use crate::{
+    Error, Worker, metrics::Metrics, modules::Modules, settings::Tuning, state_dir::StateDir,
+    trust_file::TrustFile, worker::Kind,
+};
+
+pub(crate) const MOST_CONCURRENCY: usize = 4096;
+const MOST_LABELS: usize = 256;
+
+/// What every part of a running worker shares.
+pub(crate) struct Site {
+    pub(crate) broker: Broker,
+    pub(crate) name: HostName,
+    /// Its own queue; an ephemeral worker has none.
+    pub(crate) route: Option<Route>,
+    pub(crate) pools: Vec<PoolName>,
+    pub(crate) tuning: Tuning,
+    pub(crate) state_dir: StateDir,
+    pub(crate) trust: TrustFile,
+    pub(crate) modules: Modules,
+    pub(crate) metrics: Metrics,
+}
+
+impl Site {
+    /// Checks the settings, and takes the state directory.
+    pub(crate) fn new(worker: Worker) -> Result<Self, Error> {
+        let Worker { broker, kind, name, pools: pool_names, tuning, mut modules } = worker;
+        let mut pools: Vec<PoolName> = Vec::new();
+        for pool in pool_names {
+            let pool = pool.parse().map_err(Error::settings)?;
+            pools.extend((!pools.contains(&pool)).then_some(pool));
+        }
+        let bad_label = tuning.labels.iter().find(|(key, value)| {
+            key.is_empty()
+                || key.contains([',', '='])
+                || value.contains(',')
+                || key.len() + value.len() > limits::LABEL
+        });
+        let faults = [
+            (
+                !(1..=MOST_CONCURRENCY).contains(&tuning.concurrency),
+                format!("the concurrency must be 1 to {MOST_CONCURRENCY}"),
+            ),
+            (
+                tuning.result_bytes > limits::RESULT,
+                format!("result_bytes is past the limit of {}", limits::RESULT),
+            ),
+            (tuning.reboot_command.is_empty(), "the reboot command is empty".into()),
+            (tuning.labels.len() > MOST_LABELS, format!("the limit is {MOST_LABELS} labels")),
+            (
+                bad_label.is_some(),
+                format!("a label needs a key, no comma and at most {} bytes", limits::LABEL),
+            ),
+            (
+                matches!(kind, Kind::Ephemeral { .. }) && pools.is_empty(),
+                "an ephemeral worker needs a pool".into(),
+            ),
+        ];
+        if let Some((_, fault)) = faults.into_iter().find(|(applies, _)| *applies) {
+            return Err(Error::Settings(fault));
+        }
+        modules.check()?;
+
+        let host_name = |name: String| match name.parse::<HostName>().map_err(Error::settings)? {
+            name if ["localhost", "all"].contains(&name.as_str()) => Err(Error::Settings(format!(
+                "a worker cannot be named {name}, which means something else as a target"
+            ))),
+            name => Ok(name),
+        };
+        let (name, route, trust, state_dir) = match kind {
+            Kind::Host { state_dir, trust_file } => {
+                let name = host_name(name.unwrap_or_else(machine::host_name))?;
+                (
+                    name.clone(),
+                    Some(Route::Host(name)),
+                    TrustFile::open(trust_file)?,
+                    StateDir::take(&state_dir)?,
+                )
+            }
+            Kind::Ephemeral { trust_file } => {
+                let name = host_name(name.unwrap_or_else(|| {
+                    format!(
+                        "{}-{:06x}{EPHEMERAL_SUFFIX}",
+                        machine::host_name(),
+                        fastrand::u32(..1 << 24)
+                    )
+                }))?;
+                (name, None, TrustFile::open(trust_file)?, StateDir::temporary()?)
+            }
+            Kind::Local { scope, state_dir, submitter } => {
+                let state_dir = StateDir::take_when_free(&state_dir)?;
+                (
+                    HostName::localhost(),
+                    Some(Route::Local(scope)),
+                    TrustFile::only(submitter),
+                    state_dir,
+                )
+            }
+        };
+        Ok(Self {
+            broker,
+            name,
+            route,
+            pools,
+            tuning,
+            state_dir,
+            trust,
+            modules,
+            metrics: Metrics::default(),
+        })
+    }
+
+    /// Whether this is a submitter's own temporary worker.
+    pub(crate) fn is_local(&self) -> bool {
+        matches!(self.route, Some(Route::Local(_)))
+    }
+
+    pub(crate) fn boot_id(&self) -> String {
+        fs::read_to_string(&self.tuning.boot_id_file).unwrap_or_default().trim().into()
+    }
+}
