@@ -2,6 +2,8 @@
 
 use std::fs;
 
+use hostq_shared::machine::descendants;
+
 const TICKS_PER_SECOND: f64 = 100.0;
 
 /// The fields of a process's `stat` after its name, from its state on.
@@ -13,17 +15,8 @@ fn stat(pid: u32) -> Vec<String> {
 }
 
 /// A process and all its descendants.
-pub fn tree(root: u32) -> Vec<u32> {
-    let all = fs::read_dir("/proc").into_iter().flatten().flatten();
-    let all = all.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-    let parents: Vec<(u32, u32)> =
-        all.filter_map(|pid| Some((pid, stat(pid).get(1)?.parse().ok()?))).collect();
-    let mut tree = vec![root];
-    for index in 0.. {
-        let Some(&parent) = tree.get(index) else { break };
-        tree.extend(parents.iter().filter(|(_, of)| *of == parent).map(|(pid, _)| *pid));
-    }
-    tree
+fn tree(root: u32) -> Vec<u32> {
+    descendants(root.cast_signed()).into_iter().map(i32::cast_unsigned).chain([root]).collect()
 }
 
 fn mebibytes(pid: u32, file: &str, field: &str) -> f64 {

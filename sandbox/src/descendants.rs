@@ -1,6 +1,5 @@
 //! Ends everything below this process, which must be a subreaper.
 
-use std::fs;
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::{Signal, kill};
@@ -32,28 +31,6 @@ pub(crate) fn end_all_but(spared: u32) {
 }
 
 fn children() -> Vec<Pid> {
-    let own = getpid();
-    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-    entries
-        .filter_map(|entry| entry.file_name().to_str()?.parse().ok().map(Pid::from_raw))
-        .filter(|pid| {
-            fs::read(format!("/proc/{pid}/stat")).is_ok_and(|stat| parent_in(&stat) == Some(own))
-        })
-        .collect()
-}
-
-/// Reads `pid (name) state parent ...`, where the name may hold any byte.
-fn parent_in(stat: &[u8]) -> Option<Pid> {
-    let after_name = stat.rsplit(|byte| *byte == b')').next()?;
-    str::from_utf8(after_name).ok()?.split_whitespace().nth(1)?.parse().ok().map(Pid::from_raw)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn an_odd_process_name_does_not_hide_its_parent() {
-        assert_eq!(parent_in(b"71 (a) S 1 (\xff\n) S 42 71 71 0"), Some(Pid::from_raw(42)));
-    }
+    let own = hostq_shared::machine::children_by_parent().remove(&getpid().as_raw());
+    own.into_iter().flatten().map(Pid::from_raw).collect()
 }

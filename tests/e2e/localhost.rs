@@ -2,10 +2,16 @@
 
 use std::fs;
 
+use hostq_producer::{Job, JobId, Key, State};
+use hostq_shared::{link::Link, topology::Route};
 use hostq_tests::{Call, Fleet, Signal, eventually};
+use hostq_worker::Worker;
 use serde_json::json;
 
-use crate::shorthand::*;
+use crate::{
+    library::{broker, client, soon},
+    shorthand::*,
+};
 
 /// The temporary worker keeps its state in `machine`, a folder of the fleet's.
 fn on(fleet: &Fleet, machine: &str, call: Call) -> Call {
@@ -103,4 +109,22 @@ fn a_vm_that_never_comes_up_stops_the_run() {
     let log = start_vms(Some("master-1\nbroken-2\nmaster-3\n"), 1);
     let starts: Vec<_> = log.iter().filter(|line| line.starts_with("start")).collect();
     assert_eq!(starts, ["start master-1", "start broken-2"]);
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_task_that_an_earlier_temporary_worker_was_given_is_lost_and_not_run_again() {
+    let fleet = Fleet::with_workers(&["web1"]);
+    let (client, scope) = (client(&fleet).await, JobId::generate());
+    let (link, route) = (Link::new(broker(&fleet), "earlier"), Route::Local(scope));
+    link.declare_route(&route).await.unwrap();
+    let job = soon(client.submit(Job::shell("localhost", "echo >>log").local_scope(scope))).await;
+    let mut unacknowledged = link.consume(&route.queue(link.namespace()), 1).await.unwrap();
+    unacknowledged.next().await.unwrap();
+    link.close().await;
+
+    let (key, state) = (Key::read(fleet.key()).unwrap().public(), fleet.path("state"));
+    let later = Worker::local(broker(&fleet), scope, state, key, fleet.dir().into());
+    later.run_until(async { drop(soon(client.wait(job)).await) }).await.unwrap();
+    assert_eq!(soon(client.status(job)).await.tasks[0].state, State::Lost);
+    assert_eq!(fleet.read("log"), "");
 }
