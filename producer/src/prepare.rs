@@ -3,6 +3,7 @@
 use hostq_shared::{
     HostName, JobId,
     fold::JobFold,
+    limits,
     link::Outgoing,
     topology::Topic,
     wire::{Message, Record, RecordedHost},
@@ -28,6 +29,12 @@ pub(crate) struct Prepared {
 impl Client {
     pub(crate) async fn prepare(&self, id: JobId, job: Job) -> Result<Prepared, Error> {
         let (target, work) = job.checked()?;
+        if self.0.key.is_none() && work.as_str().len() > limits::MESSAGE - limits::RESULT {
+            let limit = limits::MESSAGE - limits::RESULT;
+            return Err(Error::Invalid(format!(
+                "unsigned work is past the limit of {limit} bytes"
+            )));
+        }
         let (skip_offline, may_repeat) = (job.skip_offline, job.may_exist);
         if job.may_exist
             && let Some(fold) = self.read_if_known(id).await?

@@ -161,14 +161,20 @@ fn a_retry_or_a_takeover_that_a_worker_rejects_ends_the_task() {
     fleet.write("go.a", "");
     assert_eq!(column(&wait(&fleet, &retried).json(), "state"), json!(["rejected"]));
 
-    fs::remove_file(fleet.path("go.a")).unwrap();
-    fs::write(fleet.trust_file(), own).unwrap();
-    let taken_over = detach(&fleet, "pool:p", GATED);
-    await_states(&fleet, &taken_over, &["running"]);
-    fleet.crash_host("a");
-    fs::write(fleet.trust_file(), nobody).unwrap();
-    join(&fleet, "b", "--pool p");
-    assert_eq!(column(&wait(&fleet, &taken_over).json(), "state"), json!(["rejected"]));
+    fleet.stop_worker("a");
+    for next in ["dying", "another"] {
+        fs::write(fleet.trust_file(), &own).unwrap();
+        let mut dying = ephemeral(&fleet, "dying");
+        let job = detach(&fleet, "pool:p", GATED);
+        await_states(&fleet, &job, &["running"]);
+        dying.signal(Signal::SIGKILL);
+        dying.wait();
+        fs::write(fleet.trust_file(), nobody).unwrap();
+        let mut next = ephemeral(&fleet, next);
+        assert_eq!(column(&wait(&fleet, &job).json(), "state"), json!(["rejected"]));
+        next.signal(Signal::SIGTERM);
+        next.wait();
+    }
 }
 
 #[test]

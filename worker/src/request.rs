@@ -44,8 +44,8 @@ pub(crate) enum Request {
     Drain(Box<Drain>),
     Logs(Box<LogRequest>, Reach),
     Marker(Box<Marker>),
-    /// It can be judged only after a search for this module, which blocks.
-    FindModule(String),
+    /// Its signer may ask it. The rest is for [`find_module`], which may block.
+    FindModule(Box<Admission>),
     Nothing,
 }
 
@@ -77,31 +77,22 @@ pub(crate) fn judge(
     // A key with limits may act only on its own tasks.
     let reach =
         permission::grant_of(&trust, signer).map(|grant| signer.filter(|_| !grant.is_unlimited()));
-    let refuse = |job, job_size, tasks: Vec<u32>, reason: String| {
-        let task = tasks.first().filter(|_| tasks.len() == 1);
-        tracing::warn!(%job, task, "rejected: {reason}");
-        let rejection = Rejection { signer, digest: Some(digest(body)) };
-        Request::Refuse(Box::new(Refusal { job, job_size, tasks, reason, rejection }))
-    };
+    let refuse = |job, job_size, tasks, why| refusal(signer, body, job, job_size, tasks, why);
     let ignore = |why: &str| {
         tracing::warn!("ignored a message: {}", hostq_shared::text::shortened(why, limits::LABEL));
         Request::Nothing
     };
     match Message::decode(body) {
         Ok(Message::Order(order)) if is_ours(order.namespace.as_str(), &order.target) => {
-            let work = permitted(site, &order, signer, &trust);
-            if let Some(name) = work.as_ref().ok().and_then(|work| site.modules.to_search_for(work))
-            {
-                return Request::FindModule(name.into());
-            }
-            match work.and_then(|work| site.modules.accepts(&work).map(|()| work)) {
-                Ok(work) => Request::Admit(Box::new(Admission { order: *order, work, signer })),
-                Err(why) => refuse(
-                    order.job,
-                    order.job_size,
-                    order.tasks.iter().map(|t| t.task).collect(),
-                    why,
-                ),
+            match permitted(site, &order, signer, &trust) {
+                Ok(work) => {
+                    let admission = Box::new(Admission { order: *order, work, signer });
+                    match site.modules.may_search_for(&admission.work) {
+                        true => Request::FindModule(admission),
+                        false => find_module(site, admission, body),
+                    }
+                }
+                Err(why) => refuse(order.job, order.job_size, numbers(&order), why),
             }
         }
         Ok(Message::Part(part)) => match (reach, signer, &part.tasks) {
@@ -160,6 +151,33 @@ pub(crate) fn judge(
             _ => ignore("it is not a hostq message"),
         },
     }
+}
+
+/// Admits the order, if a module here can do its work.
+pub(crate) fn find_module(site: &Site, admission: Box<Admission>, body: &[u8]) -> Request {
+    let Admission { order, work, signer } = &*admission;
+    match site.modules.accepts(work) {
+        Ok(()) => Request::Admit(admission),
+        Err(why) => refusal(*signer, body, order.job, order.job_size, numbers(order), why),
+    }
+}
+
+fn numbers(order: &Order) -> Vec<u32> {
+    order.tasks.iter().map(|assignment| assignment.task).collect()
+}
+
+fn refusal(
+    signer: Option<PublicKey>,
+    body: &[u8],
+    job: JobId,
+    job_size: Option<u32>,
+    tasks: Vec<u32>,
+    reason: String,
+) -> Request {
+    let task = tasks.first().filter(|_| tasks.len() == 1);
+    tracing::warn!(%job, task, "rejected: {reason}");
+    let rejection = Rejection { signer, digest: Some(digest(body)) };
+    Request::Refuse(Box::new(Refusal { job, job_size, tasks, reason, rejection }))
 }
 
 fn permitted(

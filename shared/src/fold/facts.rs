@@ -156,7 +156,8 @@ impl TaskFacts {
         let started = |rejected: &Report| {
             let attempt = rejected.event.attempt;
             latest.filter(|latest| latest.event.started_at.is_some()).is_some_and(|latest| {
-                let is_taken_over = latest.host != rejected.host && latest.event.retry_at.is_none();
+                let is_taken_over = context.host.is_none()
+                    && (latest.host != rejected.host || latest.event.at < rejected.event.at);
                 latest.event.attempt > attempt
                     || (latest.event.attempt == attempt && !is_taken_over)
             })

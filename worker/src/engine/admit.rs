@@ -24,13 +24,15 @@ impl Turn<'_> {
                     // The parts may hold secrets, even if the whole is rejected.
                     self.effects.must_scrub = true;
                     let serves = |target: &_| Some(target) == self.site.route.as_ref();
-                    loop {
+                    let whole =
                         match request::judge(self.site, body.as_bytes(), Some(*signer), serves) {
-                            Request::FindModule(name) => self.site.modules.search(&name),
-                            Request::Part(..) => break,
-                            whole => break self.obey(&whole, redelivered)?,
-                        }
-                    }
+                            Request::Part(..) => Request::Nothing,
+                            Request::FindModule(order) => {
+                                request::find_module(self.site, order, body.as_bytes())
+                            }
+                            whole => whole,
+                        };
+                    self.obey(&whole, redelivered)?;
                 }
             }
             Request::Drain(drain) => {
@@ -98,7 +100,7 @@ impl Turn<'_> {
                     }
                 }
                 Some(row) if may_have_run => {
-                    let why = "it may have started under the host's earlier journal, so it is not run again";
+                    let why = "it may have started under an earlier journal of this host, so it is not run again";
                     self.end_unstarted(row, State::Lost, why)?;
                 }
                 // Otherwise word of the new journal would end the task as lost.

@@ -16,7 +16,7 @@ use jiff::Timestamp;
 use super::{pace::Pace, turn::Turn};
 use crate::{
     journal::{Known, NewTask, Result, Stage, Waiting},
-    request::{Admission, Request},
+    request::{Admission, Refusal, Request},
     task::Task,
 };
 
@@ -111,10 +111,11 @@ impl Turn<'_> {
         delivery: &Arc<PoolDelivery>,
     ) -> Result<()> {
         let Request::Admit(admission) = request else {
-            if let Request::Refuse(refusal) = request {
-                self.refuse(refusal, delivery.attempt)?;
-            }
-            self.after_confirm.push(Settlement::Ack(delivery.clone()));
+            let outcome = match request {
+                Request::Refuse(refusal) => self.refuse_from_pool(refusal, delivery.attempt)?,
+                _ => None,
+            };
+            self.after_confirm.push(Settlement::after(delivery, outcome.as_ref()));
             return Ok(());
         };
         let order = &admission.order;
@@ -130,6 +131,22 @@ impl Turn<'_> {
             earlier_attempt => self.admit_to_pool(admission, delivery, earlier_attempt)?,
         }
         Ok(())
+    }
+
+    /// Gives how this worker's last attempt at the task ended, since it may have promised another.
+    fn refuse_from_pool(&mut self, refusal: &Refusal, attempt: u32) -> Result<Option<Event>> {
+        let known = refusal.tasks.first().map(|task| self.journal.known(refusal.job, *task));
+        let known = known.transpose()?.flatten();
+        // A row that an earlier delivery left waiting will never run, and must not hide the rejection.
+        if let Some(known) = known.as_ref().filter(|known| known.stage != Stage::Running)
+            && let Some(waiting) = self.journal.unended(known.row)?
+            && let task = self.task(&waiting)?
+            && self.is_back_in_its_pool(&task, &waiting)
+        {
+            self.discard(&task)?;
+        }
+        self.refuse(refusal, attempt)?;
+        Ok(known.and_then(|known| known.outcome))
     }
 
     /// A delivery of a task that is still here, as after a lost connection.
@@ -158,7 +175,12 @@ impl Turn<'_> {
             .any(|range| range.contains(&assignment.task));
         let is_suspect = |delivery: &PoolDelivery| delivery.deaths >= SUSPECT_AT;
         let must_stay_apart = is_suspect(delivery)
-            && self.memory.pools.held.values().any(|held| is_suspect(&held.delivery));
+            && self
+                .memory
+                .pools
+                .held
+                .values()
+                .any(|held| held.retry_at.is_none() && is_suspect(&held.delivery));
         let not_before = order
             .not_before
             .max(delivery.not_before)

@@ -6,7 +6,7 @@ use std::{
     io::{BufRead, BufReader, Read},
     path::{Path, PathBuf},
     process::{Command, ExitStatus, Stdio},
-    sync::{Mutex, PoisonError, TryLockError, mpsc},
+    sync::{Mutex, PoisonError, mpsc},
     thread,
     time::{Duration, Instant},
 };
@@ -53,16 +53,6 @@ pub(crate) struct Ansible {
 }
 
 impl Ansible {
-    /// Whether [`Ansible::find`] would answer at once.
-    pub(super) fn remembers(&self, name: &str) -> bool {
-        let answers = match self.answers.try_lock() {
-            Ok(answers) => answers,
-            Err(TryLockError::Poisoned(answers)) => answers.into_inner(),
-            Err(TryLockError::WouldBlock) => return false,
-        };
-        answers.get(name).is_some_and(|(until, _)| *until > Instant::now())
-    }
-
     /// Blocks while Python looks, unless the answer is remembered.
     pub(super) fn find(&self, name: &str) -> Answer {
         let mut answers = self.answers.lock().unwrap_or_else(PoisonError::into_inner);

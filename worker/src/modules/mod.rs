@@ -82,16 +82,9 @@ impl Modules {
         }
     }
 
-    /// The module for which [`Modules::accepts`] would have to ask Python.
-    pub(crate) fn to_search_for<'a>(&self, work: &'a Work) -> Option<&'a str> {
-        let Action::Module { name, .. } = &work.action else { return None };
-        (matches!(self.find(name), Module::Ansible) && !self.ansible.remembers(name))
-            .then_some(name)
-    }
-
-    /// Blocks while Python looks, and remembers the answer.
-    pub(crate) fn search(&self, name: &str) {
-        self.ansible.find(name);
+    /// Whether [`Modules::accepts`] may have to wait for Python.
+    pub(crate) fn may_search_for(&self, work: &Work) -> bool {
+        matches!(&work.action, Action::Module { name, .. } if matches!(self.find(name), Module::Ansible))
     }
 
     /// The command that runs a [`Module::Ansible`], or the reason to reject its task.

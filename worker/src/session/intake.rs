@@ -8,7 +8,7 @@ use hostq_shared::{
     topology::{Exchange, ROLL_CALL_KEY, Route},
     wire::Marker,
 };
-use tokio::{sync::watch, time::timeout};
+use tokio::{sync::watch, task::spawn_blocking, time::timeout};
 
 use super::{Failure, Sessions, logs, publish_patiently};
 use crate::{
@@ -32,13 +32,13 @@ pub(super) async fn judge(site: &Arc<Site>, delivery: &Delivery, route: &Route) 
         return Request::Nothing;
     }
     let signer = delivery.seal.as_ref().and_then(|seal| seal.verify(&delivery.body));
-    loop {
-        let request = request::judge(site, &delivery.body, signer, |target| target == route);
-        let Request::FindModule(name) = request else { return request };
-        let site = site.clone();
-        // Python takes its time, and this thread carries the heartbeats.
-        let _ = tokio::task::spawn_blocking(move || site.modules.search(&name)).await;
-    }
+    let request = request::judge(site, &delivery.body, signer, |target| target == route);
+    let Request::FindModule(admission) = request else { return request };
+    // Python takes its time, and this thread carries the heartbeats.
+    let (site, body) = (site.clone(), delivery.body.clone());
+    let finding = spawn_blocking(move || request::find_module(&site, admission, &body));
+    // Going on would acknowledge the order with nothing done about it.
+    finding.await.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
 }
 
 impl Sessions {
