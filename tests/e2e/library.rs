@@ -153,12 +153,13 @@ async fn repeating_an_unconfirmed_submit_to_a_pool_sends_the_task_that_was_misse
     assert!(soon(client.run(job().id(id))).await.succeeded());
 }
 
-#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+/// On one thread, so that nothing is sent before the caller who gives up has gone.
+#[tokio::test]
 async fn a_missing_queue_fails_only_its_own_callers_and_one_who_gives_up_fails_nobody() {
     let fleet = Fleet::with_workers(&["web1", "gone"]);
-    let client = client(&fleet).await;
     fleet.stop_worker("gone");
     fleet.amqp().delete_queue(&format!("{}.host.gone", fleet.namespace()));
+    let client = client(&fleet).await;
     let submit = |host| client.submit(Job::module(host, "ping", ()));
     soon(submit("web1")).await;
     assert!(submit("web1").now_or_never().is_none());
