@@ -221,11 +221,16 @@ fn each_job_gets_its_own_answer_and_the_highest_code_wins() {
 fn jobs_are_found_by_state_host_name_tag_and_time() {
     let fleet = Fleet::with_workers(&["web1", "web2"]);
     fleet.run(["run", "all", "--name", "good", "--tag", "ticket=7", "--", "true"]).success();
+    let found = |filter: &[&str]| {
+        let jobs = fleet.hostq(["jobs", "--json"]).args(filter).run().success().json_lines();
+        jobs.iter().map(|job| job["name"].clone()).collect::<Value>()
+    };
     let bad = fleet.run(["run", "web2", "--json", "--name", "bad", "--", "false"]).exits(1).json();
     let then = bad["submitted_at"].as_str().unwrap();
     for (filter, names) in [
         (&["--since", "1h"][..], json!(["bad", "good"])),
         (&["--until", "2020-01-01"], json!([])),
+        (&["--until", "1h"], json!([])),
         (&["--state", "failed"], json!(["bad"])),
         (&["--state", "succeeded"], json!(["good"])),
         (&["--since", then], json!(["bad"])),
@@ -235,7 +240,12 @@ fn jobs_are_found_by_state_host_name_tag_and_time() {
         (&["--tag", "ticket=7"], json!(["good"])),
         (&["--limit", "1"], json!(["bad"])),
     ] {
-        let jobs = fleet.hostq(["jobs", "--json"]).args(filter).run().success().json_lines();
-        assert_eq!(jobs.iter().map(|job| job["name"].clone()).collect::<Value>(), names);
+        assert_eq!(found(filter), names, "{filter:?}");
     }
+
+    // With a host, a state is that host's own, and not the whole job's.
+    fleet.run(["run", "all", "--name", "mixed", "--shell", "[ $HOSTQ_HOST = web1 ]"]).exits(1);
+    assert_eq!(found(&["--state", "failed"]), json!(["mixed", "bad"]));
+    assert_eq!(found(&["--state", "succeeded"]), json!(["good"]));
+    assert_eq!(found(&["--host", "web1", "--state", "failed"]), json!([]));
 }
