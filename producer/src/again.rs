@@ -82,13 +82,13 @@ impl Client {
         tasks: &mut Vec<u32>,
     ) -> Result<(), Error> {
         let host = |task: &u32| record.place(*task).host.map(|host| &host.name);
-        let mut gone: BTreeSet<&HostName> = tasks.iter().filter_map(host).collect();
-        gone.remove(&HostName::localhost());
-        if gone.is_empty() {
+        let mut hosts: BTreeSet<&HostName> = tasks.iter().filter_map(host).collect();
+        hosts.remove(&HostName::localhost());
+        if hosts.is_empty() {
             return Ok(());
         }
         let absent = |roster: &Announced| {
-            Ok(gone.iter().copied().filter(|name| !roster.contains_key(name)).collect())
+            Ok(hosts.iter().copied().filter(|name| !roster.contains_key(name)).collect())
         };
         let gone: BTreeSet<&HostName> = self.0.roster.ask_afresh(self.link(), absent).await?;
         let stays = |task: &u32| host(task).is_none_or(|name| !gone.contains(name));

@@ -118,6 +118,10 @@ impl Site {
         })
     }
 
+    pub(crate) fn is_ephemeral(&self) -> bool {
+        self.route.is_none()
+    }
+
     /// Whether this is a submitter's own temporary worker.
     pub(crate) fn is_local(&self) -> bool {
         matches!(self.route, Some(Route::Local(_)))

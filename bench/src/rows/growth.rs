@@ -3,8 +3,7 @@
 use std::{thread, time::Duration};
 
 use anyhow::{Result, ensure};
-use hostq_producer::JobId;
-use hostq_tests::eventually_within;
+use hostq_tests::{eventually_within, unique_name};
 
 use crate::{
     process,
@@ -59,7 +58,7 @@ fn sizes() -> Result<Vec<Row>> {
     let [small, large] =
         in_turns(ROUNDS, [&mut || rate(&rig, &few, 10_000), &mut || rate(&rig, &many, 100_000)])?;
     let drain = |options: &[&str]| {
-        let store = JobId::generate().to_string();
+        let store = unique_name();
         let args = [&[store.as_str()], options].concat();
         collect(&rig, &args, (ROUNDS + 1) * 110_000).map(|(rate, _)| rate)
     };

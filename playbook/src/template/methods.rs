@@ -81,7 +81,7 @@ fn rsplit(text: &str, args: &[Value]) -> Answer {
         given.filter(|value| !value.is_none() && !value.is_undefined())
     };
     let limit = argument(1, "maxsplit").map(|limit| number(&limit)).transpose()?;
-    let limit = limit.filter(|limit| *limit >= 0.0).map_or(usize::MAX - 1, |limit| limit as usize);
+    let limit = limit.filter(|limit| *limit >= 0.0).map_or(usize::MAX, |limit| limit as usize);
     let mut parts = Vec::new();
     if let Some(separator) = argument(0, "sep") {
         parts.extend(

@@ -100,7 +100,7 @@ impl Turn<'_> {
             {
                 // An ephemeral worker keeps the message, to hand the task back if it must leave.
                 match self.memory.pools.held.get_mut(&task.row) {
-                    Some(held) if self.site.route.is_none() => held.retry_at = Some(retry_at),
+                    Some(held) if self.site.is_ephemeral() => held.retry_at = Some(retry_at),
                     _ => drop(self.memory.pools.held.remove(&task.row)),
                 }
                 let outcome = self.conclude(task, event)?;

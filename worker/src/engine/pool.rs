@@ -280,7 +280,7 @@ impl Turn<'_> {
 
     /// Whether the worker is about to go, and its journal with it.
     fn is_leaving(&self) -> bool {
-        self.conditions.is_stopping && self.site.route.is_none()
+        self.conditions.is_stopping && self.site.is_ephemeral()
     }
 
     /// Gives back what cannot start, acknowledges what has run long, and sets the appetite.

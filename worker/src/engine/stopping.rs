@@ -21,7 +21,7 @@ impl Stopping {
 
     /// Goes on to whichever stage is due, and says whether the last is over.
     pub(super) fn advance(&mut self, site: &Site, memory: &Memory, is_sending: bool) -> bool {
-        let (grace, is_ephemeral) = (site.tuning.kill_grace, site.route.is_none());
+        let (grace, is_ephemeral) = (site.tuning.kill_grace, site.is_ephemeral());
         let running = memory.running.values();
         let mut mortal = running.filter(|r| is_ephemeral || r.run.progress.in_process).peekable();
         let (is_waiting, limit) =

@@ -32,10 +32,14 @@ pub(super) fn names(folder: &Path) -> Vec<String> {
 
 /// Takes the result from what the module printed, which is `None` if that was too much. A module
 /// succeeds by exiting 0 with JSON that does not say `"failed": true`.
-pub(crate) fn conclude(event: &mut Event, stdout: Option<&[u8]>, secrets: &[&String]) {
+pub(crate) fn conclude<'a>(
+    event: &mut Event,
+    stdout: Option<&[u8]>,
+    secrets: impl IntoIterator<Item = &'a String>,
+) {
     let mut parsed = stdout.map(serde_json::from_slice::<Value>);
     // The output is masked already, but JSON has many ways to spell a secret.
-    if let Some(Ok(result)) = parsed.as_mut().filter(|_| !secrets.is_empty()) {
+    if let Some(Ok(result)) = &mut parsed {
         mask_value(result, secrets);
     }
     let fault = match &parsed {

@@ -99,11 +99,9 @@ fn describe(panic: &(dyn Any + Send)) -> String {
 
 /// The ending of something that ran inside the worker.
 fn returned(task: &Task, outcome: Result<Value, Failure>) -> Ending {
-    let secrets: Vec<&String> = task.spec.secrets.values().collect();
+    let secrets = task.spec.secrets.values();
     let outcome = outcome.and_then(|mut value| {
-        if !secrets.is_empty() {
-            mask_value(&mut value, &secrets);
-        }
+        mask_value(&mut value, secrets.clone());
         let result = Json::of(&value);
         match result.as_str().len() {
             ..=limits::RESULT => Ok(result),

@@ -152,7 +152,7 @@ impl Runner {
                 executable::conclude(
                     &mut event,
                     outputs[0].whole(limits::RESULT).as_deref(),
-                    &spec.secrets.values().collect::<Vec<_>>(),
+                    spec.secrets.values(),
                 );
             }
             if !is_action {

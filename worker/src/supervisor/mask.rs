@@ -54,31 +54,44 @@ impl Mask {
         self.held.drain(..at);
         write(&masked);
     }
+
+    fn text(&mut self, text: &str) -> String {
+        let mut masked = String::new();
+        self.pass(text.as_bytes(), true, |bytes| masked = String::from_utf8_lossy(bytes).into());
+        masked
+    }
+
+    fn value(&mut self, value: &mut Value) {
+        match value {
+            Value::String(text) => *text = self.text(text),
+            Value::Array(items) => items.iter_mut().for_each(|item| self.value(item)),
+            Value::Object(fields) => {
+                fields.values_mut().for_each(|field| self.value(field));
+                *fields = std::mem::take(fields)
+                    .into_iter()
+                    .map(|(name, field)| (self.text(&name), field))
+                    .collect();
+            }
+            Value::Number(number) => {
+                let digits = number.to_string();
+                let masked = self.text(&digits);
+                if masked != digits {
+                    *value = masked.into();
+                }
+            }
+            _ => {}
+        }
+    }
 }
 
 pub(crate) fn mask_text<'a>(text: &str, secrets: impl IntoIterator<Item = &'a String>) -> String {
-    let mut masked = String::new();
-    Mask::new(secrets)
-        .pass(text.as_bytes(), true, |bytes| masked = String::from_utf8_lossy(bytes).into());
-    masked
+    Mask::new(secrets).text(text)
 }
 
-pub(crate) fn mask_value(value: &mut Value, secrets: &[&String]) {
-    let mask = |text: &str| mask_text(text, secrets.iter().copied());
-    match value {
-        Value::String(text) => *text = mask(text),
-        Value::Array(items) => items.iter_mut().for_each(|item| mask_value(item, secrets)),
-        Value::Object(fields) => {
-            fields.values_mut().for_each(|field| mask_value(field, secrets));
-            *fields = std::mem::take(fields)
-                .into_iter()
-                .map(|(name, field)| (mask(&name), field))
-                .collect();
-        }
-        Value::Number(number) if mask(&number.to_string()) != number.to_string() => {
-            *value = mask(&number.to_string()).into();
-        }
-        _ => {}
+pub(crate) fn mask_value<'a>(value: &mut Value, secrets: impl IntoIterator<Item = &'a String>) {
+    let mut mask = Mask::new(secrets);
+    if !mask.secrets.is_empty() {
+        mask.value(value);
     }
 }
 

@@ -10,8 +10,7 @@ use hostq_shared::{
 };
 
 use super::{access::if_allowed, finding::Finding};
-use crate::show::counted;
-use crate::show::some_of;
+use crate::show::{counted, some_of};
 
 pub const DECLARE: &str = "check the namespace; then import what `hostq permissions` prints, or \
                            start a worker whose user may declare queues";
