@@ -50,7 +50,10 @@ impl Exit {
         }
         Some(match cause.downcast_ref()? {
             Error::NothingToRetry(_) => Self::SUCCESS,
-            Error::NotFinished(_) | Error::AlreadyDriven(_) => Self::UNFINISHED,
+            Error::NotObeyed(_) => Self::FAILED,
+            Error::NotFinished(_) | Error::AlreadyDriven(_) | Error::TasksGone(_) => {
+                Self::UNFINISHED
+            }
             Error::NoMatch(_) | Error::UnknownJob(_) => Self::NOT_FOUND,
             Error::Broker(_) | Error::Unconfirmed { .. } | Error::Unwatched { .. } => Self::BROKER,
             Error::AgedOut(_) => Self::AGED_OUT,

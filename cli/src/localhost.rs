@@ -10,9 +10,10 @@ use std::{
     os::unix::fs::{DirBuilderExt, MetadataExt},
     path::{Path, PathBuf},
     process::{Child, Command, Stdio},
+    time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use hostq_producer::JobId;
 use hostq_shared::{PublicKey, link::Link, topology::Route};
 use hostq_worker::Worker;
@@ -23,6 +24,9 @@ use crate::{
     exit::Exit,
     settings::{Flags, Settings},
 };
+
+/// A worker that takes longer to connect is waited for as any offline host is.
+const START_PATIENCE: Duration = Duration::from_secs(30);
 
 /// Sent on stdin, since the flags can hold the broker's password.
 #[derive(Serialize, Deserialize)]
@@ -39,8 +43,6 @@ pub struct Localhost(Child);
 impl Localhost {
     /// Starts the worker of the job or play `scope`, whose tasks run in `folder`.
     pub async fn start(settings: &Settings, scope: JobId, folder: &Path) -> Result<Self> {
-        // Here, so that tasks can be sent while the worker is still starting.
-        on_queue(settings, async |link| link.declare_route(&Route::Local(scope)).await).await?;
         let submitter = settings.key()?.public();
         let brief =
             Brief { flags: settings.flags.clone(), scope, submitter, folder: folder.into() };
@@ -57,7 +59,32 @@ impl Localhost {
             )?;
             Ok(child)
         };
-        spawn().map(Self).context("cannot start a worker for localhost")
+        let route = Route::Local(scope);
+        on_queue(settings, async |link| {
+            // Here, so that a refusal by the broker is told to the user.
+            link.declare_route(&route).await?;
+            let mut localhost = Self(spawn().context("cannot start a worker for localhost")?);
+            localhost.until_online(link, &route, scope).await.map(|()| localhost)
+        })
+        .await
+    }
+
+    /// Until the worker consumes its queue, every reader would take `localhost` to be offline.
+    async fn until_online(&mut self, link: &Link, route: &Route, scope: JobId) -> Result<()> {
+        let (began, queue) = (Instant::now(), route.queue(link.namespace()));
+        while began.elapsed() < START_PATIENCE
+            && link.inspect(&queue).await?.is_none_or(|queue| queue.consumers == 0)
+        {
+            if self.0.try_wait()?.is_some() {
+                let log = fs::read_to_string(state_dir(scope)?.join("log"))?;
+                bail!(
+                    "the worker for localhost could not start: {}",
+                    log.lines().last().unwrap_or("it said nothing")
+                );
+            }
+            tokio::time::sleep(began.elapsed() / 8 + Duration::from_millis(2)).await;
+        }
+        Ok(())
     }
 
     /// Says that nobody will resume, so that the worker leaves nothing behind.
@@ -78,14 +105,14 @@ fn state_dir(scope: JobId) -> Result<PathBuf> {
     Ok(path)
 }
 
-async fn on_queue(
+async fn on_queue<T>(
     settings: &Settings,
-    change: impl AsyncFnOnce(&Link) -> Result<(), hostq_producer::BrokerError>,
-) -> Result<()> {
+    change: impl AsyncFnOnce(&Link) -> Result<T>,
+) -> Result<T> {
     let link = Link::new(settings.broker()?, "hostq localhost");
     let changed = change(&link).await;
     link.close().await;
-    Ok(changed?)
+    changed
 }
 
 /// The worker's side: leaves the submitter's terminal, and reads what it is to do.
@@ -113,7 +140,7 @@ pub async fn serve(brief: Brief, settings: &Settings) -> Result<Exit> {
     worker.run_until(submitter_leaves).await?;
     if is_dismissed {
         fs::remove_dir_all(state_dir)?;
-        on_queue(settings, async |link| link.delete_route(&Route::Local(brief.scope)).await)
+        on_queue(settings, async |link| Ok(link.delete_route(&Route::Local(brief.scope)).await?))
             .await?;
     }
     Ok(Exit::SUCCESS)

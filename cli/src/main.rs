@@ -13,6 +13,7 @@ mod show;
 mod submit;
 mod units;
 mod verbs;
+mod waits;
 mod with;
 
 use std::process::ExitCode;

@@ -1,8 +1,14 @@
 //! A module's arguments, as `-a` spells them.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use hostq_producer::Job;
-use hostq_shared::text::{quoted, suggestion};
+use hostq_shared::{
+    text::{quoted, suggestion},
+    wire::Json,
+};
+use serde::de::IgnoredAny;
 use serde_json::{Map, Value};
 
 /// The job for `-m module -a typed`. Ansible's `command`, `shell` and `raw` take a command line.
@@ -14,14 +20,15 @@ pub fn job(target: &str, module: &str, typed: &str) -> Result<Job> {
 }
 
 /// The input of `module`, from `key=value` words, whose values stay text, or from a JSON object.
-fn parse(module: &str, typed: &str) -> Result<Map<String, Value>> {
+fn parse(module: &str, typed: &str) -> Result<Json> {
     let args = if typed.trim_start().starts_with(['{', '[']) {
         serde_json::from_str(typed).context("-a is not a JSON object")?
     } else {
-        pairs(module, typed)?
+        Json::of(&pairs(module, typed)?)
     };
+    let fields: BTreeMap<String, IgnoredAny> = args.parse().context("-a is not a JSON object")?;
     if module == "ping"
-        && let Some(unknown) = args.keys().find(|key| *key != "data")
+        && let Some(unknown) = fields.keys().find(|key| *key != "data")
     {
         let near = suggestion(unknown, ["data"]);
         bail!("ping has no argument {}{near}: it takes only data", quoted(unknown));
@@ -57,7 +64,7 @@ mod tests {
 
     #[test]
     fn the_values_of_words_stay_text_and_json_keeps_its_types() {
-        let parsed = |typed| Value::from(parse("m", typed).unwrap());
+        let parsed = |typed| parse("m", typed).unwrap().parse::<Value>().unwrap();
         assert_eq!(
             parsed("mode=0755 on=true at=16:10 say='a b' #=#1 eq=a=b none="),
             json!({"mode": "0755", "on": "true", "at": "16:10", "say": "a b", "#": "#1", "eq": "a=b", "none": ""})

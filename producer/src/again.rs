@@ -8,12 +8,14 @@ use std::{
 use hostq_shared::{
     HostName, JobId, State,
     fold::JobFold,
+    link::BrokerError,
+    topology::Route,
     wire::{Json, Record, Work},
 };
 
 use crate::{
-    Client, Error, Job, Watch, job::Retry, orders::Payload, rollout, send::unconfirmed,
-    target::Announced,
+    Client, Error, Job, Watch, gone::Enqueued, job::Retry, orders::Payload, rollout,
+    send::unconfirmed, target::Announced,
 };
 
 type Secrets = BTreeMap<String, String>;
@@ -38,10 +40,29 @@ impl Client {
         let driver = if record.rollout.is_some() {
             Some(rollout::drive(self.clone(), id, payload, self.take_the_wheel(id).await?))
         } else {
-            self.send_again(&fold, &payload, true).await.map_err(unconfirmed(id))?;
+            self.send_what_may_be_missing(&fold, &payload).await.map_err(unconfirmed(id))?;
             None
         };
         Ok(Watch::new(self.clone(), fold, live, driver))
+    }
+
+    async fn send_what_may_be_missing(
+        &self,
+        fold: &JobFold,
+        payload: &Payload,
+    ) -> Result<(), BrokerError> {
+        let pool = fold.record().and_then(|record| record.pool.clone()).map(Route::Pool);
+        let queue = self.queues(pool.into_iter().collect()).await?.into_values().next();
+        let may_lack = |task| {
+            let is_unheard_of = fold.report(task).is_none();
+            let has_left_the_queue =
+                Enqueued::of(fold, task).zip(queue.as_ref()).is_some_and(|(task, queue)| {
+                    let is_empty = queue.state.is_none_or(|state| state.messages == 0);
+                    task.was_sent_before(queue) || (is_empty && is_unheard_of)
+                });
+            has_left_the_queue || (is_unheard_of && !fold.is_submitted())
+        };
+        self.send_again(fold, payload, may_lack).await
     }
 
     /// A new job, yet to be submitted, of the tasks of a finished one that did not succeed.
@@ -57,12 +78,31 @@ impl Client {
         if !fold.is_finished() {
             return Err(Error::NotFinished(id));
         }
+        self.retry_of(&fold, secret).await
+    }
+
+    /// As [`Client::retry`], for a job that need not be finished. Tasks that are not final are
+    /// left out, and go on in the old job.
+    pub async fn retry_finished(
+        &self,
+        id: JobId,
+        secret: impl Fn(&str) -> Option<String>,
+    ) -> Result<Job, Error> {
+        self.retry_of(&self.read_whole(id).await?, secret).await
+    }
+
+    async fn retry_of(
+        &self,
+        fold: &JobFold,
+        secret: impl Fn(&str) -> Option<String>,
+    ) -> Result<Job, Error> {
+        let has_failed = |state: State| state.is_final() && state != State::Succeeded;
         let mut failed: Vec<u32> =
-            fold.task_numbers().filter(|task| fold.state(*task) != State::Succeeded).collect();
+            fold.task_numbers().filter(|task| has_failed(fold.state(*task))).collect();
         if failed.is_empty() {
-            return Err(Error::NothingToRetry(id));
+            return Err(Error::NothingToRetry(fold.id()));
         }
-        let (record, _, work, secrets) = self.recover(&fold, secret)?;
+        let (record, _, work, secrets) = self.recover(fold, secret)?;
         self.leave_out_the_forgotten(record, &mut failed).await?;
         let mut job = Job::new(&record.target, work)
             .start_within(Duration::from_millis(record.start_within_ms));

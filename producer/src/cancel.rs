@@ -1,19 +1,22 @@
 //! Cancelling tasks.
 
-use std::{collections::HashMap, time::Duration};
+use std::collections::{HashMap, HashSet};
 
 use hostq_shared::{
     HostName, JobId, State,
-    fold::{Context, JobFold},
-    link::{BrokerErrorKind, Outgoing},
+    fold::JobFold,
+    link::{BrokerErrorKind, CLOCK_TOLERANCE, Outgoing},
     topology::{CANCELS_KEY, Exchange, Route, Topic},
     wire::{self, Cancel, CancelRequested},
 };
 
-use crate::{Client, Error, TaskStatus, orders::decision};
-
-/// A task that is due later than this has not started by any worker's clock.
-const CLOCK_MARGIN: Duration = Duration::from_secs(30);
+use crate::{
+    Client, Error, TaskStatus,
+    gone::due_at,
+    obedience::{Answers, Request},
+    orders::decision,
+    target::{Announced, in_order},
+};
 
 /// Some or all of a job's tasks.
 #[derive(Debug, Clone, Default)]
@@ -60,7 +63,8 @@ impl Client {
     /// Asks for tasks to be ended, or kept from starting, and says how many were unfinished.
     ///
     /// The request waits for an offline host, and wins over a task that waits there too. Each task
-    /// becomes `cancelled` when its worker has obeyed, unless it ends by itself first.
+    /// becomes `cancelled` when its worker has obeyed, unless it ends by itself first. If an
+    /// online worker will not obey this client's key, that is [`Error::NotObeyed`].
     pub async fn cancel(&self, job: JobId, selection: Selection) -> Result<usize, Error> {
         let key = self.key()?;
         let fold = self.read_whole(job).await?;
@@ -87,17 +91,78 @@ impl Client {
                 sent => sent?,
             }
         }
-        let requested = CancelRequested { tasks: open.iter().copied().collect(), at: wire::now() };
-        let mut notes = vec![Outgoing::new(Exchange::Results, Topic::Submitter(job), requested)];
-        // No worker will see these for minutes, and any that obeys their key obeys this cancel.
-        let is_ours = fold.signer() == Some(key.public());
-        let parked: Vec<u32> =
-            open.iter().copied().filter(|task| is_ours && is_parked(&fold, *task)).collect();
-        if !parked.is_empty() {
-            notes.push(decision(job, parked, State::Cancelled, "cancelled while it waited".into()));
+        let request = if fold.signer() == Some(key.public()) {
+            Request::CancelOwn
+        } else {
+            Request::CancelOthers
+        };
+        let answers = self.ask_workers_of(&fold, &open, request).await?;
+        let is_obeyed = |task: &u32| match worker_of(&fold, *task).and_then(|route| route.host()) {
+            Some(worker) => !answers.refusals.contains_key(&worker),
+            None => request == Request::CancelOwn || answers.refusals.is_empty(),
+        };
+        let obeyed: Vec<u32> = open.iter().copied().filter(is_obeyed).collect();
+        if !obeyed.is_empty() {
+            self.note_cancel(&fold, obeyed, request, &answers).await?;
         }
-        self.link().publish(notes).await?;
-        Ok(open.len())
+        answers.conclude("cancel").map(|()| open.len())
+    }
+
+    async fn ask_workers_of(
+        &self,
+        fold: &JobFold,
+        tasks: &[u32],
+        request: Request,
+    ) -> Result<Answers, Error> {
+        let mut hosts: HashSet<Route> =
+            tasks.iter().filter_map(|task| worker_of(fold, *task)).collect();
+        let pool = fold.record().and_then(|record| record.pool.clone());
+        if let Some(pool) = pool.as_ref().filter(|_| request == Request::CancelOthers) {
+            let members =
+                |roster: &Announced| Ok(in_order(roster, |_, host| host.pools.contains(pool)));
+            hosts.extend(
+                self.0.roster.ask(self.link(), members).await?.into_iter().map(Route::Host),
+            );
+        }
+        self.ask_whether_obeyed(request, hosts, pool.map(Route::Pool)).await
+    }
+
+    /// Tells the history, and ends the pool tasks that no worker will see soon.
+    async fn note_cancel(
+        &self,
+        fold: &JobFold,
+        tasks: Vec<u32>,
+        request: Request,
+        answers: &Answers,
+    ) -> Result<(), Error> {
+        let (job, soon) = (fold.id(), wire::later(wire::now(), CLOCK_TOLERANCE));
+        let requested = CancelRequested { tasks: tasks.iter().copied().collect(), at: wire::now() };
+        let mut notes = vec![Outgoing::new(Exchange::Results, Topic::Submitter(job), requested)];
+        match fold.record().and_then(|record| record.pool.clone()) {
+            // A worker reads the cancels before it takes a task, and runs none of a key that it
+            // would not obey. So these tasks will never start.
+            Some(pool) if request == Request::CancelOwn => {
+                let has_no_worker = !self.offline([Route::Pool(pool)].into()).await?.is_empty();
+                let is_unseen = |task: &u32| {
+                    fold.state(*task) == State::Queued
+                        && (has_no_worker || due_at(fold, *task).is_some_and(|due| due > soon))
+                };
+                let unseen: Vec<u32> = tasks.into_iter().filter(is_unseen).collect();
+                if !unseen.is_empty() {
+                    notes.push(decision(
+                        job,
+                        unseen,
+                        State::Cancelled,
+                        "cancelled while it waited".into(),
+                    ));
+                }
+            }
+            Some(pool) if answers.obeying.is_empty() => tracing::warn!(
+                "no worker of the pool {pool} could be asked; each obeys the cancel if it trusts this key"
+            ),
+            _ => {}
+        }
+        Ok(self.link().publish(notes).await?)
     }
 
     /// One for each queue that has any of `tasks`.
@@ -124,13 +189,11 @@ impl Client {
     }
 }
 
-/// Whether it is a pool task that waits on the broker, for a delay or a retry.
-fn is_parked(fold: &JobFold, task: u32) -> bool {
-    let Some(record) = fold.record().filter(|record| record.pool.is_some()) else { return false };
-    let facts = fold.facts(task);
-    let due = match facts.verdict(Context::of(record, None, task)).report {
-        Some(report) => report.event.retry_at,
-        None => record.start_window(facts.released_at().unwrap_or(record.at)).0,
-    };
-    due.is_some_and(|due| due > wire::later(wire::now(), CLOCK_MARGIN))
+/// The queue of the one worker that must obey a task's cancel; none for a task that waits in a pool.
+fn worker_of(fold: &JobFold, task: u32) -> Option<Route> {
+    let speaker = || fold.report(task).map(|report| Route::Host(report.host.clone()));
+    match fold.record().and_then(|record| record.route(task)) {
+        Some(Route::Pool(_)) => speaker().filter(|_| fold.state(task) == State::Running),
+        recorded => recorded.or_else(speaker),
+    }
 }

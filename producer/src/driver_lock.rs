@@ -8,7 +8,7 @@ use hostq_shared::{
 };
 use tokio::time::{Instant, sleep};
 
-use crate::{Client, Error};
+use crate::{Client, Error, Job, target::Target};
 
 /// The lock of a driver that has just been killed takes a moment to go.
 const LOCK_PATIENCE: Duration = Duration::from_secs(3);
@@ -24,13 +24,31 @@ impl Client {
         self.lock_within(job, OWN_LOCK_PATIENCE).await
     }
 
+    /// Two submits of one ID would each find no job and send its tasks, and a pool would run both.
+    /// So they take turns.
+    pub(crate) async fn lock_for_submit(
+        &self,
+        id: JobId,
+        job: &Job,
+    ) -> Result<Option<Lock>, Error> {
+        let is_for_pool = || matches!(Target::parse(&job.target), Ok(Target::Pool(_)));
+        if !job.may_exist || job.serial.is_some() || !is_for_pool() {
+            return Ok(None);
+        }
+        match self.lock_within(id, OWN_LOCK_PATIENCE).await {
+            // A broker user that was made by hand for submits alone may have no locks.
+            Err(Error::Broker(error)) if error.kind() == BrokerErrorKind::Refused => Ok(None),
+            lock => lock.map(Some),
+        }
+    }
+
     async fn lock_within(&self, job: JobId, patience: Duration) -> Result<Lock, Error> {
-        let give_up = Instant::now() + patience;
+        let began = Instant::now();
         loop {
             match self.link().lock(&format!("driver.{job}")).await {
                 Err(error) if error.kind() != BrokerErrorKind::InUse => return Err(error.into()),
-                Err(_) if Instant::now() > give_up => return Err(Error::AlreadyDriven(job)),
-                Err(_) => sleep(patience / 50).await,
+                Err(_) if began.elapsed() > patience => return Err(Error::AlreadyDriven(job)),
+                Err(_) => sleep(began.elapsed() / 4 + Duration::from_millis(5)).await,
                 Ok(lock) => return Ok(lock),
             }
         }

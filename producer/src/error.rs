@@ -31,10 +31,21 @@ pub enum Error {
     #[error("job {job} dates from {time:.0}, and has aged out of the history; a store that `hostq collect` filled may have it", job = .0, time = .0.time())]
     AgedOut(JobId),
     /// The job must be finished for this.
-    #[error("job {0} is not finished; wait for it or cancel it first")]
+    #[error(
+        "job {0} is not finished; wait for it, or retry the tasks that have ended with `hostq retry --finished {0}`"
+    )]
     NotFinished(JobId),
-    /// A retry was asked for, and every task has succeeded.
-    #[error("every task of job {0} succeeded, so there is nothing to retry")]
+    /// The queue in which the job's unfinished tasks waited was deleted, and they went with it.
+    /// [`Client::resume`](crate::Client::resume) sends them again.
+    #[error(
+        "the tasks that are left of job {0} went with a queue that was deleted; once its worker is back, `hostq resume {0}` sends them again"
+    )]
+    TasksGone(JobId),
+    /// Some workers will not obey a cancel, a drain or an enable. The others have been asked.
+    #[error("{0}")]
+    NotObeyed(String),
+    /// A retry was asked for, and every task that is final has succeeded.
+    #[error("every task of job {0} that has ended succeeded, so there is nothing to retry")]
     NothingToRetry(JobId),
     /// The ID already belongs to different work. Nothing was sent.
     #[error("job {0} already exists, with different work; use a new ID from `hostq id`")]

@@ -1,14 +1,10 @@
 //! Listing, draining and forgetting hosts.
 
-use std::{
-    collections::{BTreeMap, HashSet},
-    time::Duration,
-};
+use std::collections::BTreeMap;
 
-use futures_util::{StreamExt, TryStreamExt, stream};
 use hostq_shared::{
     HostName, PoolName, State,
-    link::{BrokerError, Outgoing},
+    link::Outgoing,
     topology::{Exchange, RosterKey, Route},
     wire::{self, Drain, Forget},
 };
@@ -18,16 +14,11 @@ use uuid::Uuid;
 
 use crate::{
     Client, Error,
+    availability::Unavailable,
+    obedience::{REQUEST_LASTS, Request},
     orders::decision,
     target::{Announced, Target, in_order},
 };
-
-/// The reason of a task that waits for an offline host.
-#[doc(hidden)]
-pub const HOST_IS_OFFLINE: &str = "the host is offline";
-const INSPECTIONS_AT_ONCE: usize = 8;
-/// A day short of how long workers remember a request, for clocks that differ.
-const DRAIN_LASTS: Duration = Duration::from_secs(6 * 24 * 3600);
 
 /// A host on the roster. It serializes as the lines of `hostq hosts --json`.
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -57,15 +48,8 @@ impl Host {
     /// Why a task would wait for it, if one would.
     #[doc(hidden)]
     pub fn hindrance(&self) -> Option<String> {
-        hindrance(self.problem.as_deref(), self.drained, self.online)
-    }
-}
-
-pub(crate) fn hindrance(problem: Option<&str>, drained: bool, online: bool) -> Option<String> {
-    match problem {
-        Some(problem) => Some(format!("the host takes no work: {problem}")),
-        None if drained => Some("the host is drained".into()),
-        None => (!online).then(|| HOST_IS_OFFLINE.into()),
+        Unavailable::of(self.problem.as_deref(), self.drained, self.online)
+            .map(|why| why.to_string())
     }
 }
 
@@ -87,7 +71,8 @@ impl Client {
     }
 
     /// Asks hosts to finish what is running and start nothing, and says which were asked. An
-    /// offline host obeys if it is back within six days.
+    /// offline host obeys if it is back within six days. If an online host will not obey this
+    /// client's key, that is [`Error::NotObeyed`].
     pub async fn drain(&self, target: &str) -> Result<Vec<HostName>, Error> {
         self.set_drained(target, true).await
     }
@@ -142,12 +127,14 @@ impl Client {
                 target: target.clone(),
                 drained,
                 nonce: Uuid::new_v4(),
-                expires: wire::later(wire::now(), DRAIN_LASTS),
+                expires: wire::later(wire::now(), REQUEST_LASTS),
             };
             Outgoing::new(Exchange::Tasks, target, drain).signed(Some(key))
         };
         self.link().publish(names.iter().map(request).collect::<Vec<_>>()).await?;
-        Ok(names)
+        let hosts = names.iter().cloned().map(Route::Host).collect();
+        let answers = self.ask_whether_obeyed(Request::Drain, hosts, None).await?;
+        answers.conclude(if drained { "drain" } else { "enable" }).map(|()| names)
     }
 
     async fn describe(
@@ -175,19 +162,5 @@ impl Client {
             announced_at: said.at,
         });
         Ok(hosts.collect())
-    }
-
-    /// Those of `routes` whose queue has no consumer.
-    pub(crate) async fn offline(
-        &self,
-        routes: HashSet<Route>,
-    ) -> Result<HashSet<Route>, BrokerError> {
-        let link = self.link();
-        let inspect = |route: Route| async move {
-            let state = link.inspect(&route.queue(link.namespace())).await?;
-            Ok(state.is_none_or(|state| state.consumers == 0).then_some(route))
-        };
-        let answers = stream::iter(routes).map(inspect).buffer_unordered(INSPECTIONS_AT_ONCE);
-        Ok(answers.try_collect::<Vec<_>>().await?.into_iter().flatten().collect())
     }
 }

@@ -16,11 +16,13 @@
 //! ```
 
 mod again;
+mod availability;
 mod background;
 mod cancel;
 mod client;
 mod driver_lock;
 mod error;
+mod gone;
 mod history;
 mod hosts;
 mod job;
@@ -28,6 +30,7 @@ mod lanes;
 mod ledger;
 mod listing;
 mod logs;
+mod obedience;
 mod orders;
 mod pools;
 mod prepare;
@@ -39,16 +42,17 @@ mod submit;
 mod target;
 mod watch;
 
+pub use availability::HOST_IS_OFFLINE;
 pub use cancel::Selection;
 pub use client::{Client, ClientBuilder};
 pub use error::Error;
 pub use hostq_shared::{
     Broker, HostName, JobId, JobIdError, Key, KeyError, NameError, PoolName, SettingsError, State,
-    fold::{AttemptError, TaskStatus},
+    fold::{AttemptError, Start, TaskStatus},
     link::{BrokerError, BrokerErrorKind},
     wire::OutputStream,
 };
-pub use hosts::{HOST_IS_OFFLINE, Host};
+pub use hosts::Host;
 pub use jiff::Timestamp;
 pub use job::{Amount, Job};
 #[doc(hidden)]

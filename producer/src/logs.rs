@@ -11,7 +11,7 @@ use hostq_shared::{
     HostName, JobId, State,
     fold::TaskStatus,
     link::{Inbox, Outgoing},
-    topology::{Exchange, Route, reply_key},
+    topology::{Exchange, Route, ephemeral_key, reply_key},
     wire::{self, Chunk, LogRequest, Message, OutputStream},
 };
 use tokio::{
@@ -58,6 +58,15 @@ impl Followed {
     }
 }
 
+/// The way to one worker, and back.
+struct Answers {
+    host: HostName,
+    /// Whether its queue has no consumer, so that it can only be there as an ephemeral worker.
+    has_no_consumer: bool,
+    reply: Uuid,
+    inbox: Inbox,
+}
+
 /// One output of one task, read a piece at a time.
 pub struct Logs {
     client: Client,
@@ -67,7 +76,7 @@ pub struct Logs {
     stream: OutputStream,
     follows: bool,
     watch: Option<Arc<SharedWatch>>,
-    answers: Option<(Uuid, HostName, Inbox)>,
+    answers: Option<Answers>,
     attempt: u32,
     offset: u64,
     /// Where to stop when not following, since a task may print faster than it is read.
@@ -131,8 +140,9 @@ impl Logs {
         let is_exact =
             is_final && task.state != State::Lost && !task.truncated && !text.contains('\u{fffd}');
         if is_exact || (task.attempts == 0 && is_final) {
+            let attempt = task.starts.last().map_or(0, |start| start.attempt);
             let (data, size) = (wire::Bytes(text.into()), text.len() as u64);
-            self.take(Chunk { attempt: task.attempts, data, size, over: true, ..Chunk::default() });
+            self.take(Chunk { attempt, data, size, over: true, ..Chunk::default() });
             return Ok(());
         }
         match self.ask_host().await? {
@@ -183,7 +193,15 @@ impl Logs {
         let opening = async || self.client.watch(self.job).await.map(tokio::sync::Mutex::new);
         let mut watch = shared.get_or_try_init(opening).await?.lock().await;
         while unconstrained(watch.next_changed()).now_or_never().transpose()?.flatten().is_some() {}
-        self.task = watch.fold.status(self.task.task);
+        let task = watch.fold.status(self.task.task);
+        if let [.., earlier, last] = task.starts.as_slice()
+            && earlier.attempt == last.attempt
+            && task.starts.len() > self.task.starts.len()
+        {
+            // A takeover keeps the attempt's number, but its output begins anew.
+            self.attempt = 0;
+        }
+        self.task = task;
         Ok(())
     }
 
@@ -199,17 +217,16 @@ impl Logs {
             ));
         };
         let target = Route::to_host(&host, self.local_scope);
-        let (reply, _, mut answers) =
-            match self.answers.take().filter(|(_, asked, _)| *asked == host) {
-                Some(listening) => listening,
-                None if !self.client.offline([target.clone()].into()).await?.is_empty() => {
-                    return Ok(Err(format!("{host} is offline")));
-                }
-                None => {
-                    let reply = Uuid::new_v4();
-                    (reply, host.clone(), link.listen(&reply_key(reply, Some(&host))).await?)
-                }
-            };
+        let mut answers = match self.answers.take().filter(|answers| answers.host == host) {
+            Some(answers) => answers,
+            None => {
+                let reply = Uuid::new_v4();
+                let has_no_consumer =
+                    !self.client.offline([target.clone()].into()).await?.is_empty();
+                let inbox = link.listen(&reply_key(reply, Some(&host))).await?;
+                Answers { host: host.clone(), has_no_consumer, reply, inbox }
+            }
+        };
         let request = LogRequest {
             namespace: link.namespace().clone(),
             target: target.clone(),
@@ -218,13 +235,26 @@ impl Logs {
             stream: self.stream,
             attempt: self.attempt,
             offset: self.offset,
-            reply,
+            reply: answers.reply,
             expires: wire::later(wire::now(), REQUEST_LASTS),
         };
-        let request = Outgoing::new(Exchange::Tasks, target, request).signed(Some(key));
-        link.publish([request.expiring_after(ANSWER_LIMIT)]).await?;
+        let to = |exchange, routing_key| {
+            Outgoing::new(exchange, routing_key, request)
+                .signed(Some(key))
+                .expiring_after(ANSWER_LIMIT)
+        };
+        if !answers.has_no_consumer {
+            link.publish([to(Exchange::Tasks, target.to_string())]).await?;
+        } else if !link.publish_if_heard(to(Exchange::Replies, ephemeral_key(&target))).await? {
+            return Ok(Err(match link.inspect(&target.queue(link.namespace())).await? {
+                Some(_) => format!("{host} is offline"),
+                None => format!(
+                    "{host} has no queue: it has left for good, or is an ephemeral worker that takes no requests"
+                ),
+            }));
+        }
         // After a silence the inbox is dropped, so that a late answer is not taken for the next.
-        let Ok(answer) = timeout(ANSWER_LIMIT, answers.next()).await else {
+        let Ok(answer) = timeout(ANSWER_LIMIT, answers.inbox.next()).await else {
             return Ok(Err(format!("{host} did not answer within {ANSWER_LIMIT:?}")));
         };
         let chunk = match Message::decode_delivery(&answer?.body) {
@@ -233,7 +263,7 @@ impl Logs {
             }
             _ => Err(format!("{host} gave an answer that cannot be read")),
         };
-        self.answers = Some((reply, host, answers));
+        self.answers = Some(answers);
         Ok(chunk)
     }
 }

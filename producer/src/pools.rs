@@ -16,7 +16,7 @@ impl Client {
     /// worker. Until this call or that worker, a job for the pool is [`Error::NoMatch`].
     pub async fn create_pool(&self, name: &str) -> Result<(), Error> {
         let pool = name.parse::<PoolName>().map_err(|error| Error::Invalid(error.to_string()))?;
-        match self.link().declare_route(&Route::Pool(pool.clone())).await {
+        match self.link().declare_pool(&pool).await {
             // A submitter's own broker user may bind no pool, and has them made for it.
             Err(error) if error.kind() == BrokerErrorKind::Refused => {
                 self.existing_pool(pool).await.map(drop).map_err(|_| error.into())

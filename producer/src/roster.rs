@@ -1,10 +1,13 @@
 //! The client's copy of the roster, kept current by leaving its reader attached.
 
+use std::collections::HashMap;
+
 use hostq_shared::{
     link::{BrokerError, Entry, Link, StreamReader},
-    topology::{RosterKey, Stream},
+    topology::{RosterKey, Route, Stream},
     wire::Message,
 };
+use jiff::Timestamp;
 use tokio::sync::Mutex;
 
 use crate::{Error, target::Announced};
@@ -16,8 +19,15 @@ const MOST_WAITING: usize = 128;
 pub(crate) struct Roster(Mutex<Option<Copy>>);
 
 struct Copy {
-    hosts: Announced,
+    contents: Contents,
     reader: StreamReader,
+}
+
+#[derive(Default)]
+pub(crate) struct Contents {
+    pub(crate) hosts: Announced,
+    /// When each queue that was made anew was last made.
+    pub(crate) new_queues: HashMap<Route, Timestamp>,
 }
 
 impl Roster {
@@ -27,16 +37,25 @@ impl Roster {
         link: &Link,
         question: impl Fn(&Announced) -> Result<T, Error>,
     ) -> Result<T, Error> {
+        self.look_up(link, |contents| question(&contents.hosts)).await
+    }
+
+    /// As [`Roster::ask`], of all that the roster holds.
+    pub(crate) async fn look_up<T, E: From<BrokerError>>(
+        &self,
+        link: &Link,
+        question: impl Fn(&Contents) -> Result<T, E>,
+    ) -> Result<T, E> {
         // Outside the lock, so that in an outage all who wait share one failure.
         link.connect().await?;
         let mut copy = self.0.lock().await;
         if let Some(Ok(answer)) =
-            copy.as_mut().and_then(|copy| copy.keep_up().then(|| question(&copy.hosts)))
+            copy.as_mut().and_then(|copy| copy.keep_up().then(|| question(&copy.contents)))
         {
             return Ok(answer);
         }
         *copy = None;
-        question(&copy.insert(Copy::read(link).await?).hosts)
+        question(&copy.insert(Copy::read(link).await?).contents)
     }
 
     /// Answers from a fresh reading.
@@ -52,16 +71,16 @@ impl Roster {
 
 impl Copy {
     async fn read(link: &Link) -> Result<Self, BrokerError> {
-        let mut hosts = Announced::new();
-        let reader = link.read_so_far(Stream::Roster, |entry| apply(&mut hosts, entry)).await?;
-        Ok(Self { hosts, reader })
+        let mut contents = Contents::default();
+        let reader = link.read_so_far(Stream::Roster, |entry| contents.apply(entry)).await?;
+        Ok(Self { contents, reader })
     }
 
     /// Takes in what has arrived, and says whether the copy can still be relied on.
     fn keep_up(&mut self) -> bool {
         for _ in 0..MOST_WAITING {
             match self.reader.next_ready() {
-                Ok(Some(entry)) => apply(&mut self.hosts, &entry),
+                Ok(Some(entry)) => self.contents.apply(&entry),
                 Ok(None) => return true,
                 Err(_) => break,
             }
@@ -70,12 +89,19 @@ impl Copy {
     }
 }
 
-fn apply(hosts: &mut Announced, entry: &Entry) {
-    match (RosterKey::parse(&entry.key), Message::decode_delivery(&entry.body)) {
-        (Some(RosterKey::Host(name)), Ok(Message::Announcement(announcement))) => {
-            hosts.insert(name, *announcement)
+impl Contents {
+    fn apply(&mut self, entry: &Entry) {
+        match (RosterKey::parse(&entry.key), Message::decode_delivery(&entry.body)) {
+            (Some(RosterKey::Host(name)), Ok(Message::Announcement(announcement))) => {
+                self.hosts.insert(name, *announcement);
+            }
+            (Some(RosterKey::Forget(name)), Ok(Message::Forget(_))) => {
+                drop(self.hosts.remove(&name))
+            }
+            (Some(RosterKey::Queue(route)), Ok(Message::NewQueue(new))) => {
+                self.new_queues.insert(route, new.at);
+            }
+            _ => {}
         }
-        (Some(RosterKey::Forget(name)), Ok(Message::Forget(_))) => hosts.remove(&name),
-        _ => None,
-    };
+    }
 }

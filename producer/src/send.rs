@@ -1,6 +1,6 @@
 //! Sending a job's tasks, for the first time or again.
 
-use std::collections::HashSet;
+use std::collections::BTreeMap;
 
 use hostq_shared::{
     JobId, State,
@@ -12,18 +12,23 @@ use hostq_shared::{
 
 use crate::{
     Client, Error,
+    availability::Unavailable,
     orders::{Orders, Payload, Sending, decision, release},
     prepare::Prepared,
 };
-
-pub(crate) const SKIPPED_AS_OFFLINE: &str = "the host was offline";
 
 impl Client {
     pub(crate) async fn send(&self, prepared: &Prepared) -> Result<(), Error> {
         let Prepared { fold, payload, .. } = prepared;
         let sent = match (&prepared.record, fold.record()) {
             (Some(messages), Some(record)) => self.send_new(messages, record, prepared).await,
-            _ => self.send_again(fold, payload, false).await,
+            // If the first submit was confirmed, a pool has all its tasks.
+            _ => {
+                self.send_again(fold, payload, |task| {
+                    !fold.is_submitted() && fold.report(task).is_none()
+                })
+                .await
+            }
         };
         sent.map_err(unconfirmed(fold.id()))
     }
@@ -37,9 +42,11 @@ impl Client {
         let Prepared { ref payload, skip_offline, may_repeat, .. } = *prepared;
         let (link, all) = (self.link(), 0..record.size());
         let routes = all.clone().filter(|_| skip_offline).filter_map(|task| record.route(task));
-        let offline: HashSet<Route> = self.offline(routes.collect()).await?;
-        let is_skipped = |task: u32| {
-            !offline.is_empty() && record.route(task).is_some_and(|r| offline.contains(&r))
+        let mut queues = self.queues(routes.collect()).await?;
+        queues.retain(|_, queue| queue.unavailable.is_some());
+        let why_skipped = |task: u32| {
+            let route = (!queues.is_empty()).then(|| record.route(task))??;
+            queues.get(&route)?.unavailable.as_ref()
         };
         let orders = self.orders(record, payload);
         let sending = |task| Sending { task, released_at: record.at, again: false };
@@ -48,7 +55,7 @@ impl Client {
         // unless a repeat must know: a pool cannot tell a duplicate. The record goes first, so that
         // a link cut between the two leaves no task that a repeat would not recognise.
         if record.size() == 1
-            && offline.is_empty()
+            && queues.is_empty()
             && !(may_repeat && record.pool.is_some())
             && let Some(route) = record.route(0)
         {
@@ -57,41 +64,34 @@ impl Client {
             return self.0.lanes.publish(link, route, both).await;
         }
         link.publish_declaring(record_messages).await?;
-        if !offline.is_empty() {
-            let skipped = all.clone().filter(|task| is_skipped(*task));
-            link.publish([decision(
-                record.job,
-                skipped,
-                State::Skipped,
-                SKIPPED_AS_OFFLINE.into(),
-            )])
-            .await?;
+        if !queues.is_empty() {
+            let skipped = all.clone().filter_map(|task| Some((task, why_skipped(task)?)));
+            link.publish(skips(record.job, skipped)).await?;
         }
-        link.publish(orders.messages(all.filter(|task| !is_skipped(*task)).map(sending))).await?;
+        link.publish(orders.messages(all.filter(|task| why_skipped(*task).is_none()).map(sending)))
+            .await?;
         self.mark_submitted(record.job).await
     }
 
     /// Sends the released tasks that have no result. A pool cannot tell a duplicate, so it gets
-    /// only tasks that nobody has taken, and unless `insist`, only if the first submit broke off.
+    /// only those that it `may_lack`.
     pub(crate) async fn send_again(
         &self,
         fold: &JobFold,
         payload: &Payload,
-        insist: bool,
+        may_lack: impl Fn(u32) -> bool,
     ) -> Result<(), BrokerError> {
         let Some(record) = fold.record() else { return Ok(()) };
-        let pool_has_all = !insist && fold.is_submitted();
         let now = wire::now();
         let sending = |task| {
             let state = fold.state(task);
             if !matches!(state, State::Queued | State::Running) {
                 return None;
             }
-            let started = fold.status(task).attempts > 0;
             let again = match record.route(task)? {
-                Route::Pool(_) if started || pool_has_all => return None,
+                Route::Pool(_) if !may_lack(task) => return None,
                 // A temporary worker's journal has no identity on the roster to compare with.
-                Route::Local(_) => started,
+                Route::Local(_) => fold.status(task).attempts > 0,
                 _ => true,
             };
             let released_at = fold.facts(task).released_at().map_or(record.at, |at| at.min(now));
@@ -128,6 +128,19 @@ impl Client {
     pub(crate) fn orders<'a>(&'a self, record: &'a Record, payload: &'a Payload) -> Orders<'a> {
         Orders { namespace: self.link().namespace(), key: self.0.key.as_ref(), record, payload }
     }
+}
+
+/// The decisions that skip these tasks, one for each reason.
+pub(crate) fn skips<'a>(
+    job: JobId,
+    tasks: impl Iterator<Item = (u32, &'a Unavailable)>,
+) -> Vec<Outgoing> {
+    let mut by_reason = BTreeMap::<_, Vec<u32>>::new();
+    tasks.for_each(|(task, why)| by_reason.entry(why).or_default().push(task));
+    by_reason
+        .into_iter()
+        .map(|(why, tasks)| decision(job, tasks, State::Skipped, why.in_the_past()))
+        .collect()
 }
 
 pub(crate) fn unconfirmed(job: JobId) -> impl Fn(BrokerError) -> Error {

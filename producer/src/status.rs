@@ -1,9 +1,9 @@
 //! A whole job, as it stands.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 
 use hostq_shared::{
-    HostName, JobId, State,
+    JobId, State,
     fold::{JobFold, TaskStatus},
     link::BrokerError,
     topology::Route,
@@ -11,7 +11,7 @@ use hostq_shared::{
 use jiff::Timestamp;
 use serde::Serialize;
 
-use crate::{Client, Error, hosts::hindrance, target::Announced};
+use crate::{Client, Error, availability::Queue, gone::Enqueued};
 
 /// Where a job stands, with a row for every task. It serializes as the lines of `--json`.
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -93,53 +93,35 @@ impl Client {
     /// The status, with what the broker can tell of why unfinished tasks wait.
     pub(crate) async fn status_with_hosts(&self, fold: &JobFold) -> JobStatus {
         let mut status = JobStatus::of(fold);
-        let waits = |task: &TaskStatus| task.state == State::Queued && task.reason.is_none();
-        let Ok(offline) = self.offline_hosts(fold).await else { return status };
-        let mut hindrances = BTreeMap::new();
-        if status.tasks.iter().any(|task| waits(task) && task.host.is_some()) {
-            hindrances = self
-                .0
-                .roster
-                .ask(self.link(), |roster| Ok(hindered(roster)))
-                .await
-                .unwrap_or_default();
-        }
-        let on_hosts = fold.record().is_some_and(|record| record.pool.is_none());
-        for task in status.tasks.iter_mut().filter(|task| on_hosts && !task.state.is_final()) {
-            let Some(host) = &task.host else { continue };
-            task.online = Some(!offline.contains(host));
-            if waits(task) {
-                let (problem, drained) = hindrances.get(host).cloned().unwrap_or_default();
-                task.reason = hindrance(problem.as_deref(), drained, !offline.contains(host));
-                task.waits_for_host = task.reason.is_some();
+        let (Some(record), Ok(queues)) = (fold.record(), self.queues_of(fold).await) else {
+            return status;
+        };
+        for task in status.tasks.iter_mut().filter(|task| !task.state.is_final()) {
+            let Some(queue) = record.route(task.task).and_then(|route| queues.get(&route)) else {
+                continue;
+            };
+            task.online = record.pool.is_none().then(|| queue.is_online());
+            if task.state != State::Queued || task.reason.is_some() {
+                continue;
+            } else if Enqueued::of(fold, task.task).is_some_and(|task| task.is_gone_from(queue)) {
+                task.reason = Some("its queue was deleted; `hostq resume` sends it again".into());
+            } else if let Some(why) = queue.unavailable.as_ref().filter(|_| record.pool.is_none()) {
+                (task.reason, task.waits_for_host) = (Some(why.to_string()), true);
             }
         }
         status
     }
 
-    /// The hosts that have unfinished tasks in the job and are offline.
-    pub(crate) async fn offline_hosts(
+    /// The queues of the job's unfinished tasks.
+    pub(crate) async fn queues_of(
         &self,
         fold: &JobFold,
-    ) -> Result<HashSet<HostName>, BrokerError> {
-        let Some(record) = fold.record().filter(|_| !fold.is_finished()) else {
-            return Ok(HashSet::new());
-        };
-        let unfinished = fold.task_numbers().filter(|task| !fold.state(*task).is_final());
-        let hosts: HashSet<&HostName> =
-            unfinished.filter_map(|task| Some(&record.place(task).host?.name)).collect();
-        let offline: HashSet<Route> =
-            self.offline(hosts.iter().map(|host| record.route_to(host)).collect()).await?;
-        Ok(hosts
-            .into_iter()
-            .filter(|host| offline.contains(&record.route_to(host)))
-            .cloned()
-            .collect())
+    ) -> Result<HashMap<Route, Queue>, BrokerError> {
+        let record = fold.record().filter(|_| !fold.is_finished());
+        let unfinished = record.iter().flat_map(|record| {
+            let tasks = fold.task_numbers().filter(|task| !fold.state(*task).is_final());
+            tasks.filter_map(|task| record.route(task))
+        });
+        self.queues(unfinished.collect()).await
     }
-}
-
-/// The problem of each host that has one or is drained, and whether it is drained.
-fn hindered(roster: &Announced) -> BTreeMap<HostName, (Option<String>, bool)> {
-    let hindered = roster.iter().filter(|(_, host)| host.drained || host.problem.is_some());
-    hindered.map(|(name, host)| (name.clone(), (host.problem.clone(), host.drained))).collect()
 }

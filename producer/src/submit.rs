@@ -14,12 +14,14 @@ impl Client {
             ));
         }
         let id = job.id.unwrap_or_else(JobId::generate);
+        let _turn = self.lock_for_submit(id, &job).await?;
         self.send(&self.prepare(id, job).await?).await.map(|()| id)
     }
 
     /// Submits a job, and follows it from its first moment, with no search of the history.
     pub async fn start(&self, job: Job) -> Result<Watch, Error> {
         let id = job.id.unwrap_or_else(JobId::generate);
+        let _turn = self.lock_for_submit(id, &job).await?;
         let subscribing = async { Ok(self.0.tail.subscribe(self.link(), id).await?) };
         let (live, prepared) = if job.may_exist {
             // What is published while the history is being searched must not be missed.

@@ -1,17 +1,32 @@
 //! Following a job as it happens.
 
-use std::collections::{HashMap, VecDeque};
+use std::{
+    collections::{HashMap, VecDeque},
+    time::Duration,
+};
 
-use futures_util::Stream;
+use futures_util::{FutureExt, Stream};
 use hostq_shared::{
     HostName, JobId, State,
     fold::{JobFold, TaskStatus},
     link::BrokerError,
 };
+use tokio::{
+    task::unconstrained,
+    time::{Instant, sleep, sleep_until},
+};
 
-use crate::{Client, Error, JobStatus, background::Background, history::Subscription};
+use crate::{Client, Error, JobStatus, background::Background, gone, history::Subscription};
+
+/// No message says that a queue was deleted, so a job that is quiet for this long asks the broker.
+const QUIET: Duration = Duration::from_secs(3);
+
+/// A rollout's driver, which ends with all that it knows of the job.
+pub(crate) type Driver = Background<Result<JobFold, Error>>;
 
 /// A job being followed. It rides out a broker that goes away, for as long as that takes.
+/// It fails with [`Error::AgedOut`] if the history dropped messages before it had read them, and
+/// with [`Error::TasksGone`] if all that is left of the job went with a deleted queue.
 ///
 /// Dropping it leaves the job running. A rollout then pauses, until [`Client::resume`].
 /// It is safe to drop the futures of [`Watch::next`] and [`Watch::next_change`].
@@ -19,7 +34,10 @@ pub struct Watch {
     client: Client,
     pub(crate) fold: JobFold,
     feed: Feed,
-    driver: Option<Background<Result<(), Error>>>,
+    driver: Option<Driver>,
+    quiet_since: Instant,
+    /// Says whether the tasks that are left have gone with their queues.
+    queue_check: Option<Background<bool>>,
     /// The state of each task that has left the one it began in, and whether it has been shown.
     states: HashMap<u32, (State, bool)>,
     counts: HashMap<State, usize>,
@@ -28,7 +46,20 @@ pub struct Watch {
 
 enum Feed {
     Live(Subscription),
-    CatchingUp(Background<Result<(Subscription, JobFold), BrokerError>>),
+    /// With the offset from which messages were missed.
+    CatchingUp(u64, Background<Result<CaughtUp, BrokerError>>),
+}
+
+struct CaughtUp {
+    live: Subscription,
+    found: JobFold,
+    has_gap: bool,
+}
+
+impl Feed {
+    fn catching_up(client: &Client, job: JobId, missed_from: u64) -> Self {
+        Self::CatchingUp(missed_from, Background::spawn(client.clone().catch_up(job, missed_from)))
+    }
 }
 
 impl Client {
@@ -48,11 +79,13 @@ impl Client {
         self.watch(job).await?.finish().await
     }
 
-    async fn catch_up(self, job: JobId) -> Result<(Subscription, JobFold), BrokerError> {
+    async fn catch_up(self, job: JobId, missed_from: u64) -> Result<CaughtUp, BrokerError> {
         loop {
             let attempt = async {
                 let live = self.0.tail.subscribe(self.link(), job).await?;
-                Ok::<_, BrokerError>((live, self.search(job).await?.fold))
+                let found = self.search(job).await?.fold;
+                let has_gap = self.has_gap(&found, missed_from).await?;
+                Ok::<_, BrokerError>(CaughtUp { live, found, has_gap })
             };
             match attempt.await {
                 Err(error) if error.is_transient() => self.back_off(&error).await,
@@ -70,11 +103,20 @@ impl Watch {
         client: Client,
         fold: JobFold,
         live: Subscription,
-        driver: Option<Background<Result<(), Error>>>,
+        driver: Option<Driver>,
     ) -> Self {
         let (states, counts, unshown) = Default::default();
-        let mut watch =
-            Self { client, fold, feed: Feed::Live(live), driver, states, counts, unshown };
+        let mut watch = Self {
+            client,
+            fold,
+            feed: Feed::Live(live),
+            driver,
+            quiet_since: Instant::now(),
+            queue_check: None,
+            states,
+            counts,
+            unshown,
+        };
         watch.take_stock();
         watch
     }
@@ -157,23 +199,28 @@ impl Watch {
         JobStatus::of(&self.fold)
     }
 
-    /// The offline hosts, if all that is left of the job is tasks that have not started there.
+    /// The hosts that take no work, each with the reason, if all that is left of the job is tasks
+    /// that have not started there.
     #[doc(hidden)]
-    pub async fn only_offline_left(&self) -> Result<Option<Vec<HostName>>, Error> {
-        let Some(record) = self.fold.record().filter(|_| self.count(State::Running) == 0) else {
+    pub async fn only_unavailable_left(&self) -> Result<Option<Vec<(HostName, String)>>, Error> {
+        let is_waiting = self.count(State::Running) == 0;
+        let Some(record) = self.fold.record().filter(|record| is_waiting && record.pool.is_none())
+        else {
             return Ok(None);
         };
-        let offline = self.client.offline_hosts(&self.fold).await?;
-        let is_stranded = |task| {
-            record.place(task).host.is_some_and(|host| offline.contains(&host.name))
-                && self.fold.status(task).attempts == 0
-        };
-        let mut unfinished =
-            self.fold.task_numbers().filter(|task| !self.fold.state(*task).is_final());
-        let all_stranded = !offline.is_empty() && unfinished.all(is_stranded);
-        let hosts =
-            record.hosts.iter().map(|host| &host.name).filter(|host| offline.contains(host));
-        Ok(all_stranded.then(|| hosts.cloned().collect()))
+        let queues = self.client.queues_of(&self.fold).await?;
+        let is_unstarted =
+            |task| self.fold.state(task).is_final() || self.fold.status(task).attempts == 0;
+        if !queues.values().all(|queue| queue.unavailable.is_some())
+            || !self.fold.task_numbers().all(is_unstarted)
+        {
+            return Ok(None);
+        }
+        let hosts = record.hosts.iter().filter_map(|host| {
+            let why = queues.get(&record.route_to(&host.name))?.unavailable.as_ref()?;
+            Some((host.name.clone(), why.to_string()))
+        });
+        Ok(Some(hosts.collect()))
     }
 
     pub(crate) async fn next_changed(&mut self) -> Result<Option<u32>, Error> {
@@ -195,36 +242,88 @@ impl Watch {
         }
     }
 
+    /// Takes in all that the history holds now.
+    pub(crate) async fn catch_up(&mut self) -> Result<(), Error> {
+        // A subscription that has not ended has missed nothing.
+        let missed_from = loop {
+            match &mut self.feed {
+                Feed::CatchingUp(missed_from, _) => break *missed_from,
+                Feed::Live(live) => match unconstrained(live.next()).now_or_never() {
+                    Some(Ok(news)) => self.fold.read(&news.0, &news.1.body, news.1.seal.as_ref()),
+                    Some(Err(missed_from)) => break missed_from,
+                    None => break u64::MAX,
+                },
+            }
+        };
+        self.feed = Feed::catching_up(&self.client, self.id(), missed_from);
+        while let Feed::CatchingUp(..) = self.feed {
+            self.take_news().await?;
+        }
+        Ok(())
+    }
+
     /// Waits for one message about the job, or for the end of an outage.
     async fn take_news(&mut self) -> Result<(), Error> {
-        let (feed, fold, client) = (&mut self.feed, &mut self.fold, &self.client);
-        let start_over = |job| Feed::CatchingUp(Background::spawn(client.clone().catch_up(job)));
+        // A driver sends again what is missing, so its watch waits whatever the broker has lost.
+        let (job, is_driven) = (self.id(), self.driver.is_some());
+        let may_check = !is_driven && matches!(self.feed, Feed::Live(_));
+        let Self { feed, fold, client, driver, queue_check, quiet_since, .. } = self;
         let feeding = async {
             match feed {
-                Feed::Live(live) => match live.next().await.as_deref() {
-                    Some((topic, entry)) => fold.read(topic, &entry.body, entry.seal.as_ref()),
-                    None => *feed = start_over(fold.id()),
+                Feed::Live(live) => match live.next().await {
+                    Ok(news) => fold.read(&news.0, &news.1.body, news.1.seal.as_ref()),
+                    Err(missed_from) => *feed = Feed::catching_up(client, job, missed_from),
                 },
-                Feed::CatchingUp(search) => {
-                    let (live, found) =
-                        search.output().await.inspect_err(|_| *feed = start_over(fold.id()))?;
+                Feed::CatchingUp(missed_from, search) => {
+                    let (missed_from, outcome) = (*missed_from, search.output().await);
+                    let CaughtUp { live, found, has_gap } = outcome
+                        .inspect_err(|_| *feed = Feed::catching_up(client, job, missed_from))?;
                     fold.absorb(found);
                     *feed = Feed::Live(live);
+                    if has_gap && !is_driven && !fold.is_finished() {
+                        return Err(Error::AgedOut(job));
+                    }
                 }
             }
-            Ok::<_, BrokerError>(())
+            Ok(())
         };
         let driving = async {
-            let output = self.driver.as_mut()?.output().await;
-            self.driver = None;
+            let output = driver.as_mut()?.output().await;
+            *driver = None;
             Some(output)
         };
-        tokio::select! {
-            fed = feeding => fed?,
-            Some(driven) = driving => driven?,
-        }
+        let checking = async {
+            match queue_check {
+                Some(check) => Some(check.output().await),
+                None => sleep_until(*quiet_since + QUIET).map(|()| None).await,
+            }
+        };
+        let outcome = tokio::select! {
+            biased;
+            fed = feeding => fed,
+            Some(driven) = driving => driven.map(|known| self.fold.absorb(known)),
+            are_gone = checking, if may_check => match are_gone {
+                Some(true) => Err(Error::TasksGone(job)),
+                Some(false) => Ok(()),
+                None => {
+                    self.queue_check = Some(self.check_queues());
+                    return Ok(());
+                }
+            },
+        };
+        (self.quiet_since, self.queue_check) = (Instant::now(), None);
         self.take_stock();
-        Ok(())
+        outcome
+    }
+
+    /// It looks twice, since a worker takes a moment to say which tasks it has.
+    fn check_queues(&self) -> Background<bool> {
+        let (client, tasks) = (self.client.clone(), gone::all_enqueued(&self.fold));
+        Background::spawn(async move {
+            let Some(tasks) = tasks else { return false };
+            let look = async || client.are_gone(&tasks).await.unwrap_or(false);
+            look().await && sleep(QUIET).then(|()| look()).await
+        })
     }
 
     fn take_stock(&mut self) {

@@ -77,6 +77,16 @@ pub fn quoted(text: &str) -> String {
     format!("{:?}", shortened(text, 200))
 }
 
+/// The first few of many names.
+pub fn some_of(names: &[impl ToString]) -> String {
+    const SHOWN: usize = 10;
+    let shown: Vec<_> = names.iter().take(SHOWN).map(ToString::to_string).collect();
+    match names.len().saturating_sub(SHOWN) {
+        0 => shown.join(", "),
+        more => format!("{} and {more} more", shown.join(", ")),
+    }
+}
+
 /// The candidate that `word` is most likely a slip for.
 pub fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let word = shortened(word, 200).to_lowercase();

@@ -57,6 +57,8 @@ pub enum RosterKey {
     Host(HostName),
     /// A submitter's word that the host is gone.
     Forget(HostName),
+    /// Word that a task queue has been made anew.
+    Queue(Route),
 }
 
 impl RosterKey {
@@ -65,6 +67,7 @@ impl RosterKey {
         match key.split_once('.')? {
             ("host", name) => name.parse().ok().map(Self::Host),
             ("forget", name) => name.parse().ok().map(Self::Forget),
+            ("queue", route) => route.parse().ok().map(Self::Queue),
             _ => None,
         }
     }
@@ -75,6 +78,7 @@ impl fmt::Display for RosterKey {
         match self {
             Self::Host(name) => write!(formatter, "host.{name}"),
             Self::Forget(name) => write!(formatter, "forget.{name}"),
+            Self::Queue(route) => write!(formatter, "queue.{route}"),
         }
     }
 }
@@ -137,6 +141,15 @@ impl Route {
         match local_scope {
             Some(scope) if *host == HostName::localhost() => Self::Local(scope),
             _ => Self::Host(host.clone()),
+        }
+    }
+
+    /// The name under which the queue's worker answers; none for a pool.
+    pub fn host(&self) -> Option<HostName> {
+        match self {
+            Self::Host(host) => Some(host.clone()),
+            Self::Local(_) => Some(HostName::localhost()),
+            Self::Pool(_) => None,
         }
     }
 
@@ -232,6 +245,12 @@ pub fn reply_key(token: Uuid, host: Option<&HostName>) -> String {
         Some(host) => format!("reply.{token}.{host}"),
         None => format!("reply.{token}"),
     }
+}
+
+/// The key, on the replies exchange, of requests to ephemeral workers, which have no task queue
+/// of their own: to the one of a name, or to all that serve a pool.
+pub fn ephemeral_key(target: &Route) -> String {
+    format!("ephemeral.{target}")
 }
 
 /// The key of the queue in which a pool's task waits for `seconds`.

@@ -57,9 +57,13 @@ pub(crate) fn spend_reserve(state_dir: &StateDir) -> bool {
     spent
 }
 
+pub(crate) fn is_full(state_dir: &StateDir) -> bool {
+    Space::at(state_dir.path()).is_some_and(|space| space.free < space.reserve() / 4)
+}
+
 /// Gives the reserve back before a task's output would find the disk full.
 pub(crate) fn make_room(state_dir: &StateDir) {
-    if Space::at(state_dir.path()).is_some_and(|space| space.free < space.reserve() / 4) {
+    if is_full(state_dir) {
         spend_reserve(state_dir);
     }
 }

@@ -3,9 +3,8 @@
 use std::{collections::BTreeMap, fmt, sync::Arc};
 
 use futures_util::{FutureExt, future::LocalBoxFuture};
-use hostq_shared::{HostName, JobId};
+use hostq_shared::{HostName, JobId, wire::Json};
 use serde::{Serialize, de::DeserializeOwned};
-use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
 /// What a handler knows of the task that it runs.
@@ -154,7 +153,7 @@ impl<E: Into<Box<dyn std::error::Error>>> From<E> for Failure {
 }
 
 pub(crate) type Handler =
-    Arc<dyn Fn(Context, &Value) -> LocalBoxFuture<'static, Result<Value, Failure>> + Send + Sync>;
+    Arc<dyn Fn(Context, &Json) -> LocalBoxFuture<'static, Result<Json, Failure>> + Send + Sync>;
 
 pub(crate) fn erase<In, Out, Fut>(
     handler: impl Fn(Context, In) -> Fut + Send + Sync + 'static,
@@ -166,19 +165,18 @@ where
 {
     Arc::new(move |context, args| {
         // "No arguments" is `{}` from the command line and `null` from the library.
-        let other_spelling = match args {
-            Value::Null => Some(Value::Object(Default::default())),
-            Value::Object(fields) if fields.is_empty() => Some(Value::Null),
-            _ => None,
+        let other_spelling = match args.as_str() {
+            "null" => "{}",
+            "{}" => "null",
+            same => same,
         };
-        let input = In::deserialize(args)
-            .or_else(|why| other_spelling.and_then(|args| In::deserialize(args).ok()).ok_or(why));
+        let input = args.parse().or_else(|why| serde_json::from_str(other_spelling).or(Err(why)));
         let call = input.map(|input| handler(context, input));
         async move {
             let call = call.map_err(|why| {
                 Failure::permanent(format!("the arguments do not fit the handler: {why}"))
             })?;
-            serde_json::to_value(call.await?).map_err(|why| {
+            Json::encode(&call.await?).map_err(|why| {
                 Failure::permanent(format!("the handler's result is not JSON: {why}"))
             })
         }
@@ -196,8 +194,8 @@ mod tests {
     async fn either_spelling_of_no_arguments_fits_a_handler_that_needs_none() {
         let of_nothing = erase(|_, (): ()| async { Ok(1) });
         let of_a_map = erase(|_, map: BTreeMap<String, u8>| async move { Ok(map.len()) });
-        assert_eq!(of_nothing(Context::for_test(), &json!({})).await, Ok(json!(1)));
-        assert_eq!(of_a_map(Context::for_test(), &Value::Null).await, Ok(json!(0)));
-        assert!(of_nothing(Context::for_test(), &json!({"a": 1})).await.is_err());
+        assert_eq!(of_nothing(Context::for_test(), &Json::of(&json!({}))).await, Ok(Json::of(&1)));
+        assert_eq!(of_a_map(Context::for_test(), &Json::default()).await, Ok(Json::of(&0)));
+        assert!(of_nothing(Context::for_test(), &Json::of(&json!({"a": 1}))).await.is_err());
     }
 }

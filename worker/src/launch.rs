@@ -9,6 +9,7 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     Error, Worker,
     engine::{self, Input},
+    health,
     journal::Journal,
     runner::Runner,
     session::Sessions,
@@ -64,18 +65,16 @@ async fn work(
 ) -> Result<(), Error> {
     let site = Arc::new(Site::new(worker)?);
     let journal = Journal::open(&site)?;
-    site.state_dir
-        .prepare_slots(site.tuning.concurrency)
-        .map_err(Error::system("prepare the state directory"))?;
     if let Some(address) = site.tuning.metrics {
         let monitor =
             monitor::bind(address).await.map_err(Error::system(format!("listen on {address}")))?;
         let watched = site.clone();
-        tokio::spawn(monitor.serve(site.metrics.registry(), move || watched.metrics.health()));
+        tokio::spawn(monitor.serve(site.metrics.registry(), move || watched.health()));
     }
     let has_served_before = !journal.is_new;
     let runner = Arc::new(Runner::new(site.clone(), handlers));
     let (engine, mut ended) = engine::start(site.clone(), journal, runner.clone())?;
+    tokio::spawn(health::keep_checking(site.clone(), runner.clone(), engine.clone()));
     tokio::spawn(tidy::keep_tidy(site.clone(), runner));
     let sessions = Sessions::new(site.clone(), engine.clone(), has_served_before);
 

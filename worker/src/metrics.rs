@@ -63,12 +63,4 @@ impl Metrics {
         }
         registry
     }
-
-    pub(crate) fn health(&self) -> Result<(), String> {
-        match (self.journal_up.get(), self.link_up.get()) {
-            (0, _) => Err("the journal cannot be written".into()),
-            (_, 0) => Err("the worker is not connected to the broker".into()),
-            _ => Ok(()),
-        }
-    }
 }

@@ -92,6 +92,13 @@ impl Output {
     }
 }
 
+/// The head and tail of an excerpt, in about `room` bytes.
+pub(crate) fn shorten(text: &str, room: usize) -> String {
+    let half = room.saturating_sub(MARK_BYTES) / 2;
+    let (head, tail) = (text.floor_char_boundary(half), text.ceil_char_boundary(text.len() - half));
+    format!("{}\n[… left out, to fit a message …]\n{}", &text[..head], &text[tail..])
+}
+
 /// Puts both outputs in `event`. Each has half of `room`, and whatever the other does not need.
 pub(crate) fn excerpt_into(event: &mut Event, [stdout, stderr]: &[Output; 2], room: usize) {
     let share = |other: &Output| room - (other.size.min(room as u64 / 2) as usize);

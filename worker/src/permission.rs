@@ -85,7 +85,7 @@ mod tests {
     #[test]
     fn a_key_limited_to_a_module_has_no_other_way_to_a_shell() {
         let grant = Grant { modules: Some(vec!["resize".into()]), users: None };
-        let plain = Work::new(Action::Module { name: "resize".into(), args: ().into() });
+        let plain = Work::new(Action::Module { name: "resize".into(), args: Default::default() });
         assert_eq!(within(&grant, &plain, "resize", false), Ok(()));
         assert!(within(&grant, &plain, COMMAND, false).is_err());
         for sly in [

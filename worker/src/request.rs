@@ -3,6 +3,7 @@
 use hostq_shared::{
     JobId, PublicKey, digest, limits,
     topology::Route,
+    trust::Trust,
     wire::{
         self, Cancel, Chunk, DecodeError, Drain, LogRequest, Marker, Message, Order, Part,
         Rejection, Work,
@@ -39,6 +40,8 @@ pub(crate) enum Request {
     Admit(Box<Admission>),
     Refuse(Box<Refusal>),
     Part(PublicKey, Box<Part>),
+    /// What was put together from the parts with this signer and digest.
+    Joined(Box<Request>, PublicKey, String),
     /// With a key, only for the tasks that it signed.
     Cancel(Box<Cancel>, Option<PublicKey>),
     Drain(Box<Drain>),
@@ -66,6 +69,7 @@ struct OutlinedTask {
 /// `signer` has been verified. `serves` says whether a target is the queue that the body came from.
 pub(crate) fn judge(
     site: &Site,
+    trust: &Trust,
     body: &[u8],
     signer: Option<PublicKey>,
     serves: impl Fn(&Route) -> bool,
@@ -73,10 +77,9 @@ pub(crate) fn judge(
     let is_ours = |namespace: &str, target: &Route| {
         namespace == site.broker.names().as_str() && serves(target)
     };
-    let trust = site.trust.current();
     // A key with limits may act only on its own tasks.
     let reach =
-        permission::grant_of(&trust, signer).map(|grant| signer.filter(|_| !grant.is_unlimited()));
+        permission::grant_of(trust, signer).map(|grant| signer.filter(|_| !grant.is_unlimited()));
     let refuse = |job, job_size, tasks, why| refusal(signer, body, job, job_size, tasks, why);
     let ignore = |why: &str| {
         tracing::warn!("ignored a message: {}", hostq_shared::text::shortened(why, limits::LABEL));
@@ -84,7 +87,7 @@ pub(crate) fn judge(
     };
     match Message::decode(body) {
         Ok(Message::Order(order)) if is_ours(order.namespace.as_str(), &order.target) => {
-            match permitted(site, &order, signer, &trust) {
+            match permitted(site, &order, signer, trust) {
                 Ok(work) => {
                     let admission = Box::new(Admission { order: *order, work, signer });
                     match site.modules.may_search_for(&admission.work) {
@@ -174,8 +177,6 @@ fn refusal(
     tasks: Vec<u32>,
     reason: String,
 ) -> Request {
-    let task = tasks.first().filter(|_| tasks.len() == 1);
-    tracing::warn!(%job, task, "rejected: {reason}");
     let rejection = Rejection { signer, digest: Some(digest(body)) };
     Request::Refuse(Box::new(Refusal { job, job_size, tasks, reason, rejection }))
 }
@@ -184,7 +185,7 @@ fn permitted(
     site: &Site,
     order: &Order,
     signer: Option<PublicKey>,
-    trust: &hostq_shared::trust::Trust,
+    trust: &Trust,
 ) -> Result<Work, String> {
     let work: Work =
         order.work.parse().map_err(|error| match permission::grant_of(trust, signer) {

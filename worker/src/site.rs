@@ -1,6 +1,10 @@
 //! What a worker is, once its settings have been checked.
 
-use std::fs;
+use std::{
+    fs, io,
+    path::Path,
+    sync::{Mutex, PoisonError},
+};
 
 use hostq_shared::{
     Broker, HostName, PoolName, limits, machine,
@@ -8,8 +12,14 @@ use hostq_shared::{
 };
 
 use crate::{
-    Error, Worker, metrics::Metrics, modules::Modules, settings::Tuning, state_dir::StateDir,
-    trust_file::TrustFile, worker::Kind,
+    Error, Worker,
+    metrics::Metrics,
+    modules::Modules,
+    problems::{Cause, Problems},
+    settings::Tuning,
+    state_dir::StateDir,
+    trust_file::TrustFile,
+    worker::Kind,
 };
 
 pub(crate) const MOST_CONCURRENCY: usize = 4096;
@@ -27,6 +37,8 @@ pub(crate) struct Site {
     pub(crate) trust: TrustFile,
     pub(crate) modules: Modules,
     pub(crate) metrics: Metrics,
+    pub(crate) problems: Problems,
+    last_boot_id: Mutex<String>,
 }
 
 impl Site {
@@ -68,6 +80,11 @@ impl Site {
             return Err(Error::Settings(fault));
         }
         modules.check()?;
+        // Without it, a task that ran before a power cut could pass for one that never started.
+        let boot_id = read_boot_id(&tuning.boot_id_file).map_err(Error::system(format!(
+            "read the boot ID from {}",
+            tuning.boot_id_file.display()
+        )))?;
 
         let host_name = |name: String| match name.parse::<HostName>().map_err(Error::settings)? {
             name if ["localhost", "all"].contains(&name.as_str()) => Err(Error::Settings(format!(
@@ -115,6 +132,8 @@ impl Site {
             trust,
             modules,
             metrics: Metrics::default(),
+            problems: Problems::default(),
+            last_boot_id: boot_id.into(),
         })
     }
 
@@ -127,7 +146,41 @@ impl Site {
         matches!(self.route, Some(Route::Local(_)))
     }
 
+    /// A read that fails gives the last ID, since no process outlives a real boot.
     pub(crate) fn boot_id(&self) -> String {
-        fs::read_to_string(&self.tuning.boot_id_file).unwrap_or_default().trim().into()
+        let mut last = self.last_boot_id.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Ok(boot_id) = read_boot_id(&self.tuning.boot_id_file) {
+            *last = boot_id;
+        }
+        last.clone()
+    }
+
+    /// Says whether the trust file and the module directory can be read, and notes a problem if not.
+    pub(crate) fn check_files(&self) -> bool {
+        let problem = self.trust.current().err().or_else(|| {
+            let folder = self.modules.folder.as_ref()?;
+            let error = fs::read_dir(folder).err()?;
+            Some(format!("it cannot read its module directory {}: {error}", folder.display()))
+        });
+        let are_readable = problem.is_none();
+        self.problems.set(Cause::Files, problem);
+        are_readable
+    }
+
+    pub(crate) fn health(&self) -> Result<(), String> {
+        match self.problems.first() {
+            Some(problem) => Err(format!("the worker takes no work: {problem}")),
+            None if self.metrics.link_up.get() == 0 => {
+                Err("the worker is not connected to the broker".into())
+            }
+            None => Ok(()),
+        }
+    }
+}
+
+fn read_boot_id(file: &Path) -> io::Result<String> {
+    match fs::read_to_string(file)?.trim() {
+        "" => Err(io::Error::other("the file is empty")),
+        boot_id => Ok(boot_id.into()),
     }
 }

@@ -3,15 +3,21 @@
 use std::{
     fs::{self, DirBuilder, File, OpenOptions, TryLockError},
     io,
-    os::unix::fs::{DirBuilderExt, OpenOptionsExt},
+    os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt},
     path::{self, Path, PathBuf},
+    sync::{Mutex, PoisonError},
     thread,
     time::Duration,
 };
 
+use nix::unistd::geteuid;
 use tempfile::TempDir;
+use uuid::Uuid;
 
-use crate::{Error, supervisor::SlotFile};
+use crate::{
+    Error,
+    supervisor::{SlotFile, SlotRecord},
+};
 
 /// A worker that was killed a moment ago may not have let go yet.
 const LOCK_TRIES: usize = 10;
@@ -19,8 +25,8 @@ const LOCK_PAUSE: Duration = Duration::from_millis(30);
 
 pub(crate) struct StateDir {
     path: PathBuf,
-    _lock: File,
-    _temporary: Option<TempDir>,
+    lock: Mutex<File>,
+    temporary: Option<TempDir>,
 }
 
 pub(crate) fn create_private_folder(path: &Path) -> io::Result<()> {
@@ -31,6 +37,12 @@ pub(crate) fn private_file() -> OpenOptions {
     let mut options = OpenOptions::new();
     options.read(true).write(true).create(true).mode(0o600);
     options
+}
+
+/// Whether `path` still leads to a file that was opened through it.
+pub(crate) fn is_at(file: &File, path: &Path) -> bool {
+    let inode = |found: io::Result<fs::Metadata>| found.map(|found| found.ino()).ok();
+    inode(fs::metadata(path)).is_some_and(|there| Some(there) == inode(file.metadata()))
 }
 
 impl StateDir {
@@ -46,7 +58,7 @@ impl StateDir {
         let folder = TempDir::with_prefix("hostq-worker-")
             .map_err(Error::system("make a temporary folder"))?;
         let taken = Self::take(&folder.path().join("state"))?;
-        Ok(Self { _temporary: Some(folder), ..taken })
+        Ok(Self { temporary: Some(folder), ..taken })
     }
 
     fn take_within(path: &Path, tries: usize) -> Result<Self, Error> {
@@ -57,7 +69,7 @@ impl StateDir {
             create_private_folder(&path).map_err(unusable())?;
             let lock = private_file().open(path.join("lock")).map_err(unusable())?;
             match lock.try_lock() {
-                Ok(()) => return Ok(Self { path, _lock: lock, _temporary: None }),
+                Ok(()) => return Ok(Self { path, lock: lock.into(), temporary: None }),
                 Err(TryLockError::WouldBlock) => thread::sleep(LOCK_PAUSE),
                 Err(TryLockError::Error(error)) => return Err(unusable()(error)),
             }
@@ -68,10 +80,41 @@ impl StateDir {
         )))
     }
 
-    /// Made ahead of need, so that a task can still run on a full disk.
-    pub(crate) fn prepare_slots(&self, slots: usize) -> io::Result<()> {
+    pub(crate) fn is_in_place(&self) -> bool {
+        self.journal().exists() && self.slots().exists()
+    }
+
+    /// Makes the directory again after it was removed, unless someone else has taken its place.
+    pub(crate) fn take_again(&self) -> io::Result<()> {
+        create_private_folder(&self.path)?;
+        for folder in self.temporary.iter().map(TempDir::path).chain([self.path()]) {
+            if fs::metadata(folder)?.uid() != geteuid().as_raw() {
+                return Err(io::Error::other("it now belongs to another user"));
+            }
+        }
+        let (path, mut lock) =
+            (self.path.join("lock"), self.lock.lock().unwrap_or_else(PoisonError::into_inner));
+        if !is_at(&lock, &path) {
+            let fresh = private_file().open(path)?;
+            fresh.try_lock().map_err(|_| io::Error::other("another worker now has it"))?;
+            *lock = fresh;
+        }
+        Ok(())
+    }
+
+    /// Slot files are made ahead of need, so that a task can still run on a full disk. `running`
+    /// has the slot and ID of each run under way.
+    pub(crate) fn prepare_slots(
+        &self,
+        slots: usize,
+        running: impl Iterator<Item = (usize, Uuid)>,
+    ) -> io::Result<()> {
         create_private_folder(&self.outputs())?;
         create_private_folder(&self.slots())?;
+        for (slot, run) in running.filter(|(slot, _)| !self.slot(*slot).exists()) {
+            // A blank file would say that the run never began, and it would be run again.
+            SlotFile::open(&self.slot(slot))?.write(&SlotRecord::new(run, None))?;
+        }
         (0..slots).try_for_each(|slot| SlotFile::open(&self.slot(slot)).map(drop))
     }
 

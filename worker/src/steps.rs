@@ -66,7 +66,7 @@ impl Step {
         match self {
             Self::Action => None,
             Self::RebootCheck => Some("checking whether to reboot".into()),
-            Self::Reboot | Self::AwaitBoot { .. } => Some("rebooting".into()),
+            Self::Reboot | Self::AwaitBoot { .. } => Some(Event::REBOOTING.into()),
             Self::Check(number) => Some(format!(
                 "waiting for the check (try {number} of {})",
                 work.until.as_ref()?.tries

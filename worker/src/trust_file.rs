@@ -1,7 +1,7 @@
 //! The trust file, read again whenever it has changed.
 
 use std::{
-    fs, io,
+    fs,
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     sync::{Arc, Mutex, PoisonError},
@@ -39,17 +39,14 @@ impl TrustFile {
         Self { path: None, known: Mutex::new((None, Arc::new(Trust::only(key)))) }
     }
 
-    pub(crate) fn current(&self) -> Arc<Trust> {
+    /// A file that cannot be opened is an error, since it neither trusts nor revokes anyone.
+    pub(crate) fn current(&self) -> Result<Arc<Trust>, String> {
         let mut known = self.known.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(path) = self.path.as_deref().filter(|path| stamp(path) != known.0) {
             thread::sleep(SETTLE);
-            // Running out of descriptors revokes nobody. The file is read at the next call.
-            let is_passing = |error: io::Error| {
-                matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM))
-            };
-            if fs::File::open(path).is_err_and(is_passing) {
-                return known.1.clone();
-            }
+            fs::File::open(path).map_err(|error| {
+                format!("it cannot read its trust file {}: {error}", path.display())
+            })?;
             let (seen, (trust, fault)) = (stamp(path), Trust::read_good_lines(path));
             match fault {
                 Some(fault) => tracing::error!("{fault}; trusting only the lines that are good"),
@@ -57,6 +54,6 @@ impl TrustFile {
             }
             *known = (seen, Arc::new(trust));
         }
-        known.1.clone()
+        Ok(known.1.clone())
     }
 }

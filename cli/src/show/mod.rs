@@ -15,6 +15,7 @@ mod table;
 mod tally;
 mod task;
 
+pub use hostq_shared::text::some_of;
 pub use job::JobView;
 pub use log::LogWriter;
 pub use passwords::without_passwords;
@@ -35,14 +36,4 @@ pub fn counted(number: usize, noun: &str) -> String {
 /// Labels or tags, as `a=1,b=2`.
 pub fn pairs(map: &std::collections::BTreeMap<String, String>) -> String {
     map.iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(",")
-}
-
-/// The first few of many names.
-pub fn some_of(names: &[impl ToString]) -> String {
-    const SHOWN: usize = 10;
-    let shown: Vec<_> = names.iter().take(SHOWN).map(ToString::to_string).collect();
-    match names.len().saturating_sub(SHOWN) {
-        0 => shown.join(", "),
-        more => format!("{} and {more} more", shown.join(", ")),
-    }
 }

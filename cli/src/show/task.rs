@@ -2,7 +2,7 @@
 
 use console::Style;
 use hostq_producer::{State, TaskStatus};
-use hostq_shared::text::printable;
+use hostq_shared::{text::printable, wire::Event};
 
 use super::{Stdout, StdoutError, one_line};
 
@@ -37,16 +37,18 @@ pub(super) fn colour(state: State) -> Style {
 /// What follows the state: `: exit code 3`, or nothing.
 pub(super) fn remarks(task: &TaskStatus) -> String {
     let mut text = String::new();
-    if task.attempts > 1 && task.state.is_final() {
-        text += &format!(" on attempt {}", task.attempts);
+    if let Some(last) = task.starts.last().filter(|last| last.attempt > 1 && task.state.is_final())
+    {
+        text += &format!(" on attempt {}", last.attempt);
     }
     if task.overdue {
         text += " and overdue";
     }
     let reason = task.reason.as_deref().map(one_line);
     let offline = "the host is offline";
-    let offline =
-        (task.online == Some(false) && reason.as_deref() != Some(offline)).then_some(offline);
+    let is_explained =
+        reason.as_deref().is_some_and(|why| [offline, Event::REBOOTING].contains(&why));
+    let offline = (task.online == Some(false) && !is_explained).then_some(offline);
     for (joint, part) in [": ", "; "].into_iter().zip(reason.as_deref().into_iter().chain(offline))
     {
         text.extend([joint, part]);
@@ -65,8 +67,12 @@ pub(super) fn body(task: &TaskStatus) -> String {
     };
     add(STDOUT, &task.stdout);
     add(STDERR, &task.stderr);
-    add(RESULT, &task.result.as_ref().map(ToString::to_string).unwrap_or_default());
+    add(RESULT, &task.result_json().unwrap_or_default());
     add(CHECK, task.check_output.as_deref().unwrap_or_default());
+    if task.starts.windows(2).any(|pair| pair[0].attempt == pair[1].attempt) {
+        let hosts: Vec<_> = task.starts.iter().map(|start| start.host.as_str()).collect();
+        add(REMARK, &format!("it started {} times: on {}", hosts.len(), hosts.join(", ")));
+    }
     if task.truncated {
         add(REMARK, "the output is cut short here; `hostq logs` fetches the whole of it");
     }

@@ -15,7 +15,8 @@ Examples:
   hostq cancel $job && hostq wait $job
   hostq cancel $job --host web3
 
-Exit 0 means that the cancel was requested. An offline host gets it when it is back.";
+Exit 0 means that the cancel was requested. An offline host gets it when it is back.
+Exit 1 means that a host will not obey your key.";
 
 /// End a job's running tasks, and keep the others from starting
 #[derive(clap::Args)]

@@ -15,7 +15,7 @@ Examples:
   hostq resume $job --trust colleagues.pub
 
 It works from any machine, and no host runs a task twice. A pool cannot tell a duplicate, so
-its tasks that have not started may then run twice.";
+after a submit that broke off, its tasks that have not started may run twice.";
 
 /// Go on with a rollout, or a submit that broke off, and wait for the job
 #[derive(clap::Args)]

@@ -15,6 +15,7 @@ use crate::{
 const EXAMPLES: &str = "\
 Examples:
   hostq retry $job
+  hostq retry --finished $job        while a host is still offline
   TOKEN=... hostq retry -d $job      for a job that had --secret-env TOKEN";
 
 /// Run the tasks of a finished job that did not succeed again, as a new job
@@ -25,6 +26,9 @@ pub struct Args {
     job: JobId,
     #[command(flatten)]
     delivery: Delivery,
+    /// Retry the tasks that have ended, though others of the job have not
+    #[arg(long)]
+    finished: bool,
     /// Use this ID for the new job, so that repeating the retry runs nothing twice
     #[arg(long, value_name = "JOB")]
     id: Option<JobId>,
@@ -41,7 +45,11 @@ pub async fn main(args: Args, settings: &Settings) -> Result<Exit> {
         Ok(client) => client,
         Err(error) => return fail(error),
     };
-    match client.retry(args.job, submit::secret).await {
+    let retry = match args.finished {
+        true => client.retry_finished(args.job, submit::secret).await,
+        false => client.retry(args.job, submit::secret).await,
+    };
+    match retry {
         Ok(job) => {
             submit::submit(settings, Via::Open(client), submit::traced(job), args.id, args.delivery)
                 .await

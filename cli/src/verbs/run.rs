@@ -140,7 +140,7 @@ struct Rollout {
     /// With --serial, skip the rest once more than this many have failed; 0 by default
     #[arg(long, value_name = "N[%]")]
     max_failures: Option<Amount>,
-    /// Skip the tasks of hosts that are offline when their turn comes
+    /// Skip the tasks of hosts that are offline, drained or stuck when their turn comes
     #[arg(long)]
     skip_offline: bool,
     /// A shell check that must pass on the host after the task; it never reruns the task

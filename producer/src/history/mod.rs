@@ -112,6 +112,15 @@ impl Client {
         }
     }
 
+    /// Whether the history has dropped messages from `offset` on, which `found` may then lack.
+    pub(crate) async fn has_gap(&self, found: &JobFold, offset: u64) -> Result<bool, BrokerError> {
+        if has_beginning(found) {
+            return Ok(false);
+        }
+        Ok(self.link().read(Stream::History, Position::First).await?.next_due().await?.offset
+            > offset)
+    }
+
     pub(crate) async fn has_aged_out(&self, id: JobId) -> Result<bool, BrokerError> {
         let mut reader = self.link().read(Stream::History, Position::First).await?;
         // A plain client may leave the time out, but the scan's own marker has one.

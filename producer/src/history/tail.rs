@@ -2,7 +2,10 @@
 
 use std::{
     collections::HashMap,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{
+        Arc, Mutex, MutexGuard, PoisonError,
+        atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
@@ -17,9 +20,38 @@ use crate::background::Background;
 
 /// A reader that nobody listens to leaves after this, since it is sent everyone's results.
 const IDLE_LIMIT: Duration = Duration::from_secs(30);
+/// A subscription with more than this unread is ended, and its watch catches up from the history.
+const MOST_UNREAD_BYTES: usize = 32 << 20;
+/// More than a message takes in memory besides its body.
+const BYTES_AROUND_A_BODY: usize = 512;
 
 type News = Arc<(Topic, Entry)>;
-type Listeners = HashMap<JobId, Vec<mpsc::UnboundedSender<News>>>;
+type Listeners = HashMap<JobId, Vec<Listener>>;
+
+struct Listener {
+    sender: mpsc::UnboundedSender<News>,
+    progress: Arc<Progress>,
+}
+
+#[derive(Default)]
+struct Progress {
+    unread_bytes: AtomicUsize,
+    /// Once the subscription has ended, the offset of the first message that it may have missed.
+    missed_from: AtomicU64,
+}
+
+fn size_of(entry: &Entry) -> usize {
+    entry.body.len() + BYTES_AROUND_A_BODY
+}
+
+impl Listener {
+    /// Says no if it has fallen too far behind.
+    fn tell(&self, news: &News) -> bool {
+        self.progress.missed_from.store(news.1.offset, Relaxed);
+        self.progress.unread_bytes.fetch_add(size_of(&news.1), Relaxed) < MOST_UNREAD_BYTES
+            && self.sender.send(news.clone()).is_ok()
+    }
+}
 
 /// Holds `None` once its reader has ended.
 #[derive(Clone)]
@@ -32,19 +64,30 @@ impl Audience {
 
     fn join(&self, job: JobId) -> Option<Subscription> {
         let (sender, news) = mpsc::unbounded_channel();
-        self.lock().as_mut()?.entry(job).or_default().push(sender);
-        Some(Subscription { job, news, audience: self.clone() })
+        let progress = Arc::<Progress>::default();
+        self.lock()
+            .as_mut()?
+            .entry(job)
+            .or_default()
+            .push(Listener { sender, progress: progress.clone() });
+        Some(Subscription { job, news, progress, audience: self.clone() })
     }
 
     fn tell(&self, entry: Entry) {
-        let (Some(topic), Some(listeners)) = (Topic::parse(&entry.key), &*self.lock()) else {
+        let (Some(topic), Some(listeners)) = (Topic::parse(&entry.key), &mut *self.lock()) else {
             return;
         };
         let (job, news) = (topic.job(), Arc::new((topic, entry)));
-        let send = |listener: &mpsc::UnboundedSender<News>| drop(listener.send(news.clone()));
+        let tell = |of_job: &mut Vec<Listener>| of_job.retain(|listener| listener.tell(&news));
         match job {
-            Some(job) => listeners.get(&job).into_iter().flatten().for_each(send),
-            None => listeners.values().flatten().for_each(send),
+            Some(job) => listeners.get_mut(&job).into_iter().for_each(tell),
+            None => listeners.values_mut().for_each(tell),
+        }
+    }
+
+    fn end(&self, missed_from: u64) {
+        for listener in self.lock().take().into_iter().flat_map(HashMap::into_values).flatten() {
+            listener.progress.missed_from.store(missed_from, Relaxed);
         }
     }
 }
@@ -78,13 +121,17 @@ impl Tail {
 async fn relay(mut reader: StreamReader, audience: Audience) {
     let mut idle_check =
         tokio::time::interval_at(tokio::time::Instant::now() + IDLE_LIMIT, IDLE_LIMIT);
+    let mut next_offset = 0;
     loop {
         tokio::select! {
             entry = reader.next() => match entry {
-                Ok(entry) => audience.tell(entry),
+                Ok(entry) => {
+                    next_offset = entry.offset + 1;
+                    audience.tell(entry);
+                }
                 Err(error) => {
                     tracing::debug!("{error}");
-                    return drop(audience.lock().take());
+                    return audience.end(next_offset);
                 }
             },
             _ = idle_check.tick() => {
@@ -99,13 +146,17 @@ async fn relay(mut reader: StreamReader, audience: Audience) {
 pub(crate) struct Subscription {
     job: JobId,
     news: mpsc::UnboundedReceiver<News>,
+    progress: Arc<Progress>,
     audience: Audience,
 }
 
 impl Subscription {
-    /// `None` means that the reader has failed, and that messages may be missed from here on.
-    pub(crate) async fn next(&mut self) -> Option<News> {
-        self.news.recv().await
+    /// The error is the offset from which messages are missed, since the reader has failed or this
+    /// subscription has fallen behind.
+    pub(crate) async fn next(&mut self) -> Result<News, u64> {
+        let news = self.news.recv().await.ok_or_else(|| self.progress.missed_from.load(Relaxed))?;
+        self.progress.unread_bytes.fetch_sub(size_of(&news.1), Relaxed);
+        Ok(news)
     }
 }
 
@@ -115,7 +166,7 @@ impl Drop for Subscription {
         if let Some(listeners) = self.audience.lock().as_mut()
             && let Some(of_job) = listeners.get_mut(&self.job)
         {
-            of_job.retain(|listener| !listener.is_closed());
+            of_job.retain(|listener| !listener.sender.is_closed());
             if of_job.is_empty() {
                 listeners.remove(&self.job);
             }

@@ -78,7 +78,7 @@ impl Job {
                 require(!name.is_empty(), || "the module has no name".into())?;
                 within("the module's name", name.len(), limits::LABEL)?;
                 require(self.work.stdin.is_none(), || "a module's stdin is its arguments".into())?;
-                within("the module's input", Json::of(args).as_str().len(), limits::PAYLOAD)
+                within("the module's input", args.as_str().len(), limits::PAYLOAD)
             }
         }
     }

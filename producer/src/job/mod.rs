@@ -7,7 +7,7 @@ use std::{collections::BTreeMap, fmt, str::FromStr, time::Duration};
 
 use hostq_shared::{
     HostName, JobId, limits, text,
-    wire::{Action, Bytes, Check, Reboot, Work, milliseconds},
+    wire::{Action, Bytes, Check, Json, Reboot, Work, milliseconds},
 };
 use serde::Serialize;
 
@@ -148,7 +148,7 @@ impl Job {
         name: impl Into<String>,
         args: impl Serialize,
     ) -> Self {
-        let args = serde_json::to_value(args);
+        let args = Json::encode(&args);
         let unencodable_args = args.as_ref().err().map(ToString::to_string);
         let action = Action::Module { name: name.into(), args: args.unwrap_or_default() };
         Self { unencodable_args, ..Self::new(target, Work::new(action)) }
@@ -296,7 +296,8 @@ impl Job {
         self
     }
 
-    /// Skips the tasks of hosts that are offline when their turn comes. That is not a failure.
+    /// Skips the tasks of hosts that are offline, drained or stuck when their turn comes. That is
+    /// not a failure.
     pub fn skip_offline(mut self) -> Self {
         self.skip_offline = true;
         self

@@ -1,39 +1,53 @@
 //! Driving a rollout: releasing its tasks as the window allows.
 
+mod unconfirmed;
 mod window;
 
-use std::{collections::HashSet, time::Duration};
+use std::{
+    collections::{HashMap, HashSet},
+    time::Duration,
+};
 
 use hostq_shared::{
     JobId, State,
+    fold::JobFold,
     link::{BrokerErrorKind, Lock},
+    topology::Route,
     wire::{self, Record},
 };
 use tokio::time::timeout;
 
-use self::window::{Moves, Seen, Window};
+use self::{
+    unconfirmed::Unconfirmed,
+    window::{Moves, Seen, Window},
+};
 use crate::{
     Client, Error, Watch,
+    availability::Queue,
     background::Background,
     orders::{Payload, Sending, decision, release},
-    send::{SKIPPED_AS_OFFLINE, unconfirmed},
+    send::{self, skips},
+    watch,
 };
 
 /// No message says that a host has gone offline.
 const LOOK_AGAIN: Duration = Duration::from_secs(1);
 
-/// Drives to the end. After any trouble with the broker it starts over from the history, exactly
-/// as a resume from another machine would.
-pub(crate) fn drive(
+struct Driver {
     client: Client,
-    job: JobId,
     payload: Payload,
-    lock: Lock,
-) -> Background<Result<(), Error>> {
+    /// The pool tasks whose orders the broker has confirmed to this driver.
+    confirmed: HashSet<u32>,
+}
+
+/// Drives to the end. After trouble with the broker it takes the lock again and catches up, since
+/// another driver may have gone on meanwhile. It keeps what it knew, which the history may not.
+pub(crate) fn drive(client: Client, job: JobId, payload: Payload, lock: Lock) -> watch::Driver {
     Background::spawn(async move {
-        let mut lock = Some(lock);
+        let mut driver = Driver { client: client.clone(), payload, confirmed: HashSet::new() };
+        let (mut lock, mut watch) = (Some(lock), None);
         loop {
-            let stint = async {
+            let driving = async {
                 let mut lock = match lock.take() {
                     Some(lock) => lock,
                     None => client.take_the_wheel_back(job).await?,
@@ -41,85 +55,142 @@ pub(crate) fn drive(
                 tokio::select! {
                     biased;
                     error = lock.lost() => Err(error.into()),
-                    done = drive_from_history(&client, job, &payload) => done,
+                    done = driver.drive(job, &mut watch) => done,
                 }
             };
-            match stint.await {
+            match driving.await {
                 // A queue that is gone stays gone until its worker is back, which may be never.
                 Err(Error::Broker(error)) if error.kind() == BrokerErrorKind::Missing => {
-                    return Err(unconfirmed(job)(error));
+                    return Err(send::unconfirmed(job)(error));
                 }
                 Err(Error::Broker(error)) if error.is_transient() => client.back_off(&error).await,
-                done => return done,
+                done => return done.map(|()| watch.map_or(JobFold::new(job), |watch| watch.fold)),
             }
         }
     })
 }
 
-async fn drive_from_history(client: &Client, job: JobId, payload: &Payload) -> Result<(), Error> {
-    let live = client.0.tail.subscribe(client.link(), job).await?;
-    let fold = client.read_whole(job).await?;
-    client.vouch_for_record(&fold)?;
-    client.send_again(&fold, payload, true).await?;
-    client.recovered().await;
-    let Some((rollout, size)) =
-        fold.record().and_then(|record| Some((record.rollout?, record.size())))
-    else {
-        return Err(Error::UnknownJob(job));
-    };
-    let mut window = Window::new(rollout, size);
-    let mut watch = Watch::new(client.clone(), fold, live, None);
-    while let Some(record) = watch.fold.record().filter(|_| !watch.fold.is_finished()) {
-        let is_cancelled = |task| watch.fold.facts(task).cancel_requested_at().is_some();
-        let mut offline = HashSet::new();
-        if rollout.skip_offline || window.open().iter().any(|task| is_cancelled(*task)) {
-            let hosts = record.hosts.iter().map(|host| record.route_to(&host.name));
-            offline = client.offline(hosts.collect()).await?;
+impl Driver {
+    async fn drive(&mut self, job: JobId, watch: &mut Option<Watch>) -> Result<(), Error> {
+        let (watch, mut news) = match watch {
+            Some(watch) => {
+                let caught_up = watch.catch_up().await;
+                (watch, caught_up)
+            }
+            None => {
+                let live = self.client.0.tail.subscribe(self.client.link(), job).await?;
+                let fold = self.client.read_whole(job).await?;
+                self.client.vouch_for_record(&fold)?;
+                (watch.insert(Watch::new(self.client.clone(), fold, live, None)), Ok(()))
+            }
+        };
+        while !watch.fold.is_finished() {
+            let (fold, are_gone) = (&watch.fold, matches!(news, Err(Error::TasksGone(_))));
+            let is_for_hosts = fold.record().is_some_and(|record| record.pool.is_none());
+            let is_under_way = watch.count(State::Queued) + watch.count(State::Running) > 0;
+            match news {
+                // A host that is sent a task again repeats its result. A pool would run it again.
+                Err(Error::AgedOut(_)) if is_for_hosts || !is_under_way => {}
+                Err(Error::TasksGone(_)) => {}
+                news => news?,
+            }
+            let is_lacking = |task| are_gone && fold.state(task) == State::Queued;
+            self.client.send_again(fold, &self.payload, is_lacking).await?;
+            self.client.recovered().await;
+            news = self.release_in_turn(watch).await;
         }
-        let moves = window.advance(|task| Seen {
-            state: watch.fold.state(task),
-            cancel_requested: is_cancelled(task),
-            offline: !offline.is_empty()
-                && record.route(task).is_some_and(|route| offline.contains(&route)),
-        });
-        make(client, record, payload, moves).await?;
-        if let Ok(change) = timeout(LOOK_AGAIN, watch.next_changed()).await {
-            change?;
-            watch.skip_to_present();
-        }
+        Ok(())
     }
-    Ok(())
-}
 
-async fn make(
-    client: &Client,
-    record: &Record,
-    payload: &Payload,
-    moves: Moves,
-) -> Result<(), Error> {
-    let (job, now) = (record.job, wire::now());
-    let budget = record.rollout.map_or(0, |rollout| rollout.max_failures);
-    let stopped = format!("the rollout stopped: more tasks failed than the {budget} allowed");
-    let unstarted = "cancelled while the host was offline; it had reported no start";
-    let started = "given up on after a cancel, while the host was offline";
-    let endings = [
-        (moves.over_budget, State::Skipped, stopped.as_str()),
-        (moves.offline, State::Skipped, SKIPPED_AS_OFFLINE),
-        (moves.abandoned_queued, State::Cancelled, unstarted),
-        (moves.abandoned_running, State::Lost, started),
-    ];
-    let endings = endings.into_iter().filter(|(tasks, ..)| !tasks.is_empty());
-    let mut notes: Vec<_> =
-        endings.map(|(tasks, state, why)| decision(job, tasks, state, why.into())).collect();
-    if !moves.release.is_empty() {
-        notes.push(release(job, moves.release.iter().copied(), now, client.0.key.as_ref()));
+    async fn release_in_turn(&mut self, watch: &mut Watch) -> Result<(), Error> {
+        let plan = watch.fold.record().and_then(|record| Some((record.rollout?, record.size())));
+        let (rollout, size) = plan.ok_or(Error::UnknownJob(watch.id()))?;
+        let mut window = Window::new(rollout, size);
+        let mut unconfirmed = Unconfirmed::of(&watch.fold, &self.confirmed);
+        while let Some(record) = watch.fold.record().filter(|_| !watch.fold.is_finished()) {
+            let fold = &watch.fold;
+            let lacking = unconfirmed.take_lacking(&self.client, fold).await?;
+            if !lacking.is_empty() {
+                self.client.send_again(fold, &self.payload, |task| lacking.contains(&task)).await?;
+                self.confirmed.extend(lacking);
+            }
+            self.advance(&mut window, fold, record).await?;
+            if let Ok(change) = timeout(LOOK_AGAIN, watch.next_changed()).await {
+                change?;
+                watch.skip_to_present();
+            }
+        }
+        Ok(())
     }
-    if !notes.is_empty() {
-        // The history first, so that whoever resumes counts these tasks against the window.
-        client.link().publish(notes).await?;
-        let tasks =
-            moves.release.into_iter().map(|task| Sending { task, released_at: now, again: false });
-        client.link().publish(client.orders(record, payload).messages(tasks)).await?;
+
+    /// Asks the broker only about the hosts that the next moves depend on.
+    async fn advance(
+        &mut self,
+        window: &mut Window,
+        fold: &JobFold,
+        record: &Record,
+    ) -> Result<(), Error> {
+        let is_cancelled = |task| fold.facts(task).cancel_requested_at().is_some();
+        let mut to_ask: Vec<u32> =
+            window.open().iter().copied().filter(|task| is_cancelled(*task)).collect();
+        let mut queues = HashMap::new();
+        loop {
+            let routes = to_ask.iter().filter_map(|task| record.route(*task));
+            queues.extend(
+                self.client.queues(routes.filter(|route| route.host().is_some()).collect()).await?,
+            );
+            let queue_of = |task| {
+                record
+                    .route(task)
+                    .filter(|_| !queues.is_empty())
+                    .and_then(|route| queues.get(&route))
+            };
+            let mut moves = window.advance(|task| Seen {
+                state: fold.state(task),
+                cancel_requested: is_cancelled(task),
+                offline: queue_of(task).is_some_and(|queue| !queue.is_online()),
+                is_available: queue_of(task).map(|queue| queue.unavailable.is_none()),
+            });
+            to_ask = std::mem::take(&mut moves.to_ask);
+            self.make(record, moves, &queues).await?;
+            if to_ask.is_empty() {
+                return Ok(());
+            }
+        }
     }
-    Ok(())
+
+    async fn make(
+        &mut self,
+        record: &Record,
+        moves: Moves,
+        queues: &HashMap<Route, Queue>,
+    ) -> Result<(), Error> {
+        let (client, job, now) = (&self.client, record.job, wire::now());
+        let budget = record.rollout.map_or(0, |rollout| rollout.max_failures);
+        let stopped = format!("the rollout stopped: more tasks failed than the {budget} allowed");
+        let unstarted = "cancelled while the host was offline; it had reported no start";
+        let started = "given up on after a cancel, while the host was offline";
+        let endings = [
+            (moves.over_budget, State::Skipped, stopped.as_str()),
+            (moves.abandoned_queued, State::Cancelled, unstarted),
+            (moves.abandoned_running, State::Lost, started),
+        ];
+        let endings = endings.into_iter().filter(|(tasks, ..)| !tasks.is_empty());
+        let mut notes: Vec<_> =
+            endings.map(|(tasks, state, why)| decision(job, tasks, state, why.into())).collect();
+        let why = |task: u32| Some((task, queues.get(&record.route(task)?)?.unavailable.as_ref()?));
+        notes.extend(skips(job, moves.unavailable.into_iter().filter_map(why)));
+        if !moves.release.is_empty() {
+            notes.push(release(job, moves.release.iter().copied(), now, client.0.key.as_ref()));
+        }
+        if !notes.is_empty() {
+            // The history first, so that whoever resumes counts these tasks against the window.
+            client.link().publish(notes).await?;
+            let tasks =
+                moves.release.iter().map(|&task| Sending { task, released_at: now, again: false });
+            client.link().publish(client.orders(record, &self.payload).messages(tasks)).await?;
+            self.confirmed.extend(moves.release.iter().filter(|_| record.pool.is_some()));
+        }
+        Ok(())
+    }
 }

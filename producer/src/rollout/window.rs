@@ -7,6 +7,8 @@ pub(super) struct Seen {
     pub(super) state: State,
     pub(super) cancel_requested: bool,
     pub(super) offline: bool,
+    /// Whether its host takes work; `None` if the broker has not been asked.
+    pub(super) is_available: Option<bool>,
 }
 
 impl Seen {
@@ -20,7 +22,9 @@ impl Seen {
 #[derive(Debug, Default, PartialEq)]
 pub(super) struct Moves {
     pub(super) release: Vec<u32>,
-    pub(super) offline: Vec<u32>,
+    pub(super) unavailable: Vec<u32>,
+    /// The next tasks, which can move once it is known whether their hosts take work.
+    pub(super) to_ask: Vec<u32>,
     pub(super) over_budget: Vec<u32>,
     pub(super) abandoned_queued: Vec<u32>,
     pub(super) abandoned_running: Vec<u32>,
@@ -67,8 +71,12 @@ impl Window {
                 moves.over_budget.push(task);
             } else if self.open.len() >= self.rollout.window as usize {
                 break;
-            } else if self.rollout.skip_offline && seen.offline {
-                moves.offline.push(task);
+            } else if self.rollout.skip_offline && seen.is_available.is_none() {
+                let room = self.rollout.window as usize - self.open.len();
+                moves.to_ask = (task..self.size).take(room).collect();
+                break;
+            } else if self.rollout.skip_offline && seen.is_available == Some(false) {
+                moves.unavailable.push(task);
             } else {
                 self.open.push(task);
                 moves.release.push(task);
@@ -91,14 +99,40 @@ mod tests {
             Window::new(Rollout { window: 1, max_failures: 0, skip_offline: false }, 2);
         let first_is = |state, cancel_requested| {
             move |task| match task {
-                0 => Seen { state, cancel_requested, offline: true },
-                _ => Seen { state: State::Held, cancel_requested: false, offline: false },
+                0 => Seen { state, cancel_requested, offline: true, is_available: None },
+                _ => Seen {
+                    state: State::Held,
+                    cancel_requested: false,
+                    offline: false,
+                    is_available: None,
+                },
             }
         };
         assert_eq!(window.advance(first_is(State::Held, false)).release, [0]);
         assert_eq!(window.advance(first_is(State::Queued, false)), Moves::default());
         let freed = Moves { release: vec![1], abandoned_queued: vec![0], ..Moves::default() };
         assert_eq!(window.advance(first_is(State::Queued, true)), freed);
+    }
+
+    #[test]
+    fn skipping_asks_about_each_host_once_and_only_when_its_turn_comes() {
+        let mut window =
+            Window::new(Rollout { window: 2, max_failures: 0, skip_offline: true }, 80);
+        let mut advance = |known: &[bool]| {
+            let is_available = |task| known.get(task as usize).copied();
+            window.advance(|task| Seen {
+                state: State::Held,
+                cancel_requested: false,
+                offline: false,
+                is_available: is_available(task),
+            })
+        };
+        assert_eq!(advance(&[]).to_ask, [0, 1]);
+        let expected =
+            Moves { release: vec![0], unavailable: vec![1], to_ask: vec![2], ..Moves::default() };
+        assert_eq!(advance(&[true, false]), expected);
+        assert_eq!(advance(&[true, false, true]), Moves { release: vec![2], ..Moves::default() });
+        assert_eq!(advance(&[]), Moves::default());
     }
 
     proptest! {
@@ -118,7 +152,7 @@ mod tests {
                 if resume {
                     window = Window::new(rollout, size);
                 }
-                let moves = window.advance(|task| Seen { state: states[task as usize], cancel_requested: false, offline: false });
+                let moves = window.advance(|task| Seen { state: states[task as usize], cancel_requested: false, offline: false, is_available: None });
                 let failed = states.iter().filter(|state| **state == State::Failed).count() as u32;
                 let wrong = if failed > max_failures { &moves.release } else { &moves.over_budget };
                 prop_assert!(wrong.is_empty());

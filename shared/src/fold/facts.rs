@@ -149,7 +149,8 @@ impl TaskFacts {
         let latest =
             reports.clone().filter(|report| !report.event.is_result()).max_by_key(|report| {
                 let event = &report.event;
-                (event.attempt, event.retry_at.is_some(), event.state, event.at, *report)
+                let start = (event.attempt, event.retry_at.is_some(), event.started_at);
+                (start, is_interruption(event), event.state, event.at, *report)
             });
         // A rejection means "never started", so it says nothing of an attempt that did. In a pool
         // it does, if it comes from the worker that was to take the attempt over.
@@ -240,12 +241,19 @@ fn weight(event: &Event) -> u8 {
     }
 }
 
-/// Of one attempt's progress reports only the last matters, and a check can send many.
+/// Whether a worker says that a start of its own is over, and that the task waits again.
+fn is_interruption(event: &Event) -> bool {
+    event.state == State::Queued && event.started_at.is_some()
+}
+
+/// Of one start's progress reports only the last matters, and a check can send many.
 fn supersedes(newer: &Fact, older: &Fact) -> bool {
     let (Fact::Reported(newer), Fact::Reported(older)) = (newer, older) else { return false };
-    let run = |report: &Report| (report.journal, report.event.attempt, report.event.state);
+    let start = |Report { event, journal, .. }: &Report| {
+        (*journal, event.attempt, event.started_at, event.state)
+    };
     newer.event.state == State::Running
         && newer.host == older.host
-        && run(newer) == run(older)
+        && start(newer) == start(older)
         && newer.event > older.event
 }

@@ -59,6 +59,7 @@ pub struct JobFold {
     changed: Vec<u32>,
     parts: Assembler,
     before_record: Vec<(Message, Option<PublicKey>)>,
+    journals_before_record: Vec<(HostName, Uuid)>,
     journals_seen: HashSet<(HostName, Uuid)>,
     notes: Vec<(Option<PublicKey>, String, Json)>,
     no_facts: TaskFacts,
@@ -78,6 +79,7 @@ impl JobFold {
             changed: Vec::new(),
             parts: Assembler::default(),
             before_record: Vec::new(),
+            journals_before_record: Vec::new(),
             journals_seen: HashSet::new(),
             notes: Vec::new(),
             no_facts: TaskFacts::default(),
@@ -151,6 +153,13 @@ impl JobFold {
         for (task, found) in other.tasks.into_iter().filter(|(task, _)| *task < size) {
             self.update(task, |facts, _| facts.absorb(found));
         }
+        // The other reading has these only if the record had left the history, so they came after it.
+        for (message, signer) in other.before_record {
+            self.apply_signed(&Topic::Submitter(self.id), message, signer);
+        }
+        for (host, journal) in other.journals_before_record {
+            self.replace_journal(&host, journal);
+        }
     }
 
     fn set_record(&mut self, record: Box<Record>, signer: impl FnOnce() -> Option<PublicKey>) {
@@ -159,6 +168,7 @@ impl JobFold {
         }
         self.tasks.split_off(&record.size());
         self.record = Some((record, signer()));
+        self.journals_before_record.clear();
         // The record decides whose word counts, so what came before it is weighed again.
         let standings: Vec<_> = self.tasks.keys().map(|task| self.standing(*task)).collect();
         self.finals = standings.iter().filter(|(is_final, _)| *is_final).count();
@@ -170,7 +180,9 @@ impl JobFold {
     }
 
     fn replace_journal(&mut self, host: &HostName, journal: Uuid) {
-        let Some(record) = self.record() else { return };
+        let Some(record) = self.record() else {
+            return self.journals_before_record.push((host.clone(), journal));
+        };
         let (size, concerned) = (record.size(), record.hosts.iter().any(|own| own.name == *host));
         if concerned && self.journals_seen.insert((host.clone(), journal)) {
             for task in 0..size {
@@ -248,6 +260,11 @@ impl JobFold {
     /// What is known of one task.
     pub fn facts(&self, task: u32) -> &TaskFacts {
         self.tasks.get(&task).unwrap_or(&self.no_facts)
+    }
+
+    /// The latest or best that a worker has said of one task.
+    pub fn report(&self, task: u32) -> Option<&Report> {
+        self.facts(task).verdict(context(&self.record, task)).report
     }
 
     /// One task's state.

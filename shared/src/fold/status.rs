@@ -1,16 +1,17 @@
 //! One task's row, as readers show it.
 
 use jiff::Timestamp;
-use serde::{Serialize, de::DeserializeOwned};
+use serde::{Serialize, Serializer, de::DeserializeOwned, ser::SerializeStruct};
+use serde_json::Value;
 
-use super::{Context, TaskFacts};
+use super::{Context, Report, TaskFacts};
 use crate::{
     HostName,
-    wire::{self, State},
+    wire::{self, Json, State},
 };
 
 /// Where one task stands. It serializes as the rows of `--json`.
-#[derive(Debug, Clone, PartialEq, Serialize)]
+#[derive(Debug, Clone, PartialEq)]
 #[non_exhaustive]
 pub struct TaskStatus {
     /// Its number in the job, from 0.
@@ -33,15 +34,18 @@ pub struct TaskStatus {
     pub stderr: String,
     /// Whether the task printed more than `stdout` and `stderr` hold.
     pub truncated: bool,
-    /// What a module or handler returned.
-    pub result: Option<serde_json::Value>,
-    /// How many attempts have started.
+    /// What a module or handler returned. A `Value` rounds numbers past 64 bits, which
+    /// [`TaskStatus::result_as`] and [`TaskStatus::result_json`] do not.
+    pub result: Option<Value>,
+    /// The host's text of the result, where `result` does not give it back exactly.
+    exact_result: Option<Json>,
+    /// How many times it has started: once for each attempt, and again for each takeover in a pool.
     pub attempts: u32,
+    /// Each start that a worker has reported, oldest first.
+    pub starts: Vec<Start>,
     /// When the last attempt started, by the host's clock.
-    #[serde(serialize_with = "wire::sortable_time_if_any")]
     pub started_at: Option<Timestamp>,
     /// When the task became final.
-    #[serde(serialize_with = "wire::sortable_time_if_any")]
     pub finished_at: Option<Timestamp>,
     /// Every attempt that did not succeed, oldest first.
     pub errors: Vec<AttemptError>,
@@ -53,8 +57,20 @@ pub struct TaskStatus {
     pub overdue: bool,
     /// Whether `reason` says that its host is offline, drained or in trouble.
     #[doc(hidden)]
-    #[serde(skip)]
     pub waits_for_host: bool,
+}
+
+/// One start of a task.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[non_exhaustive]
+pub struct Start {
+    /// The attempt, from 1. A pool task that another worker takes over keeps its attempt.
+    pub attempt: u32,
+    /// When, by the worker's clock.
+    #[serde(serialize_with = "wire::sortable_time")]
+    pub started_at: Timestamp,
+    /// The worker.
+    pub host: HostName,
 }
 
 /// One attempt that did not succeed.
@@ -87,7 +103,42 @@ impl TaskStatus {
                 "task {task} has no result ({state}){why}"
             )));
         }
-        T::deserialize(self.result.as_ref().unwrap_or(&serde_json::Value::Null))
+        match self.exact_result() {
+            Some(exact) => exact.parse(),
+            None => T::deserialize(self.result.as_ref().unwrap_or(&Value::Null)),
+        }
+    }
+
+    /// The result as one line of JSON, with every number as its host wrote it.
+    pub fn result_json(&self) -> Option<String> {
+        let exact = self.exact_result().map(|exact| exact.as_str().into());
+        exact.or_else(|| self.result.as_ref().map(Value::to_string))
+    }
+
+    /// A caller may have changed `result`, and then that counts.
+    fn exact_result(&self) -> Option<&Json> {
+        self.exact_result.as_ref().filter(|exact| exact.parse().ok() == self.result)
+    }
+}
+
+impl Serialize for TaskStatus {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        let exact = self.exact_result().filter(|_| to.is_human_readable());
+        let time = |time: Option<Timestamp>| time.map(|time| format!("{time:.3}"));
+        let mut row = to.serialize_struct("TaskStatus", 19)?;
+        macro_rules! fields {
+            ($($name:ident),*) => { $(row.serialize_field(stringify!($name), &self.$name)?;)* };
+        }
+        fields!(task, host, item, state, reason, exit_code, signal, stdout, stderr, truncated);
+        match exact {
+            Some(exact) => row.serialize_field("result", exact)?,
+            None => row.serialize_field("result", &self.result)?,
+        }
+        fields!(attempts);
+        row.serialize_field("started_at", &time(self.started_at))?;
+        row.serialize_field("finished_at", &time(self.finished_at))?;
+        fields!(errors, check_output, online, overdue, starts);
+        row.end()
     }
 }
 
@@ -109,9 +160,9 @@ impl TaskFacts {
             },
             _ => None,
         };
-        let started = self.reports(context).filter(|report| report.event.started_at.is_some());
-        let mut failed: Vec<_> = started
-            .clone()
+        let mut failed: Vec<_> = self
+            .reports(context)
+            .filter(|report| report.event.started_at.is_some())
             .filter(|report| {
                 report.event.state.is_final() && report.event.state != State::Succeeded
             })
@@ -125,6 +176,12 @@ impl TaskFacts {
             stderr: report.event.stderr.clone(),
             finished_at: report.event.at,
         });
+        let starts = self.starts(context);
+        let text = own.and_then(|event| event.result.as_ref());
+        let result: Option<Value> = text.and_then(|text| text.parse().ok());
+        let exact_result = text
+            .filter(|text| Json::of(&result) != **text)
+            .and_then(|text| Json::encode(text).ok());
         let speaker = verdict.report.map(|report| &report.host);
         TaskStatus {
             task,
@@ -137,8 +194,10 @@ impl TaskFacts {
             stdout: own.map(|event| event.stdout.clone()).unwrap_or_default(),
             stderr: own.map(|event| event.stderr.clone()).unwrap_or_default(),
             truncated: own.is_some_and(|event| event.truncated),
-            result: own.and_then(|event| event.result.as_ref()?.parse().ok()),
-            attempts: started.map(|report| report.event.attempt).max().unwrap_or(0),
+            result,
+            exact_result,
+            attempts: starts.last().map_or(0, |last| last.attempt).max(starts.len() as u32),
+            starts,
             started_at: event.and_then(|event| event.started_at),
             finished_at: match verdict.decision {
                 Some((_, at)) => at,
@@ -150,5 +209,22 @@ impl TaskFacts {
             overdue: false,
             waits_for_host: false,
         }
+    }
+
+    fn starts(&self, context: Context<'_>) -> Vec<Start> {
+        let start = |Report { event, host, .. }: &Report| {
+            Some(Start {
+                attempt: event.attempt,
+                started_at: event.started_at?,
+                host: host.clone(),
+            })
+        };
+        let mut starts: Vec<Start> = self.reports(context).filter_map(start).collect();
+        starts.sort_by(|a, b| b.cmp(a));
+        // A host starts an attempt once. Any earlier start of it turned out not to have begun.
+        starts.dedup_by(|a, b| a == b || (context.host.is_some() && a.attempt == b.attempt));
+        starts.reverse();
+        starts.shrink_to_fit();
+        starts
     }
 }

@@ -124,11 +124,20 @@ impl Inbox {
         self.next().now_or_never().transpose()
     }
 
-    /// Stops consuming, and gives what was already on its way. Receipts stay good.
-    pub async fn stop(mut self) -> Result<Vec<Delivery>, BrokerError> {
-        let cancel = self.channel.basic_cancel(self.consumer.tag(), BasicCancelOptions::default());
-        call(&format!("stop reading {}", self.queue), cancel).await?;
-        Ok(std::iter::from_fn(|| self.next_ready().ok().flatten()).collect())
+    /// Stops consuming, and passes on what was already on its way, as it comes. Receipts stay good.
+    pub async fn stop(mut self, mut take: impl FnMut(Delivery)) -> Result<(), BrokerError> {
+        let (channel, doing) = (self.channel.clone(), format!("stop reading {}", self.queue));
+        let cancel = channel.basic_cancel(self.consumer.tag(), BasicCancelOptions::default());
+        let mut cancel = std::pin::pin!(call(&doing, cancel));
+        loop {
+            tokio::select! {
+                biased;
+                cancelled = &mut cancel => break cancelled?,
+                Ok(delivery) = self.next() => take(delivery),
+            }
+        }
+        std::iter::from_fn(|| self.next_ready().ok().flatten()).for_each(take);
+        Ok(())
     }
 
     pub(super) fn is_open(&self) -> bool {

@@ -4,6 +4,7 @@
 //! has a connection of its own, because one that the broker has blocked cannot even acknowledge.
 
 mod channels;
+mod clock;
 mod connection;
 mod declare;
 mod diagnosis;
@@ -11,19 +12,23 @@ mod error;
 mod examine;
 mod exclusive;
 mod inbox;
+mod new_queue;
 mod outage;
 mod outgoing;
+mod probe;
 mod publish;
 mod stream;
 
 use std::sync::Arc;
 
+pub use clock::CLOCK_TOLERANCE;
 pub use declare::QueueState;
 pub use error::{BrokerError, BrokerErrorKind};
 pub use exclusive::Lock;
 pub use inbox::{Delivery, Inbox, Receipt};
 pub use outage::Outage;
 pub use outgoing::Outgoing;
+pub use probe::Probe;
 pub use stream::{Entry, Position, StreamReader};
 
 use self::connection::Line;

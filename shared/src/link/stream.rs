@@ -174,14 +174,15 @@ impl Link {
         // a cancel that is sent after the first of them comes after all of them.
         let inbox = self.attach(stream, AMQPValue::LongString("last".into()), u16::MAX).await?;
         let mut reader = StreamReader::new(stream.name(self.namespace()), inbox);
-        let first = match timeout(SILENCE, reader.next()).await {
+        let mut last = match timeout(SILENCE, reader.next()).await {
             Ok(entry) => entry?,
             Err(_) => tokio::select! {
                 entry = reader.next_due() => entry?,
                 Err(error) = self.mark(stream, Marker::fresh()) => return Err(error),
             },
         };
-        Ok(reader.inbox.stop().await?.pop().map_or(first, Entry::from).offset)
+        reader.inbox.stop(|delivery| last = delivery.into()).await?;
+        Ok(last.offset)
     }
 
     /// Appends a marker to `stream`.

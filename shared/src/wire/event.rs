@@ -169,6 +169,9 @@ pub struct Event {
 }
 
 impl Event {
+    /// The reason of a running task whose host is rebooting, and so is expected to be offline.
+    pub const REBOOTING: &str = "rebooting";
+
     /// A bare event, of now.
     pub fn new(task: u32, attempt: u32, state: State) -> Self {
         Self {

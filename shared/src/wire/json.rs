@@ -1,17 +1,20 @@
 //! The two kinds of payload inside messages: JSON left as it is, and bytes.
 
-use std::{borrow::Cow, cmp::Ordering, fmt, sync::Arc};
+use std::{borrow::Cow, cmp::Ordering, collections::BTreeMap, fmt, sync::Arc};
 
 use base64::{Engine, prelude::BASE64_STANDARD as BASE64};
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
 use serde_json::value::RawValue;
 
+/// The deepest nesting that serde_json reads into a `Value`.
+const DEEPEST: i32 = 127;
+
 pub(super) fn to_string(value: &impl Serialize) -> String {
     serde_json::to_string(value).expect("wire types have only text keys")
 }
 
-/// Any JSON, kept as its text: small to hold, and whole when it has fields from a later hostq.
+/// Any JSON, kept as its text: small to hold, with no number rounded and no unknown field lost.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(transparent)]
 pub struct Json(Arc<RawValue>);
@@ -22,6 +25,55 @@ impl Json {
         Self(serde_json::value::to_raw_value(value).expect("wire types have only text keys").into())
     }
 
+    /// Encodes any value on one line, with every number exactly as the value writes it.
+    pub fn encode(value: &impl Serialize) -> serde_json::Result<Self> {
+        // Only a raw value inside `value` can bring white space along.
+        Self::rewrite(&serde_json::to_string(value)?, |_| None)
+    }
+
+    /// Reads JSON text without its white space, and leaves its numbers as they are written.
+    /// `replace` sees each string, key and bare word, and may give a string to put in its place.
+    pub fn rewrite(
+        text: &str,
+        mut replace: impl FnMut(&str) -> Option<String>,
+    ) -> serde_json::Result<Self> {
+        let is_space = |c| matches!(c, ' ' | '\t' | '\r' | '\n');
+        let is_mark = |c| matches!(c, '{' | '}' | '[' | ']' | ',' | ':');
+        let (mut json, mut depth) = (String::with_capacity(text.len()), 0);
+        let mut rest = text.trim_start_matches(is_space);
+        while let Some(first) = rest.chars().next() {
+            let length = if is_mark(first) {
+                depth += i32::from("{[".contains(first)) - i32::from("}]".contains(first));
+                if depth > DEEPEST {
+                    return Err(Error::custom(format!("it is nested more than {DEEPEST} deep")));
+                }
+                json.push(first);
+                1
+            } else if first == '"' {
+                let mut strings = serde_json::Deserializer::from_str(rest).into_iter::<String>();
+                let string = strings.next().transpose()?.unwrap_or_default();
+                json += &to_string(&replace(&string).unwrap_or(string));
+                strings.byte_offset()
+            } else {
+                let word = rest.split(|c| is_space(c) || is_mark(c)).next().unwrap_or(rest);
+                // Without its space, `1 2` would pass for `12`.
+                json.extend(json.ends_with(|c| !is_mark(c)).then_some(' '));
+                match replace(word) {
+                    Some(string) => json += &to_string(&string),
+                    None => json += word,
+                }
+                word.len()
+            };
+            rest = rest[length..].trim_start_matches(is_space);
+        }
+        RawValue::from_string(json).map(|raw| Self(raw.into()))
+    }
+
+    /// One field of an object.
+    pub fn field(&self, name: &str) -> Option<Self> {
+        self.parse::<BTreeMap<String, Self>>().ok()?.remove(name)
+    }
+
     /// The JSON text.
     pub fn as_str(&self) -> &str {
         self.0.get()
@@ -30,6 +82,12 @@ impl Json {
     /// Decodes it.
     pub fn parse<'a, T: Deserialize<'a>>(&'a self) -> serde_json::Result<T> {
         serde_json::from_str(self.as_str())
+    }
+}
+
+impl Default for Json {
+    fn default() -> Self {
+        Self::of(&())
     }
 }
 
@@ -73,5 +131,22 @@ impl<'de> Deserialize<'de> for Bytes {
 impl fmt::Debug for Bytes {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(formatter, "{} bytes", self.0.len())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn rewriting_drops_white_space_and_keeps_every_number() {
+        let text = "{\n \"a b\": [18446744073709551617, 1.10, -0, 1e400],\t\"\\u00e9\\\"\": null}";
+        let json = Json::rewrite(text, |_| None).unwrap();
+        assert_eq!(json.as_str(), r#"{"a b":[18446744073709551617,1.10,-0,1e400],"é\"":null}"#);
+        let nested = |depth| "[".repeat(depth) + &"]".repeat(depth);
+        Json::rewrite(&nested(127), |_| None).unwrap().parse::<serde_json::Value>().unwrap();
+        for bad in [&nested(128), "", "1 2", "[tr ue]", "{\"a\": \"b", "\"a\" \"b\"", "é"] {
+            assert!(Json::rewrite(bad, |_| None).is_err(), "{bad}");
+        }
     }
 }

@@ -20,7 +20,7 @@ pub use record::{
     CancelRequested, Decided, Note, Place, Record, RecordedHost, Released, Rollout, Submitted,
 };
 pub use reply::{Chunk, Found, Lookup, StoredMessage};
-pub use roster::{Announcement, Forget};
+pub use roster::{Announcement, Forget, NewQueue};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 pub use time::{later, milliseconds, now, sortable_time, sortable_time_if_any};
@@ -115,6 +115,7 @@ messages! {
     "new_journal" => NewJournal,
     "announcement" => Announcement,
     "forget" => Forget,
+    "new_queue" => NewQueue,
     "chunk" => Chunk,
     "lookup" => Lookup,
     "found" => Found,

@@ -24,7 +24,7 @@ pub struct Chunk {
     /// Why the host cannot give the output.
     #[serde(skip_serializing_if = "is_default")]
     pub error: Option<String>,
-    /// The same for programs, where it is the request's fault: `lapsed` or `untrusted`.
+    /// The same for programs, where it is the request's fault: `lapsed`, `untrusted` or `limited`.
     #[serde(skip_serializing_if = "is_default")]
     pub code: Option<String>,
 }
@@ -34,6 +34,8 @@ impl Chunk {
     pub const LAPSED: &str = "lapsed";
     /// The code for a request that no key in the host's trust file has signed.
     pub const UNTRUSTED: &str = "untrusted";
+    /// The code for a request from a key with limits, about a task that is not that key's own.
+    pub const LIMITED: &str = "limited";
 }
 
 /// Asks the collectors for a job, under the key `lookup`.

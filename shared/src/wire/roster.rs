@@ -36,3 +36,11 @@ pub struct Announcement {
 /// Takes a host off the roster, under the key `forget.<name>`.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Forget {}
+
+/// A task queue has been made anew, under the key `queue.<its routing key>`. Whatever was sent to
+/// an earlier queue of that name, and never reached a worker, is gone.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct NewQueue {
+    /// When, by its maker's clock.
+    pub at: Timestamp,
+}

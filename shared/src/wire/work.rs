@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Bytes, is_default};
+use super::{Bytes, Json, is_default};
 
 /// What every task of a job does. A worker rejects work with a field that it does not know.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -79,7 +79,7 @@ pub enum Action {
         name: String,
         /// Its input.
         #[serde(default)]
-        args: serde_json::Value,
+        args: Json,
     },
 }
 

@@ -2,13 +2,13 @@
 
 use hostq_shared::{
     JobId, PublicKey, limits, text,
-    wire::{Cancel, Event, Message, NewJournal, State, milliseconds},
+    wire::{Cancel, Event, Message, NewJournal, Part, State, milliseconds},
 };
 
-use super::turn::Turn;
+use super::{Joining, turn::Turn};
 use crate::{
     journal::{Known, NewTask, Result, Stage},
-    request::{self, Admission, Refusal, Request},
+    request::{Admission, Refusal, Request},
 };
 
 impl Turn<'_> {
@@ -17,36 +17,52 @@ impl Turn<'_> {
             Request::Admit(admission) => self.admit(admission, redelivered)?,
             Request::Refuse(refusal) => return self.refuse(refusal, 1),
             Request::Cancel(cancel, only_of) => self.cancel(cancel, *only_of)?,
-            Request::Part(signer, part) => {
-                if let Some(body) =
-                    self.journal.add_part(*signer, part, self.keep_until(self.now))?
-                {
-                    // The parts may hold secrets, even if the whole is rejected.
-                    self.effects.must_scrub = true;
-                    let serves = |target: &_| Some(target) == self.site.route.as_ref();
-                    let whole =
-                        match request::judge(self.site, body.as_bytes(), Some(*signer), serves) {
-                            Request::Part(..) => Request::Nothing,
-                            Request::FindModule(order) => {
-                                request::find_module(self.site, order, body.as_bytes())
-                            }
-                            whole => whole,
-                        };
-                    self.obey(&whole, redelivered)?;
-                }
+            Request::Joined(whole, signer, digest) => {
+                self.obey(whole, redelivered)?;
+                self.journal.remove_parts(*signer, digest, self.keep_until(self.now))?;
+                // The parts may hold secrets, even if the whole is rejected.
+                self.effects.must_scrub = true;
             }
             Request::Drain(drain) => {
-                if self.journal.use_nonce(drain.nonce, drain.expires.as_millisecond())? {
+                if self
+                    .journal
+                    .use_nonce(&drain.nonce.to_string(), drain.expires.as_millisecond())?
+                {
                     self.journal.set_drained(drain.drained)?;
                     self.memory.drained = drain.drained;
                 }
             }
-            Request::Logs(..) | Request::Marker(_) | Request::FindModule(_) | Request::Nothing => {
+            // The session has seen to these.
+            Request::Part(..)
+            | Request::Logs(..)
+            | Request::Marker(_)
+            | Request::FindModule(_)
+            | Request::Nothing => {
                 return Ok(());
             }
         }
         self.effects.must_sync = true;
         Ok(())
+    }
+
+    pub(super) fn keep_part(
+        &mut self,
+        signer: PublicKey,
+        part: &Part,
+        answer: &Joining,
+    ) -> Result<()> {
+        let joined = self.journal.add_part(signer, part, self.keep_until(self.now))?;
+        self.effects.joined.push((answer.clone(), joined));
+        self.effects.must_sync = true;
+        self.memory.upkeep.expect_parts();
+        Ok(())
+    }
+
+    /// Tells readers which tasks are safe here, since the others went with the host's queue.
+    pub(super) fn report_unstarted(&mut self) -> Result<()> {
+        self.journal.unstarted(|job, job_size, task| {
+            self.report(job, job_size, &Event::new(task, 1, State::Queued));
+        })
     }
 
     /// How long after `time` something must be remembered.
@@ -59,7 +75,7 @@ impl Turn<'_> {
         Admission { order, work, signer }: &Admission,
         redelivered: bool,
     ) -> Result<()> {
-        let order_row = self.journal.add_order(order, *signer, false)?;
+        let order_row = self.journal.add_order(order, *signer, order.deadline.as_millisecond())?;
         let job = order.job.to_string();
         let cancelled = self.journal.cancelled_ahead(&job, *signer)?;
         let was_for_another = order.journal.is_some_and(|journal| journal != self.journal.identity);
@@ -103,8 +119,8 @@ impl Turn<'_> {
                     let why = "it may have started under an earlier journal of this host, so it is not run again";
                     self.end_unstarted(row, State::Lost, why)?;
                 }
-                // Otherwise word of the new journal would end the task as lost.
-                Some(_) if was_for_another => drop(self.report(
+                // Readers would otherwise take the task to have gone with an old journal or queue.
+                Some(_) if was_for_another || order.again => drop(self.report(
                     order.job,
                     order.job_size,
                     &Event::new(number, 1, State::Queued),
@@ -130,6 +146,8 @@ impl Turn<'_> {
 
     /// A rejection takes no row, and says nothing of an attempt that has one.
     pub(super) fn refuse(&mut self, refusal: &Refusal, attempt: u32) -> Result<()> {
+        let task = refusal.tasks.first().filter(|_| refusal.tasks.len() == 1);
+        tracing::warn!(job = %refusal.job, task, "rejected: {}", refusal.reason);
         let is_earlier = |known: Known| known.stage == Stage::Ended && known.attempt < attempt;
         for &task in &refusal.tasks {
             if self.journal.known(refusal.job, task)?.is_none_or(is_earlier) {

@@ -26,7 +26,12 @@ impl Turn<'_> {
         let is_cancelled = running.cancel_requested || cancel.is_cancelled();
         let ending = match ending {
             Some(ending) => ending.clone(),
-            None if progress.step == Step::Action => return self.put_back(&task),
+            None if progress.step == Step::Action => {
+                if running.announce_at.is_none() {
+                    self.report_interruption(&running.run, "it could not be started yet");
+                }
+                return self.put_back(&task);
+            }
             None if is_cancelled => task.event_because(State::Cancelled, CANCELLED).into(),
             None => return self.next_step(running, progress.step.clone(), progress.action.clone()),
         };
@@ -43,6 +48,7 @@ impl Turn<'_> {
             && !running.cancel_requested
             && self.run_again_in_pool(&task)?
         {
+            self.report_interruption(&running.run, "its last start was cut short");
             return Ok(());
         }
         ending.event.started_at = Some(progress.started_at);
@@ -56,6 +62,12 @@ impl Turn<'_> {
             self.effects.spent_outputs.push(self.site.state_dir.outputs().join(task.output_name()));
         }
         self.end_attempt(&task, ending, running.cancel_requested)
+    }
+
+    /// Tells readers that a start is over with no result, and that the task waits again.
+    fn report_interruption(&mut self, Run { task, progress, .. }: &Run, why: &str) {
+        let started_at = Some(progress.started_at);
+        self.tell(task, Event { started_at, ..task.event_because(State::Queued, why) });
     }
 
     fn next_step(&mut self, running: Running, step: Step, action: Option<Event>) -> Result<()> {

@@ -7,6 +7,7 @@ use std::{
 };
 
 use hostq_shared::wire;
+use rusqlite::ErrorCode;
 use tokio::{runtime, sync::oneshot};
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
@@ -14,6 +15,7 @@ use tracing::Instrument;
 use super::{
     Input, Outlets, Work,
     outbox::Sending,
+    repair::{self, Repair},
     standing::Bulletin,
     stopping::Stopping,
     turn::{Conditions, Effects, Memory, Running, Turn},
@@ -21,6 +23,8 @@ use super::{
 use crate::{
     Error, disk,
     journal::{self, Journal},
+    pool_delivery::Settlement,
+    problems::Cause,
     runner::{Run, Runner},
     site::Site,
 };
@@ -51,6 +55,7 @@ pub(super) struct Engine {
     stopping: Option<Stopping>,
     pool_hold: Duration,
     idle_waiter: Option<oneshot::Sender<()>>,
+    repair: Repair,
     pub(super) bulletin: Bulletin,
 }
 
@@ -77,17 +82,20 @@ impl Engine {
             catching_up: Some(Instant::now()),
             stopping: None,
             idle_waiter: None,
+            repair: Repair::default(),
             bulletin: Bulletin::default(),
         };
         let path = engine.site.state_dir.journal();
         engine
             .recover()
             .map_err(|error| Error::Journal { path, why: format!("it is damaged ({error})") })?;
-        engine.publish_standing(None);
+        repair::prepare_slots(&engine.site, &engine.memory)?;
+        engine.memory.running.values().for_each(|running| engine.spawn(running.run.clone(), true));
+        engine.publish_standing();
         Ok(engine)
     }
 
-    /// Adopts what the last worker left running.
+    /// Reads what the last worker left running.
     fn recover(&mut self) -> journal::Result<()> {
         (self.memory.drained, self.memory.outbox_end) =
             (self.journal.is_drained()?, self.journal.outbox_end()?);
@@ -100,7 +108,6 @@ impl Engine {
             if waiting.cancelled {
                 run.cancel.cancel();
             }
-            self.spawn(run.clone(), true);
             let (since, cancel_requested) = (Instant::now(), waiting.cancelled);
             let running =
                 Running { run, since, announce_at: Some(since + BUSY_TICK), cancel_requested };
@@ -116,15 +123,7 @@ impl Engine {
             for input in inbox.recv_timeout(pause).into_iter().chain(inbox.try_iter()) {
                 self.receive(input);
             }
-            pause = match self.take_turn() {
-                Ok(effects) => self.carry_out(effects)?,
-                Err(_) if disk::spend_reserve(&self.site.state_dir) => Duration::ZERO,
-                Err(error) => {
-                    self.publish_standing(Some(format!("it cannot write its journal: {error}")));
-                    self.send_results(false);
-                    SLOW_TICK
-                }
-            };
+            pause = self.work()?;
             let is_sending = self.outlets.is_some() && !self.is_all_out();
             if let Some(stopping) = &mut self.stopping
                 && stopping.advance(&self.site, &self.memory, is_sending)
@@ -132,6 +131,46 @@ impl Engine {
                 return Ok(());
             }
         }
+    }
+
+    /// Takes a turn if it can, and gives how long the engine may then wait for input.
+    fn work(&mut self) -> Result<Duration, Error> {
+        let problem = match self.repair.check(&self.site, &mut self.journal, &self.memory) {
+            Some(problem) => problem,
+            None => match self.take_turn() {
+                Ok(effects) => return self.carry_out(effects),
+                Err(error) => {
+                    if let Some(failure) = journal::lasting_failure(&self.site, &error) {
+                        return Err(failure);
+                    }
+                    let is_full = error.sqlite_error_code() == Some(ErrorCode::DiskFull)
+                        || disk::is_full(&self.site.state_dir);
+                    if is_full && disk::spend_reserve(&self.site.state_dir) {
+                        return Ok(Duration::ZERO);
+                    }
+                    format!("it cannot write its journal: {error}")
+                }
+            },
+        };
+        self.site.problems.set(Cause::Journal, Some(problem));
+        self.publish_standing();
+        self.send_results(false)?;
+        self.hand_back_pool_tasks();
+        Ok(SLOW_TICK)
+    }
+
+    /// Other workers can run the pool tasks that this one cannot take in or start.
+    fn hand_back_pool_tasks(&mut self) {
+        let Memory { pools, running, .. } = &mut self.memory;
+        let mut settlements = pools.hand_back_waiting(|row| running.contains_key(row));
+        self.pending.retain(|work| match work {
+            Work::PoolTask { delivery, .. } => {
+                settlements.push(Settlement::hand_back(delivery));
+                false
+            }
+            _ => true,
+        });
+        self.settle(settlements);
     }
 
     fn receive(&mut self, input: Input) {
@@ -149,11 +188,13 @@ impl Engine {
             Input::Disconnected => {
                 (self.outlets, self.sending, self.unsettled) = (None, Sending::default(), 0);
                 // Deliveries come again. A cancel is good whenever it comes.
-                self.pending.retain(|work| !matches!(work, Work::PoolTask(..) | Work::LetGo));
-                if self.bulletin.has_problem() {
-                    self.pending.retain(|work| matches!(work, Work::Stepped { .. }));
+                self.pending.retain(|work| !matches!(work, Work::PoolTask { .. }));
+                if self.site.problems.has(Cause::Journal) {
+                    self.pending.retain(|work| {
+                        matches!(work, Work::Stepped { .. } | Work::QueueWasDeleted)
+                    });
                 }
-                self.pending.push(Work::LetGo);
+                self.memory.pools.let_go();
             }
             Input::Confirmed(position) => {
                 self.sending.confirm(position);
@@ -166,6 +207,7 @@ impl Engine {
                 drop(answer.send(self.journal.known(job, task).ok().flatten()))
             }
             Input::WhenIdle(waiter) => self.idle_waiter = Some(waiter),
+            Input::Wake => {}
             Input::Stop => _ = self.stopping.get_or_insert_with(Stopping::begin),
         }
     }
@@ -173,8 +215,12 @@ impl Engine {
     fn conditions(&mut self) -> Conditions {
         self.catching_up
             .take_if(|since| self.outlets.is_none() && since.elapsed() > CATCH_UP_PATIENCE);
+        // Only a turn can show that the journal works again, so its problem holds no turn back.
+        let is_ready =
+            self.catching_up.is_none() && !self.site.problems.has_any_but(Cause::Journal);
         Conditions {
-            may_start: self.catching_up.is_none() && self.stopping.is_none(),
+            may_start: is_ready && self.stopping.is_none(),
+            is_taking_in: is_ready && self.outlets.is_some(),
             is_stopping: self.stopping.is_some(),
             pool_hold: self.pool_hold,
             safely_out: self.sending.safely_out(),
@@ -202,25 +248,15 @@ impl Engine {
         {
             tracing::warn!("cannot clear ended tasks' secrets from the journal's log: {error}");
         }
+        effects.joined.into_iter().for_each(|(answer, body)| drop(answer.send(body)));
         effects.cancels.iter().for_each(CancellationToken::cancel);
         effects.starts.into_iter().for_each(|run| self.spawn(run, false));
         let linger =
-            self.send_results(effects.is_saturated && self.memory.pools.unconfirmed.is_empty());
-        if let Some(outlets) = &self.outlets {
-            if effects.ack_through.is_some() {
-                outlets.journaled.send_replace(effects.ack_through);
-            }
-            let confirmed = self
-                .memory
-                .pools
-                .unconfirmed
-                .extract_if(.., |(position, _)| *position <= self.sending.confirmed);
-            for settlement in
-                effects.settlements.into_iter().chain(confirmed.map(|(_, settlement)| settlement))
-            {
-                self.unsettled += usize::from(outlets.settlements.send(settlement).is_ok());
-            }
+            self.send_results(effects.is_saturated && self.memory.pools.unconfirmed.is_empty())?;
+        if let Some(outlets) = self.outlets.as_ref().filter(|_| effects.ack_through.is_some()) {
+            outlets.journaled.send_replace(effects.ack_through);
         }
+        self.settle(effects.settlements);
         for folder in effects.spent_outputs {
             let _ = fs::remove_dir_all(folder);
         }
@@ -228,7 +264,11 @@ impl Engine {
             .ended
             .into_iter()
             .for_each(|(state, duration)| self.site.metrics.count(state, duration));
-        self.publish_standing(None);
+        // A turn with nothing to write succeeds even on a full disk.
+        if self.site.problems.has(Cause::Journal) && !disk::is_full(&self.site.state_dir) {
+            self.site.problems.set(Cause::Journal, None);
+        }
+        self.publish_standing();
 
         let next_due = self.journal.next_due().ok().flatten();
         if next_due.is_none() && self.memory.running.is_empty() && self.is_all_out() {
@@ -239,6 +279,18 @@ impl Engine {
         } else {
             self.pause(next_due).min(linger.unwrap_or(IDLE_TICK))
         })
+    }
+
+    /// Passes on these settlements, and those whose results the broker has confirmed.
+    fn settle(&mut self, settlements: Vec<Settlement>) {
+        let Some(outlets) = &self.outlets else { return };
+        let unconfirmed = &mut self.memory.pools.unconfirmed;
+        let confirmed =
+            unconfirmed.extract_if(.., |(position, _)| *position <= self.sending.confirmed);
+        for settlement in settlements.into_iter().chain(confirmed.map(|(_, settlement)| settlement))
+        {
+            self.unsettled += usize::from(outlets.settlements.send(settlement).is_ok());
+        }
     }
 
     fn spawn(&self, run: Run, is_adopted: bool) {
@@ -257,9 +309,9 @@ impl Engine {
     }
 
     /// Sends the next batch, or says how much longer it lingers.
-    fn send_results(&mut self, may_linger: bool) -> Option<Duration> {
-        let outlets =
-            self.outlets.as_ref().filter(|_| self.sending.has_unsent(self.memory.outbox_end))?;
+    fn send_results(&mut self, may_linger: bool) -> Result<Option<Duration>, Error> {
+        let has_unsent = self.sending.has_unsent(self.memory.outbox_end);
+        let Some(outlets) = self.outlets.as_ref().filter(|_| has_unsent) else { return Ok(None) };
         let lingers = self
             .sending
             .last_batch
@@ -268,15 +320,19 @@ impl Engine {
         if lingers.is_none() {
             match self.sending.next_batch(&self.site, &self.journal, self.memory.outbox_end) {
                 Ok(batch) => drop(outlets.results.send(batch)),
-                Err(error) => tracing::error!("cannot read the outbox: {error}"),
+                Err(error) => match journal::lasting_failure(&self.site, &error) {
+                    Some(failure) => return Err(failure),
+                    None => tracing::error!("cannot read the outbox: {error}"),
+                },
             }
         }
-        lingers
+        Ok(lingers)
     }
 
     fn pause(&self, next_due: Option<i64>) -> Duration {
         let tick = match () {
             () if !self.memory.pools.held.is_empty() || self.stopping.is_some() => BUSY_TICK,
+            () if self.site.problems.has(Cause::Journal) => SLOW_TICK,
             () if self.catching_up.is_some() || self.site.tuning.metrics.is_some() => SLOW_TICK,
             () => IDLE_TICK,
         };
@@ -288,9 +344,9 @@ impl Engine {
         due.map(Duration::from_millis).into_iter().chain(announcement).fold(tick, Duration::min)
     }
 
-    fn publish_standing(&self, problem: Option<String>) {
+    fn publish_standing(&self) {
         self.site.metrics.outbox_bytes.set(self.memory.outbox_end - self.ever_confirmed);
-        self.bulletin.post(&self.site.metrics, &self.memory, problem);
+        self.bulletin.post(&self.site, &self.memory);
     }
 
     fn is_all_out(&self) -> bool {

@@ -10,6 +10,7 @@ mod main_loop;
 mod outbox;
 mod pace;
 mod pool;
+mod repair;
 mod schedule;
 mod standing;
 mod stopping;
@@ -22,19 +23,16 @@ use std::{
     time::Duration,
 };
 
-use hostq_shared::{
-    JobId,
-    link::{Outgoing, Receipt},
-};
-pub(crate) use pool::{PoolDelivery, Settlement};
+use hostq_shared::{JobId, PublicKey, link::Receipt, topology::Topic, wire::Part};
 pub(crate) use standing::Standing;
-use tokio::sync::{mpsc::UnboundedSender, oneshot, watch};
+use tokio::sync::{OwnedSemaphorePermit, mpsc::UnboundedSender, oneshot, watch};
 use uuid::Uuid;
 
 use self::main_loop::Engine;
 use crate::{
     Error,
     journal::{Journal, Known},
+    pool_delivery::{PoolDelivery, Settlement},
     request::Request,
     runner::Runner,
     site::Site,
@@ -57,6 +55,8 @@ pub(crate) enum Input {
     Ask(JobId, u32, oneshot::Sender<Option<Known>>),
     /// Answers once nothing is unfinished and every result is out.
     WhenIdle(oneshot::Sender<()>),
+    /// A problem has begun or ended.
+    Wake,
     Stop,
 }
 
@@ -67,7 +67,15 @@ pub(crate) enum Work {
         redelivered: bool,
         receipt: Option<Box<Receipt>>,
     },
-    PoolTask(Request, Arc<PoolDelivery>),
+    Part(PublicKey, Box<Part>, Joining),
+    PoolTask {
+        /// `None` if a problem of the worker's own keeps it from judging the order.
+        request: Option<Request>,
+        delivery: Arc<PoolDelivery>,
+        /// Its share of the memory for pools' orders, which is free again once a turn is done with it.
+        _memory: OwnedSemaphorePermit,
+    },
+    QueueWasDeleted,
     /// All that waited in the host's queue at connect has been taken in.
     CaughtUp,
     /// A step has ended, or turns out never to have begun.
@@ -75,13 +83,14 @@ pub(crate) enum Work {
         row: i64,
         ending: Option<Box<Ending>>,
     },
-    /// The deliveries that were held have gone back to the broker.
-    LetGo,
 }
+
+/// Where to say that a part is in the journal, with the whole order's body if that is now complete.
+pub(crate) type Joining = UnboundedSender<Option<String>>;
 
 /// The ways from the engine to the broker, for as long as one connection lasts.
 pub(crate) struct Outlets {
-    pub(crate) results: UnboundedSender<(i64, Vec<Outgoing>)>,
+    pub(crate) results: UnboundedSender<(i64, Vec<(Topic, String)>)>,
     /// The last delivery from the host's queue that is safe in the journal.
     pub(crate) journaled: watch::Sender<Option<Receipt>>,
     pub(crate) settlements: UnboundedSender<Settlement>,

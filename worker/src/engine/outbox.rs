@@ -5,11 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use hostq_shared::{
-    link::Outgoing,
-    topology::{Exchange, Topic},
-    wire::Events,
-};
+use hostq_shared::{topology::Topic, wire::Events};
 
 use super::turn::MESSAGE_BYTES;
 use crate::{
@@ -68,22 +64,19 @@ impl Sending {
         site: &Site,
         journal: &Journal,
         outbox_end: i64,
-    ) -> Result<(i64, Vec<Outgoing>)> {
+    ) -> Result<(i64, Vec<(Topic, String)>)> {
         if std::mem::take(&mut self.start_over) {
             self.sent = 0;
         }
         let rows = journal.outbox_after(self.sent, BATCH_BYTES)?;
         self.sent = rows.last().map_or(outbox_end, |row| row.position);
         (self.is_in_flight, self.last_batch) = (true, Some(Instant::now()));
-        let message = |row: OutboxRow| {
-            let (topic, body) = match row.job {
-                Some((job, size)) => (
-                    Topic::Tasks(job, site.name.clone()),
-                    Events::encode_around(job, journal.identity, size, &row.body),
-                ),
-                None => (Topic::Host(site.name.clone()), row.body),
-            };
-            Outgoing::raw(Exchange::Results, topic, body, None)
+        let message = |row: OutboxRow| match row.job {
+            Some((job, size)) => (
+                Topic::Tasks(job, site.name.clone()),
+                Events::encode_around(job, journal.identity, size, &row.body),
+            ),
+            None => (Topic::Host(site.name.clone()), row.body),
         };
         Ok((self.sent, merge(rows).into_iter().map(message).collect()))
     }

@@ -17,10 +17,11 @@ pub(super) struct Pace {
 }
 
 impl Pace {
-    pub(super) fn note_outcome(&mut self, outcome: &Event) {
+    pub(super) fn note_outcome(&mut self, outcome: &Event, order_is_large: bool) {
         let was_quick =
             outcome.started_at.is_none_or(|start| wire::later(start, QUICK) > outcome.at);
-        self.quick_run = if was_quick { self.quick_run.saturating_add(1) } else { 0 };
+        self.quick_run =
+            if was_quick && !order_is_large { self.quick_run.saturating_add(1) } else { 0 };
     }
 
     pub(super) fn note_turn(&mut self, gave_back: bool, is_idle: bool) {

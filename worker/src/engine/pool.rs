@@ -6,78 +6,25 @@ use std::{
     time::{Duration, Instant},
 };
 
-use hostq_shared::{
-    PoolName, Seal,
-    link::Receipt,
-    wire::{self, Event, State},
-};
+use hostq_shared::wire::{self, Event, State, milliseconds};
 use jiff::Timestamp;
 
 use super::{pace::Pace, turn::Turn};
 use crate::{
     journal::{Known, NewTask, Result, Stage, Waiting},
+    pool_delivery::{Headers, PoolDelivery, Settlement},
     request::{Admission, Refusal, Request},
     task::Task,
 };
 
-/// A task that has been with this many workers as they died is kept apart from others like it, so
-/// that one task which kills workers does not take those prefetched beside it along.
-const SUSPECT_AT: u32 = 2;
+/// A task that has been with this many workers as they died may be what killed them. A worker runs
+/// one such suspect at a time, so that the tasks which were only beside it are not lost with it.
+const SUSPECT_AT: u32 = 3;
 const LOST_AT: u32 = 5;
+/// A suspect starts this much later, once the suspects that came with it have been put back.
+const SUSPECT_DELAY: Duration = Duration::from_millis(150);
 /// A task that cannot start within this goes back, for a worker that has room.
 const HOARD_LIMIT: Duration = Duration::from_millis(250);
-
-pub(crate) struct PoolDelivery {
-    pub(crate) pool: PoolName,
-    /// Its pool's place in the worker's list, from 0.
-    pub(crate) rank: i32,
-    pub(crate) body: Vec<u8>,
-    pub(crate) seal: Option<Seal>,
-    pub(crate) receipt: Receipt,
-    pub(crate) attempt: u32,
-    pub(crate) not_before: Option<Timestamp>,
-    /// How many workers have gone away while they held it.
-    pub(crate) deaths: u32,
-    /// Whether the broker would forget the last of those, unless the task is published again.
-    pub(crate) is_uncounted: bool,
-}
-
-/// What to do with a delivery.
-#[derive(Clone)]
-pub(crate) enum Settlement {
-    Ack(Arc<PoolDelivery>),
-    /// Publishes it again, to come back no sooner than `at`, and then acknowledges it.
-    Requeue {
-        delivery: Arc<PoolDelivery>,
-        attempt: u32,
-        at: Option<Timestamp>,
-        deaths: u32,
-    },
-}
-
-impl Settlement {
-    fn later(delivery: &Arc<PoolDelivery>, at: Option<Timestamp>) -> Self {
-        Self::Requeue {
-            delivery: delivery.clone(),
-            attempt: delivery.attempt,
-            at,
-            deaths: delivery.deaths,
-        }
-    }
-
-    fn after(delivery: &Arc<PoolDelivery>, outcome: Option<&Event>) -> Self {
-        match outcome.filter(|event| event.retry_at.is_some() && event.attempt == delivery.attempt)
-        {
-            Some(event) => Self::Requeue {
-                delivery: delivery.clone(),
-                attempt: event.attempt + 1,
-                at: event.retry_at,
-                deaths: 0,
-            },
-            None => Self::Ack(delivery.clone()),
-        }
-    }
-}
 
 #[derive(Clone)]
 pub(super) struct Held {
@@ -102,17 +49,33 @@ impl Pools {
         self.held.retain(|_, held| held.is_acked);
         self.unconfirmed.clear();
     }
+
+    /// Hands back the tasks that have not started, with no change to the journal. Their rows are
+    /// discarded when they next come up.
+    pub(super) fn hand_back_waiting(
+        &mut self,
+        is_running: impl Fn(&i64) -> bool,
+    ) -> Vec<Settlement> {
+        let waiting = self.held.extract_if(|row, held| !held.is_acked && !is_running(row));
+        waiting.map(|(_, held)| Settlement::hand_back(&held.delivery)).collect()
+    }
 }
 
 impl Turn<'_> {
     pub(super) fn take_from_pool(
         &mut self,
-        request: &Request,
+        request: Option<&Request>,
         delivery: &Arc<PoolDelivery>,
     ) -> Result<()> {
+        let Some(request) = request else {
+            self.effects.settlements.push(Settlement::hand_back(delivery));
+            return Ok(());
+        };
         let Request::Admit(admission) = request else {
             let outcome = match request {
-                Request::Refuse(refusal) => self.refuse_from_pool(refusal, delivery.attempt)?,
+                Request::Refuse(refusal) => {
+                    self.refuse_from_pool(refusal, delivery.headers.attempt)?
+                }
                 _ => None,
             };
             self.after_confirm.push(Settlement::after(delivery, outcome.as_ref()));
@@ -122,7 +85,7 @@ impl Turn<'_> {
         match self.journal.known(order.job, order.tasks[0].task)? {
             Some(known) if known.stage != Stage::Ended => self.rejoin(&known, delivery),
             Some(known)
-                if known.attempt >= delivery.attempt
+                if known.attempt >= delivery.headers.attempt
                     || known.outcome.as_ref().is_none_or(Event::is_result) =>
             {
                 self.repeat(order.job, order.job_size, &known);
@@ -151,10 +114,15 @@ impl Turn<'_> {
 
     /// A delivery of a task that is still here, as after a lost connection.
     fn rejoin(&mut self, known: &Known, delivery: &Arc<PoolDelivery>) {
-        if known.attempt < delivery.attempt {
+        if known.attempt < delivery.headers.attempt {
             self.effects.settlements.push(Settlement::later(delivery, Some(in_a_second())));
         } else if known.owned || self.memory.pools.held.contains_key(&known.row) {
             self.effects.settlements.push(Settlement::Ack(delivery.clone()));
+        } else if known.stage == Stage::Running && delivery.headers.deaths >= SUSPECT_AT {
+            // The broker counted this worker's lost connections, yet the task runs on. Only a new
+            // copy of the order can start that count afresh.
+            let headers = Headers { deaths: 0, has_started: true, ..delivery.headers };
+            self.effects.settlements.push(Settlement::Requeue(delivery.clone(), headers));
         } else {
             self.hold(known.row, delivery);
         }
@@ -173,7 +141,8 @@ impl Turn<'_> {
             .cancelled_ahead(&job, *signer)?
             .iter()
             .any(|range| range.contains(&assignment.task));
-        let is_suspect = |delivery: &PoolDelivery| delivery.deaths >= SUSPECT_AT;
+        let is_suspect = |delivery: &PoolDelivery| delivery.headers.deaths >= SUSPECT_AT;
+        let headers = delivery.headers;
         let must_stay_apart = is_suspect(delivery)
             && self
                 .memory
@@ -183,31 +152,33 @@ impl Turn<'_> {
                 .any(|held| held.retry_at.is_none() && is_suspect(&held.delivery));
         let not_before = order
             .not_before
-            .max(delivery.not_before)
+            .max(headers.not_before)
             .filter(|time| time.as_millisecond() > self.now);
         let wait_until = not_before.or(must_stay_apart.then(in_a_second));
         if !cancelled && (wait_until.is_some() || delivery.is_uncounted) {
             self.effects.settlements.push(Settlement::later(delivery, wait_until));
             return Ok(());
-        } else if delivery.attempt > work.retries.saturating_add(1) {
+        } else if headers.attempt > work.retries.saturating_add(1) {
             self.effects.settlements.push(Settlement::Ack(delivery.clone()));
             return Ok(());
         }
         earlier.map_or(Ok(()), |known| self.journal.remove(known.row))?;
         // The headers are not signed, so even a task that has started once has a last moment.
-        let deadline = order.deadline.as_millisecond();
-        let due = if delivery.attempt > 1 || delivery.deaths > 0 {
-            self.keep_until(deadline)
-        } else {
-            deadline
+        let mut deadline = order.deadline.as_millisecond();
+        if headers.has_started || headers.attempt > 1 || headers.deaths > 0 {
+            deadline = self.keep_until(deadline);
+        }
+        let (stage, due) = match is_suspect(delivery) {
+            true => (Stage::Delayed, self.now.saturating_add_unsigned(milliseconds(SUSPECT_DELAY))),
+            false => (Stage::Ready, deadline),
         };
         let new = NewTask {
             job: &job,
             number: assignment.task,
-            order: self.journal.add_order(order, *signer, true)?,
+            order: self.journal.add_order(order, *signer, deadline)?,
             item: assignment.item.as_deref(),
-            attempt: delivery.attempt,
-            stage: Stage::Ready,
+            attempt: headers.attempt,
+            stage,
             due: if cancelled { 0 } else { due },
             priority: -delivery.rank,
             lock: None,
@@ -215,7 +186,7 @@ impl Turn<'_> {
         };
         let Some(row) = self.journal.add_task(&new)? else { return Ok(()) };
         self.hold(row, delivery);
-        if delivery.deaths >= LOST_AT {
+        if headers.deaths >= LOST_AT {
             self.end_unstarted(
                 row,
                 State::Lost,
@@ -250,7 +221,7 @@ impl Turn<'_> {
     pub(super) fn settle_with(&mut self, row: i64, outcome: &Event) {
         let pools = &mut self.memory.pools;
         if let Some(held) = pools.held.remove(&row).filter(|held| !held.is_acked) {
-            pools.pace.note_outcome(outcome);
+            pools.pace.note_outcome(outcome, held.delivery.body.is_large());
             self.after_confirm.push(Settlement::after(&held.delivery, Some(outcome)));
         }
     }
@@ -267,13 +238,10 @@ impl Turn<'_> {
             };
         }
         if let Some(Held { delivery, .. }) = self.memory.pools.held.remove(&task.row) {
-            let (attempt, deaths) = (task.attempt, delivery.deaths + u32::from(!is_leaving));
-            self.effects.settlements.push(Settlement::Requeue {
-                delivery,
-                attempt,
-                at: None,
-                deaths,
-            });
+            let deaths = delivery.headers.deaths + u32::from(!is_leaving);
+            let headers =
+                Headers { attempt: task.attempt, not_before: None, deaths, has_started: true };
+            self.effects.settlements.push(Settlement::Requeue(delivery, headers));
         }
         self.discard(task).map(|()| true)
     }
@@ -312,14 +280,13 @@ impl Turn<'_> {
             if let Some((held, waiting)) =
                 self.memory.pools.held.remove(&row).zip(self.journal.unended(row)?)
             {
-                let (attempt, at, deaths) = (waiting.attempt, held.retry_at, held.delivery.deaths);
-                let delivery = held.delivery;
-                self.effects.settlements.push(Settlement::Requeue {
-                    delivery,
-                    attempt,
-                    at,
-                    deaths,
-                });
+                let headers = Headers {
+                    attempt: waiting.attempt,
+                    not_before: held.retry_at,
+                    deaths: held.delivery.headers.deaths,
+                    has_started: held.delivery.headers.has_started || waiting.owned > 0,
+                };
+                self.effects.settlements.push(Settlement::Requeue(held.delivery, headers));
                 let task = self.task(&waiting)?;
                 self.discard(&task)?;
             }

@@ -18,6 +18,7 @@ use crate::{
     journal::{Result, Stage, Waiting},
     modules::Module,
     permission,
+    problems::Cause,
     runner::{self, Run},
     steps::{Progress, Step},
     task::Task,
@@ -47,7 +48,13 @@ impl Turn<'_> {
                     self.effects.is_saturated = true;
                     return Ok(());
                 }
-                self.try_to_start(waiting, trust.get_or_insert_with(|| self.site.trust.current()))?;
+                match trust.get_or_insert_with(|| self.site.trust.current()) {
+                    Ok(trust) => self.try_to_start(waiting, trust)?,
+                    Err(problem) => {
+                        self.site.problems.set(Cause::Files, Some(problem.clone()));
+                        return Ok(());
+                    }
+                }
             }
             if self.free_slots() == 0 {
                 batch = 1;
@@ -154,7 +161,11 @@ impl Turn<'_> {
         // A pool task may run twice, and the broker still holds it.
         self.effects.must_sync |= !task.spec.in_pool;
         self.effects.starts.push(running.run.clone());
-        let announce_at = running.announce_at.or(Some(Instant::now() + ANNOUNCE_AFTER));
+        let announce_at = match progress.step.is_going_down() {
+            // Word of a reboot must be out before the machine is down.
+            true => Some(Instant::now()),
+            false => running.announce_at.or(Some(Instant::now() + ANNOUNCE_AFTER)),
+        };
         self.memory.running.insert(task.row, Running { announce_at, ..running });
         Ok(())
     }

@@ -3,7 +3,7 @@
 use tokio::sync::watch;
 
 use super::turn::Memory;
-use crate::metrics::Metrics;
+use crate::{problems::Cause, site::Site};
 
 /// What the worker announces of its own state.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -19,21 +19,19 @@ pub(super) struct Bulletin {
 }
 
 impl Bulletin {
-    pub(super) fn has_problem(&self) -> bool {
-        self.standing.borrow().problem.is_some()
-    }
-
-    pub(super) fn post(&self, metrics: &Metrics, memory: &Memory, problem: Option<String>) {
-        let drained = memory.drained;
+    pub(super) fn post(&self, Site { metrics, problems, .. }: &Site, memory: &Memory) {
+        let (drained, problem) = (memory.drained, problems.first());
         metrics.running.set(memory.running.len() as i64);
-        metrics.journal_up.set(problem.is_none().into());
+        metrics.journal_up.set((!problems.has(Cause::Journal)).into());
         metrics.drained.set(drained.into());
         let appetite = if problem.is_some() { 0 } else { memory.pools.appetite };
         self.appetite.send_if_modified(|known| std::mem::replace(known, appetite) != appetite);
         self.standing.send_if_modified(|known| {
             match (&known.problem, &problem) {
-                (None, Some(problem)) => tracing::error!("taking no work: {problem}"),
-                (Some(_), None) => tracing::info!("the journal can be written again"),
+                (known, Some(problem)) if known.as_ref() != Some(problem) => {
+                    tracing::error!("taking no work: {problem}")
+                }
+                (Some(_), None) => tracing::info!("taking work again"),
                 _ if known.drained != drained => {
                     tracing::info!("{}", if drained { "drained" } else { "enabled" })
                 }

@@ -14,13 +14,10 @@ use hostq_shared::{
 };
 use tokio_util::sync::CancellationToken;
 
-use super::{
-    Work,
-    pool::{Pools, Settlement},
-    upkeep::Upkeep,
-};
+use super::{Joining, Work, pool::Pools, upkeep::Upkeep};
 use crate::{
     journal::{Journal, OutboxRow, Result, Waiting},
+    pool_delivery::Settlement,
     runner::Run,
     site::Site,
     task::{Spec, Task},
@@ -59,6 +56,8 @@ pub(super) struct Memory {
 #[derive(Clone, Copy)]
 pub(super) struct Conditions {
     pub(super) may_start: bool,
+    /// Whether it is connected, and keeps up with its queue.
+    pub(super) is_taking_in: bool,
     pub(super) is_stopping: bool,
     pub(super) pool_hold: Duration,
     /// The outbox up to here need never be sent again.
@@ -70,6 +69,7 @@ pub(super) struct Effects {
     pub(super) must_sync: bool,
     pub(super) must_scrub: bool,
     pub(super) ack_through: Option<Receipt>,
+    pub(super) joined: Vec<(Joining, Option<String>)>,
     pub(super) starts: Vec<Run>,
     pub(super) cancels: Vec<CancellationToken>,
     pub(super) settlements: Vec<Settlement>,
@@ -128,13 +128,16 @@ impl<'a> Turn<'a> {
                     self.effects.ack_through =
                         receipt.as_deref().cloned().or(self.effects.ack_through.take());
                 }
-                Work::PoolTask(request, delivery) => self.take_from_pool(request, delivery)?,
+                Work::Part(signer, part, answer) => self.keep_part(*signer, part, answer)?,
+                Work::PoolTask { request, delivery, .. } => {
+                    self.take_from_pool(request.as_ref(), delivery)?
+                }
+                Work::QueueWasDeleted => self.report_unstarted()?,
                 Work::CaughtUp => {
                     self.memory.has_caught_up = true;
                     self.introduce_journal()?
                 }
                 Work::Stepped { row, ending } => self.stepped(*row, ending.as_deref())?,
-                Work::LetGo => self.memory.pools.let_go(),
             }
         }
         self.schedule()?;

@@ -9,6 +9,8 @@ use crate::journal::Result;
 
 const PRUNE_EVERY: Duration = Duration::from_secs(3600);
 const MEASURE_EVERY: Duration = Duration::from_secs(1);
+/// After this long on one connection with no part, the submits of incomplete orders have broken off.
+const PARTS_PATIENCE: Duration = Duration::from_secs(3600);
 
 #[derive(Clone, Default)]
 pub(super) struct Upkeep {
@@ -19,6 +21,14 @@ pub(super) struct Upkeep {
     /// The task up to which results have been dropped for space.
     outcomes_dropped: i64,
     outbox_cleared: i64,
+    /// Since when parts could have come, and none has.
+    without_parts_since: Option<Instant>,
+}
+
+impl Upkeep {
+    pub(super) fn expect_parts(&mut self) {
+        self.without_parts_since = None;
+    }
 }
 
 impl Turn<'_> {
@@ -32,6 +42,14 @@ impl Turn<'_> {
         if is_due(&mut upkeep.pruned, PRUNE_EVERY) {
             journal.prune_requests(self.now)?;
             (upkeep.pruning_from, upkeep.outcomes_dropped) = (Some(0), 0);
+        }
+        if !self.conditions.is_taking_in {
+            upkeep.expect_parts();
+        } else if upkeep.without_parts_since.get_or_insert_with(Instant::now).elapsed()
+            > PARTS_PATIENCE
+        {
+            self.effects.must_scrub |= journal.remove_all_parts()?;
+            upkeep.expect_parts();
         }
         if let Some(after) = upkeep.pruning_from {
             let cutoff =

@@ -10,7 +10,11 @@ use rusqlite::{Connection, ErrorCode, config::DbConfig};
 use uuid::Uuid;
 
 use super::{Journal, parsed, required};
-use crate::{Error, disk, site::Site, state_dir::private_file};
+use crate::{
+    Error, disk,
+    site::Site,
+    state_dir::{is_at, private_file},
+};
 
 const VERSION: u32 = 1;
 /// "hqjr"
@@ -64,12 +68,43 @@ impl Journal {
         };
         Err(Error::Journal { path, why })
     }
+
+    /// Whether what is written now would be found by the next worker.
+    pub(crate) fn is_in_place(&self, site: &Site) -> bool {
+        let path = site.state_dir.journal();
+        is_at(&self.log, &log_path(&path)) && path.exists()
+    }
+
+    /// Writes a journal whose files were removed back to its place, from the files still open.
+    pub(crate) fn restore(&mut self, site: &Site) -> Result<(), String> {
+        let path = site.state_dir.journal();
+        let restored = put_in_place(&path, |draft| {
+            Ok(self.db.execute("VACUUM INTO ?", [draft.to_string_lossy()]).map(drop)?)
+        });
+        match restored.and_then(|()| open(&path, site)) {
+            Ok(journal) => *self = journal,
+            Err(Fault::Damaged(why) | Fault::Other(why) | Fault::Full(why)) => return Err(why),
+        }
+        Ok(())
+    }
+}
+
+/// The error to leave with, unless the failure is of the disk or the machine, and so may pass.
+pub(crate) fn lasting_failure(site: &Site, error: &rusqlite::Error) -> Option<Error> {
+    use ErrorCode::*;
+    let may_pass = matches!(
+        error.sqlite_error_code(),
+        Some(DiskFull | SystemIoFailure | ReadOnly | CannotOpen | PermissionDenied | OutOfMemory)
+    );
+    let why = format!("it is damaged ({error}). {WAY_OUT}");
+    (!may_pass).then(|| Error::Journal { path: site.state_dir.journal(), why })
 }
 
 fn open(path: &Path, site: &Site) -> Result<Journal, Fault> {
     let is_new = !path.try_exists()?;
     if is_new {
-        create(path, site)?;
+        site.state_dir.forget_slots();
+        put_in_place(path, |draft| create(draft, site))?;
     }
     check_header(path)?;
     let db = Connection::open(path)?;
@@ -101,11 +136,19 @@ fn open(path: &Path, site: &Site) -> Result<Journal, Fault> {
     Ok(Journal { db, log, identity, is_new })
 }
 
-/// It is made under another name, so that an empty or half-made file always means damage.
-fn create(path: &Path, site: &Site) -> Result<(), Fault> {
+/// `write` gets a file of another name, so that an empty or half-made journal always means damage.
+fn put_in_place(path: &Path, write: impl FnOnce(&Path) -> Result<(), Fault>) -> Result<(), Fault> {
     let draft = path.with_extension("new");
     private_file().truncate(true).open(&draft)?;
-    let db = Connection::open(&draft)?;
+    write(&draft)?;
+    File::open(&draft)?.sync_all()?;
+    // The log of a journal that was moved aside is kept, but must not be replayed into this one.
+    let _ = fs::rename(log_path(path), path.with_extension("db-wal.old"));
+    Ok(fs::rename(draft, path)?)
+}
+
+fn create(draft: &Path, site: &Site) -> Result<(), Fault> {
+    let db = Connection::open(draft)?;
     db.execute_batch(&format!(
         "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; BEGIN; {}
          PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {VERSION}; COMMIT",
@@ -113,12 +156,7 @@ fn create(path: &Path, site: &Site) -> Result<(), Fault> {
     ))?;
     let identity = [&Uuid::now_v7().to_string(), site.name.as_str(), site.broker.names().as_str()];
     db.execute("INSERT INTO worker (identity, name, namespace) VALUES (?, ?, ?)", identity)?;
-    drop(db);
-    File::open(&draft)?.sync_all()?;
-    // The log of a journal that was moved aside is kept, but must not be replayed into this one.
-    let _ = fs::rename(log_path(path), path.with_extension("db-wal.old"));
-    site.state_dir.forget_slots();
-    Ok(fs::rename(draft, path)?)
+    Ok(())
 }
 
 /// Reads SQLite's header directly, since opening the file as a database can write to it.

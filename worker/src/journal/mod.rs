@@ -2,12 +2,14 @@
 
 mod file;
 mod outbox;
+mod parts;
 mod requests;
 mod tasks;
 mod upkeep;
 
 use std::{fs::File, io, str::FromStr};
 
+pub(crate) use file::lasting_failure;
 pub(crate) use outbox::OutboxRow;
 use rusqlite::{Connection, Params, Row, types::Type};
 use serde::de::DeserializeOwned;

@@ -1,10 +1,9 @@
-//! What the journal keeps of requests other than orders: cancels, drains and parts.
+//! What the journal keeps of requests other than orders: cancels and drains.
 
 use std::ops::RangeInclusive;
 
-use hostq_shared::{JobId, PublicKey, digest, wire::Part};
+use hostq_shared::{JobId, PublicKey};
 use rusqlite::params;
-use uuid::Uuid;
 
 use super::{Journal, Result, required, text};
 
@@ -55,11 +54,10 @@ impl Journal {
     }
 
     /// Says whether the request is new.
-    pub(crate) fn use_nonce(&self, nonce: Uuid, keep_until: i64) -> Result<bool> {
-        Ok(self.execute(
-            "INSERT OR IGNORE INTO nonces VALUES (?, ?)",
-            params![nonce.to_string(), keep_until],
-        )? > 0)
+    pub(crate) fn use_nonce(&self, nonce: &str, keep_until: i64) -> Result<bool> {
+        Ok(self
+            .execute("INSERT OR IGNORE INTO nonces VALUES (?, ?)", params![nonce, keep_until])?
+            > 0)
     }
 
     pub(crate) fn set_drained(&self, drained: bool) -> Result<()> {
@@ -73,35 +71,5 @@ impl Journal {
     /// Says whether the history has yet to be told of this journal, and notes that it now is.
     pub(crate) fn introduce(&self) -> Result<bool> {
         Ok(self.execute("UPDATE worker SET introduced = 1 WHERE NOT introduced", [])? > 0)
-    }
-
-    /// Keeps a part, and gives the whole body once it is there.
-    pub(crate) fn add_part(
-        &self,
-        signer: PublicKey,
-        part: &Part,
-        keep_until: i64,
-    ) -> Result<Option<String>> {
-        let signer = signer.to_string();
-        let message = [&signer, &part.digest];
-        self.execute(
-            "INSERT OR IGNORE INTO parts VALUES (?, ?, ?, ?, ?)",
-            params![signer, part.digest, part.index, keep_until, part.text],
-        )?;
-        let count = "SELECT count(*) FROM parts WHERE signer = ? AND digest = ?";
-        if required(self.first(count, message, |row| row.get::<_, u32>(0)))? < part.count {
-            return Ok(None);
-        }
-        let mut body = String::new();
-        self.all(
-            "SELECT text FROM parts WHERE signer = ? AND digest = ? ORDER BY number",
-            message,
-            |row| {
-                body.push_str(required(text(row, 0))?);
-                Ok(())
-            },
-        )?;
-        self.execute("DELETE FROM parts WHERE signer = ? AND digest = ?", message)?;
-        Ok((digest(body.as_bytes()) == part.digest).then_some(body))
     }
 }

@@ -2,6 +2,7 @@
 
 use hostq_shared::{
     JobId, PublicKey,
+    topology::Route,
     wire::{Event, Json, Order},
 };
 use rusqlite::{Row, params};
@@ -83,7 +84,7 @@ impl Journal {
         &self,
         order: &Order,
         signer: Option<PublicKey>,
-        in_pool: bool,
+        deadline: i64,
     ) -> Result<i64> {
         let numbers = || order.tasks.iter().map(|assignment| assignment.task);
         let secrets = (!order.secrets.is_empty()).then(|| Json::of(&order.secrets));
@@ -97,8 +98,8 @@ impl Journal {
                 order.work.as_str(),
                 secrets.as_ref().map(Json::as_str),
                 order.traceparent,
-                order.deadline.as_millisecond(),
-                in_pool,
+                deadline,
+                matches!(order.target, Route::Pool(_)),
                 numbers().min().unwrap_or(0),
                 numbers().max().unwrap_or(0),
                 order.tasks.len() as i64,
@@ -174,6 +175,17 @@ impl Journal {
         self.all(waiting!("WHERE state = 3"), [], |row| {
             Ok((waiting(row)?, required(json(row, 8))?))
         })
+    }
+
+    /// Shows `visit` the job, job size and number of each host task that has yet to start.
+    pub(crate) fn unstarted(&self, mut visit: impl FnMut(JobId, Option<u32>, u32)) -> Result<()> {
+        let sql = "SELECT tasks.job, job_size, task FROM tasks JOIN orders ON orders.id = order_id
+                   WHERE state < 3 AND attempt = 1 AND NOT in_pool";
+        self.all(sql, [], |row| {
+            visit(required(parsed(row, 0))?, row.get(1)?, row.get(2)?);
+            Ok(())
+        })
+        .map(drop)
     }
 
     /// The next tasks to start, in order.

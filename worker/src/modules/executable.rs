@@ -8,11 +8,10 @@ use std::{
 
 use hostq_shared::{
     limits,
-    wire::{Event, Json, State},
+    wire::{Event, State},
 };
-use serde_json::Value;
 
-use crate::supervisor::mask_value;
+use crate::{output::Output, supervisor::mask_json};
 
 /// A name is one file in the folder, and never a way out of it.
 pub(super) fn find(folder: &Path, name: &str) -> Option<PathBuf> {
@@ -30,27 +29,35 @@ pub(super) fn names(folder: &Path) -> Vec<String> {
         .collect()
 }
 
-/// Takes the result from what the module printed, which is `None` if that was too much. A module
-/// succeeds by exiting 0 with JSON that does not say `"failed": true`.
+/// Takes the result from what the module printed. A module succeeds by exiting 0 with JSON that
+/// does not say `"failed": true`.
 pub(crate) fn conclude<'a>(
     event: &mut Event,
-    stdout: Option<&[u8]>,
+    stdout: &Output,
     secrets: impl IntoIterator<Item = &'a String>,
 ) {
-    let mut parsed = stdout.map(serde_json::from_slice::<Value>);
-    // The output is masked already, but JSON has many ways to spell a secret.
-    if let Some(Ok(result)) = &mut parsed {
-        mask_value(result, secrets);
-    }
-    let fault = match &parsed {
-        None => Some(format!("the module printed more than the limit of {} bytes", limits::RESULT)),
-        Some(Err(error)) => Some(format!("the module printed no JSON: {error}")),
-        Some(Ok(result)) if result["failed"] == true => {
-            Some(result["msg"].as_str().unwrap_or("the module said that it failed").into())
+    let parsed = match stdout.whole(limits::RESULT) {
+        // The output is masked already, but JSON has many ways to spell a secret.
+        Some(bytes) => String::from_utf8(bytes)
+            .map_err(|error| error.to_string())
+            .and_then(|text| mask_json(&text, secrets).map_err(|error| error.to_string()))
+            .map_err(|why| format!("the module printed no JSON: {why}")),
+        None if stdout.size() <= limits::RESULT as u64 && event.state == State::Succeeded => {
+            let why = "the module exited 0, but the worker could not keep what it printed";
+            (event.state, event.reason) = (State::Lost, Some(why.into()));
+            return;
         }
-        Some(Ok(_)) => None,
+        None => Err(format!("the module printed more than the limit of {} bytes", limits::RESULT)),
     };
-    event.result = parsed.and_then(Result::ok).as_ref().map(Json::of);
+    let fault = match &parsed {
+        Err(why) => Some(why.clone()),
+        Ok(result) if result.field("failed").is_some_and(|failed| failed.as_str() == "true") => {
+            let message = result.field("msg").and_then(|message| message.parse().ok());
+            Some(message.unwrap_or_else(|| "the module said that it failed".into()))
+        }
+        Ok(_) => None,
+    };
+    event.result = parsed.ok();
     let explains_more = event.state == State::Failed && event.result.is_some();
     if fault.is_some() && (event.state == State::Succeeded || explains_more) {
         (event.state, event.reason) = (State::Failed, fault);

@@ -109,14 +109,14 @@ impl Modules {
         let Action::Module { name, args } = &work.action else { return Ok(()) };
         match self.find(name) {
             Module::Ping => ping::answer(args).map(drop),
-            Module::Setup => facts::check(args),
+            Module::Setup => facts::check(&args.parse().map_err(|error| error.to_string())?),
             Module::Ansible => self.in_ansible(name, work).map(drop),
             Module::Handler(_) if work.user.is_some() || work.cwd.is_some() => Err(format!(
                 "the handler {} runs inside the worker, so it takes no user or folder",
                 quoted(name)
             )),
             // It would take no notice, and do its work for real.
-            _ if args.get("_ansible_check_mode").is_some() => {
+            _ if args.field("_ansible_check_mode").is_some() => {
                 Err(format!("{} is this worker's own module, and has no check mode", quoted(name)))
             }
             _ => Ok(()),

@@ -1,21 +1,21 @@
 //! The built-in that returns its `data` argument.
 
-use hostq_shared::text::quoted;
-use serde_json::Value;
+use std::collections::BTreeMap;
+
+use hostq_shared::{text::quoted, wire::Json};
 
 pub(crate) const NAME: &str = "ping";
 
 /// The result, or what is wrong with the arguments.
-pub(crate) fn answer(args: &Value) -> Result<Value, String> {
-    let data = match args {
-        Value::Null => None,
-        Value::Object(fields) => match fields.keys().find(|name| *name != "data") {
-            Some(unknown) => {
-                return Err(format!("ping has no argument {}, only data", quoted(unknown)));
-            }
-            None => fields.get("data"),
-        },
-        _ => return Err("ping's arguments must be an object".into()),
-    };
-    Ok(data.cloned().unwrap_or_else(|| "pong".into()))
+pub(crate) fn answer(args: &Json) -> Result<Json, String> {
+    let fields: Option<BTreeMap<String, Json>> =
+        args.parse().map_err(|_| "ping's arguments must be an object")?;
+    let mut fields = fields.unwrap_or_default();
+    let data = fields.remove("data");
+    match fields.keys().next() {
+        Some(unknown) => Err(format!("ping has no argument {}, only data", quoted(unknown))),
+        None => data
+            .map_or_else(|| Json::encode(&"pong"), |data| Json::encode(&data))
+            .map_err(|error| format!("ping cannot return its data: {error}")),
+    }
 }

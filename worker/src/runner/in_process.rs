@@ -6,7 +6,6 @@ use hostq_shared::{
     limits,
     wire::{Action, Event, Json, State},
 };
-use serde_json::Value;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tracing::{Instrument, Span};
@@ -17,7 +16,7 @@ use crate::{
     handler::Handler,
     modules::{facts, ping},
     steps::Ending,
-    supervisor::{mask_text, mask_value},
+    supervisor::{mask_json, mask_text},
     task::Task,
 };
 
@@ -62,10 +61,12 @@ impl Runner {
     }
 
     /// A thread that a dead mount holds is left behind, so that the slot is not.
-    pub(super) async fn gather_facts(&self, run: &Run, args: Value) -> Ending {
+    pub(super) async fn gather_facts(&self, run: &Run, args: Json) -> Ending {
         let (spec, inherits) = (run.task.spec.clone(), self.site.is_local());
-        let gathering =
-            tokio::task::spawn_blocking(move || facts::answer(&args, &spec.work, inherits));
+        let gathering = tokio::task::spawn_blocking(move || {
+            let args = args.parse().map_err(|error| error.to_string())?;
+            facts::answer(&args, &spec.work, inherits).map(|facts| Json::of(&facts))
+        });
         tokio::select! {
             facts = gathering => {
                 let facts = facts.unwrap_or_else(|panic| Err(panic.to_string()));
@@ -85,7 +86,7 @@ async fn cut_short(run: &Run) -> (State, String) {
     }
 }
 
-pub(crate) fn pinged(task: &Task, args: &Value) -> Ending {
+pub(crate) fn pinged(task: &Task, args: &Json) -> Ending {
     returned(task, ping::answer(args).map_err(Failure::permanent))
 }
 
@@ -98,11 +99,12 @@ fn describe(panic: &(dyn Any + Send)) -> String {
 }
 
 /// The ending of something that ran inside the worker.
-fn returned(task: &Task, outcome: Result<Value, Failure>) -> Ending {
+fn returned(task: &Task, outcome: Result<Json, Failure>) -> Ending {
     let secrets = task.spec.secrets.values();
-    let outcome = outcome.and_then(|mut value| {
-        mask_value(&mut value, secrets.clone());
-        let result = Json::of(&value);
+    let outcome = outcome.and_then(|mut result| {
+        if secrets.len() > 0 {
+            result = mask_json(result.as_str(), secrets.clone()).map_err(Failure::permanent)?;
+        }
         match result.as_str().len() {
             ..=limits::RESULT => Ok(result),
             size => Err(Failure::permanent(format!(

@@ -78,6 +78,8 @@ impl Runner {
                         tokio::task::spawn_blocking(move || site.modules.in_ansible(&name, &work));
                     match finding.await.unwrap_or_else(|panic| Err(panic.to_string())) {
                         Ok(argv) => self.start_process(run, Some(argv)).await,
+                        // The module may be in a folder that cannot be read just now.
+                        Err(_) if !self.site.check_files() => None,
                         Err(why) => Some(task.event_because(State::Failed, why).into()),
                     }
                 }
@@ -114,8 +116,7 @@ impl Runner {
     ) -> Ending {
         let ended = |state, why: &str| run.task.event_because(state, why).into();
         loop {
-            let boot = self.site.boot_id();
-            if boot != from && !boot.is_empty() {
+            if self.site.boot_id() != from {
                 return run.task.event(State::Succeeded).into();
             } else if let Some(failure) = failure {
                 return ended(State::Failed, failure);

@@ -2,11 +2,10 @@
 
 use std::{env, fs, path::PathBuf, sync::atomic::Ordering, time::Duration};
 
-use hostq_shared::{
-    limits,
-    wire::{Action, Bytes, Event, State},
-};
+use hostq_shared::wire::{Action, Bytes, Event, State};
 use nix::sys::signal::Signal;
+use tokio_util::sync::CancellationToken;
+use uuid::Uuid;
 
 use super::{
     CANCELLED, Run, Runner,
@@ -17,12 +16,15 @@ use crate::{
     disk,
     modules::executable,
     output::{self, Output, STREAMS},
+    problems::Cause,
+    site::MOST_CONCURRENCY,
     steps::{Ending, Step},
     supervisor::{Exit, Launch, Program, Status, Stop},
     task::Task,
 };
 
 const DEFAULT_SHELL: &str = "/bin/sh";
+const TRIAL_SLOT: usize = MOST_CONCURRENCY;
 
 impl Runner {
     pub(super) async fn start_process(
@@ -30,6 +32,10 @@ impl Runner {
         run: &Run,
         module: Option<Vec<String>>,
     ) -> Option<Ending> {
+        if run.progress.step != Step::Action {
+            // An action goes back to wait with the other tasks. A later step must keep its slot.
+            run.cancel.run_until_cancelled(self.site.problems.until_over(Cause::Processes)).await;
+        }
         if run.cancel.is_cancelled() {
             return None;
         }
@@ -45,6 +51,17 @@ impl Runner {
     pub(super) async fn adopt_process(&self, run: &Run) -> Option<Ending> {
         let slot = self.site.state_dir.slot(run.progress.slot);
         self.see_through(run, slots::adopt(&slot, run.progress.run, &run.cancel)).await
+    }
+
+    /// Finds out whether a process can be started, in a slot that no task uses.
+    pub(crate) async fn try_a_process(&self) -> Result<(), String> {
+        let (path, cancel) = (self.site.state_dir.slot(TRIAL_SLOT), CancellationToken::new());
+        let output = self.site.state_dir.outputs().join("trial");
+        let launch = Launch { run: Uuid::new_v4(), output, ..Launch::default() };
+        match self.slots.run(TRIAL_SLOT, &path, launch, &cancel).await {
+            Fate::Exited(Exit { status: Status::WorkerFault(why), .. }) => Err(format!("it {why}")),
+            _ => Ok(()),
+        }
     }
 
     fn output_folder(&self, run: &Run) -> PathBuf {
@@ -73,7 +90,7 @@ impl Runner {
                 (script, work.stdin.clone())
             }
             (Step::Action, Action::Module { args, .. }) => {
-                let input = if args.is_null() { "{}".into() } else { args.to_string() };
+                let input = if args.as_str() == "null" { "{}" } else { args.as_str() };
                 (Program::Argv(module.unwrap_or_default()), Some(Bytes(input.into())))
             }
             (Step::RebootCheck, _) => {
@@ -128,6 +145,10 @@ impl Runner {
     async fn conclude(&self, run: &Run, fate: Fate, folder: PathBuf) -> Option<Event> {
         let lost = |why: &str| (run.task.event_because(State::Lost, why), None);
         let (mut event, printed) = match fate {
+            Fate::Exited(Exit { status: Status::WorkerFault(why), .. }) => {
+                self.site.problems.set(Cause::Processes, Some(format!("it {why}")));
+                return None;
+            }
             Fate::Exited(exit) => (exit_event(&run.task, &exit), Some(exit.printed)),
             _ if self.site.boot_id() != run.progress.boot => lost("the machine went down under it"),
             Fate::Unknown => {
@@ -149,11 +170,7 @@ impl Runner {
             });
             output::excerpt_into(&mut event, &outputs, room);
             if is_module && event.exit_code.is_some() {
-                executable::conclude(
-                    &mut event,
-                    outputs[0].whole(limits::RESULT).as_deref(),
-                    spec.secrets.values(),
-                );
+                executable::conclude(&mut event, &outputs[0], spec.secrets.values());
             }
             if !is_action {
                 let _ = fs::remove_dir_all(folder);
@@ -175,7 +192,7 @@ fn exit_event(task: &Task, exit: &Exit) -> Event {
         Status::NotStarted(_) if task.spec.work.confidential => {
             (None, None, "it could not be started".into())
         }
-        Status::NotStarted(why) => (None, None, why.clone()),
+        Status::NotStarted(why) | Status::WorkerFault(why) => (None, None, why.clone()),
         Status::Unkillable => (None, None, String::new()),
     };
     let survives =

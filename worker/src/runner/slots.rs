@@ -3,7 +3,10 @@
 use std::{
     collections::HashMap,
     io,
-    os::{fd::OwnedFd, unix::net::UnixStream as BlockingStream},
+    os::{
+        fd::OwnedFd,
+        unix::{fs::MetadataExt, net::UnixStream as BlockingStream},
+    },
     path::Path,
     process::Stdio,
     sync::{Mutex, MutexGuard, PoisonError},
@@ -19,7 +22,7 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
-use crate::supervisor::{self, Exit, Launch, Reply, SlotFile, frame};
+use crate::supervisor::{self, Exit, Launch, Reply, SlotFile, Status, frame};
 
 /// A lone task always takes the first slot, whose supervisor waits longer for the next.
 const FIRST_IDLE_LIMIT: Duration = Duration::from_secs(10);
@@ -37,11 +40,17 @@ pub(super) enum Fate {
     NotBegun,
 }
 
+struct Supervisor {
+    socket: UnixStream,
+    /// The inode of the slot file in which it notes its runs.
+    slot_file: u64,
+}
+
 #[derive(Default)]
-pub(super) struct Slots(Mutex<HashMap<usize, (UnixStream, Instant)>>);
+pub(super) struct Slots(Mutex<HashMap<usize, (Supervisor, Instant)>>);
 
 impl Slots {
-    fn idle(&self) -> MutexGuard<'_, HashMap<usize, (UnixStream, Instant)>> {
+    fn idle(&self) -> MutexGuard<'_, HashMap<usize, (Supervisor, Instant)>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -58,10 +67,14 @@ impl Slots {
         launch: Launch,
         cancel: &CancellationToken,
     ) -> Fate {
-        let failed =
-            |error| Fate::Exited(Exit::not_started(format!("cannot start a supervisor: {error}")));
+        let failed = |error| {
+            let why = format!("cannot start a supervisor: {error}");
+            Fate::Exited(Exit::unstarted(Status::WorkerFault(why)))
+        };
         let (run, request) = (launch.run, frame(&Some(launch)));
-        let idle = self.idle().remove(&slot);
+        // A run that was noted in a removed file would look to the next worker as if it never began.
+        let is_in_place = |(idle, _): &(Supervisor, _)| inode(path).ok() == Some(idle.slot_file);
+        let idle = self.idle().remove(&slot).filter(is_in_place);
         let is_fresh = idle.is_none();
         let supervisor = match idle {
             Some((supervisor, _)) => Ok(supervisor),
@@ -71,7 +84,7 @@ impl Slots {
             (Ok(supervisor), Ok(request)) => (supervisor, request),
             (Err(error), _) | (_, Err(error)) => return failed(error),
         };
-        match converse(&mut supervisor, request, cancel).await {
+        match converse(&mut supervisor.socket, request, cancel).await {
             Ok(reply) => {
                 if !reply.is_retiring {
                     self.idle().insert(slot, (supervisor, Instant::now()));
@@ -81,7 +94,7 @@ impl Slots {
             Err(error) => {
                 drop(supervisor);
                 match adopt(path, run, cancel).await {
-                    // Trying again could go on for ever.
+                    // A supervisor that dies before its first run would die again.
                     Fate::NotBegun if is_fresh => failed(error),
                     fate => fate,
                 }
@@ -90,10 +103,14 @@ impl Slots {
     }
 }
 
+fn inode(path: &Path) -> io::Result<u64> {
+    Ok(path.metadata()?.ino())
+}
+
 /// The lock is taken here and inherited, so there is no moment at which a supervisor lives
 /// and its slot looks free.
-async fn spawn(path: &Path) -> io::Result<UnixStream> {
-    let slot = SlotFile::open(path)?;
+async fn spawn(path: &Path) -> io::Result<Supervisor> {
+    let (slot, slot_file) = (SlotFile::open(path)?, inode(path)?);
     while !slot.try_lock()? {
         sleep(LOOK_FOR_LOCK_EVERY).await;
     }
@@ -112,7 +129,7 @@ async fn spawn(path: &Path) -> io::Result<UnixStream> {
     let mut process = command.spawn()?;
     tokio::spawn(async move { process.wait().await });
     ours.set_nonblocking(true)?;
-    UnixStream::from_std(ours)
+    Ok(Supervisor { socket: UnixStream::from_std(ours)?, slot_file })
 }
 
 async fn converse(

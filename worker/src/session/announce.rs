@@ -7,7 +7,10 @@ use hostq_shared::{
     topology::{Exchange, RosterKey, Route},
     wire::{self, Announcement},
 };
-use tokio::{sync::watch, time::sleep};
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep, sleep_until},
+};
 
 use super::{Failure, Sessions, publish_patiently};
 use crate::engine::{Input, Standing};
@@ -16,43 +19,79 @@ use crate::engine::{Input, Standing};
 const ANNOUNCE_EVERY: Duration = Duration::from_secs(7 * 24 * 3600);
 /// A roll call is not signed, so it must not be able to keep a worker busy.
 const ROLL_CALL_PAUSE: Duration = Duration::from_secs(1);
+/// After a reconnect the host announces itself again, since the broker may have lost the roster.
+/// Every submitter reads all of the roster, so on a link that keeps failing the repeats get rarer.
+const SHORTEST_REPEAT_PAUSE: Duration = Duration::from_secs(30);
+const LONGEST_REPEAT_PAUSE: Duration = Duration::from_secs(3600);
+
+/// The last announcement that the broker confirmed.
+pub(super) struct Announced {
+    standing: Standing,
+    at: Instant,
+    /// How long after it a reconnect may repeat it.
+    pause: Duration,
+}
 
 impl Sessions {
-    pub(super) async fn announce(
+    /// Announces whatever is new, and gives the time at which the next announcement is due.
+    pub(super) async fn announce_news(
         &self,
         link: &Link,
         standing: &mut watch::Receiver<Standing>,
-    ) -> Result<(), BrokerError> {
-        let Standing { drained, problem } = standing.borrow_and_update().clone();
-        let Some(Route::Host(name)) = &self.site.route else { return Ok(()) };
+    ) -> Result<Instant, BrokerError> {
+        let repeat_at = |last: &Announced| {
+            (last.standing == *standing.borrow_and_update()).then_some(last.at + last.pause)
+        };
+        let repeat_at = self.announced.borrow().as_ref().and_then(repeat_at);
+        match repeat_at.filter(|due| *due > Instant::now()) {
+            Some(due) => Ok(due),
+            None => self.announce(link, standing).await,
+        }
+    }
+
+    async fn announce(
+        &self,
+        link: &Link,
+        standing: &mut watch::Receiver<Standing>,
+    ) -> Result<Instant, BrokerError> {
+        let (standing, at) = (standing.borrow_and_update().clone(), Instant::now());
+        let Some(Route::Host(name)) = &self.site.route else { return Ok(at + ANNOUNCE_EVERY) };
         let announcement = Announcement {
             at: wire::now(),
             version: env!("CARGO_PKG_VERSION").into(),
             journal: self.engine.journal,
             labels: self.site.tuning.labels.clone(),
             pools: self.site.pools.clone(),
-            drained,
-            problem,
+            drained: standing.drained,
+            problem: standing.problem.clone(),
         };
-        publish_patiently(
-            link,
-            &[Outgoing::new(Exchange::Hosts, RosterKey::Host(name.clone()), announcement)],
-        )
-        .await
+        let message = Outgoing::new(Exchange::Hosts, RosterKey::Host(name.clone()), announcement);
+        // Taken first, since after a failure nobody knows which announcement the roster has.
+        let last = self.announced.take();
+        publish_patiently(link, &[message]).await?;
+        let pause = match last {
+            Some(last) if last.standing == standing && last.at.elapsed() < last.pause * 2 => {
+                (last.pause * 2).min(LONGEST_REPEAT_PAUSE)
+            }
+            _ => SHORTEST_REPEAT_PAUSE,
+        };
+        self.announced.replace(Some(Announced { standing, at, pause }));
+        Ok(at + ANNOUNCE_EVERY)
     }
 
     pub(super) async fn keep_announcing(
         &self,
         link: &Link,
         mut standing: watch::Receiver<Standing>,
+        mut due: Instant,
     ) -> Failure {
         loop {
             let is_roll_call = tokio::select! {
                 Ok(()) = standing.changed() => false,
-                () = sleep(ANNOUNCE_EVERY) => false,
+                () = sleep_until(due) => false,
                 () = self.roll_call.notified() => true,
             };
-            self.announce(link, &mut standing).await?;
+            due = self.announce(link, &mut standing).await?;
             if is_roll_call {
                 self.engine.send(Input::Resend);
                 sleep(ROLL_CALL_PAUSE).await;

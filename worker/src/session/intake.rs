@@ -1,19 +1,22 @@
 //! Reading the host's own queue.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use hostq_shared::{
-    limits,
-    link::{BrokerError, Delivery, Inbox, Link, Outgoing, Receipt},
+    PublicKey, digest,
+    link::{BrokerError, Inbox, Link, Outgoing, Receipt},
     topology::{Exchange, ROLL_CALL_KEY, Route},
-    wire::Marker,
+    wire::{Marker, Part},
 };
-use tokio::{sync::watch, task::spawn_blocking, time::timeout};
+use tokio::{
+    sync::{mpsc, watch},
+    time::timeout,
+};
 
-use super::{Failure, Sessions, logs, publish_patiently};
+use super::{Failure, Sessions, judge, logs, publish_patiently};
 use crate::{
     engine::{Input, Work},
-    request::{self, Request},
+    request::Request,
     site::Site,
 };
 
@@ -21,25 +24,6 @@ use crate::{
 const PREFETCH: u16 = 64;
 /// An ack costs the broker an fsync, so it waits for others, and lets a quick result go first.
 const ACK_WITHIN: Duration = Duration::from_millis(50);
-
-pub(super) async fn judge(site: &Arc<Site>, delivery: &Delivery, route: &Route) -> Request {
-    if delivery.body.len() > limits::MESSAGE {
-        tracing::warn!(
-            "ignored a message of {} bytes: the limit is {}",
-            delivery.body.len(),
-            limits::MESSAGE
-        );
-        return Request::Nothing;
-    }
-    let signer = delivery.seal.as_ref().and_then(|seal| seal.verify(&delivery.body));
-    let request = request::judge(site, &delivery.body, signer, |target| target == route);
-    let Request::FindModule(admission) = request else { return request };
-    // Python takes its time, and this thread carries the heartbeats.
-    let (site, body) = (site.clone(), delivery.body.clone());
-    let finding = spawn_blocking(move || request::find_module(&site, admission, &body));
-    // Going on would acknowledge the order with nothing done about it.
-    finding.await.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
-}
 
 impl Sessions {
     pub(super) async fn open_host_queue(&self, link: &Link) -> Result<Option<Inbox>, BrokerError> {
@@ -65,7 +49,14 @@ impl Sessions {
         let reading = async {
             loop {
                 let delivery = inbox.next().await?;
-                let request = match judge(&self.site, &delivery, route).await {
+                let request = match judge::delivery(
+                    &self.site,
+                    &delivery.body,
+                    delivery.seal.as_ref(),
+                    route,
+                )
+                .await
+                {
                     Request::Marker(marker) => {
                         if *marker == caught_up {
                             self.engine.send(Input::Work(Work::CaughtUp));
@@ -81,6 +72,7 @@ impl Sessions {
                         logs::answer(&self.site, &self.engine, link, &request, reach).await;
                         Request::Nothing
                     }
+                    Request::Part(signer, part) => self.join(signer, part, route).await,
                     request => request,
                 };
                 let (redelivered, receipt) =
@@ -92,6 +84,23 @@ impl Sessions {
             failure = marking => failure,
             failure = reading => failure,
         }
+    }
+
+    /// Has the engine keep a part, and judges the whole order if that is now complete. The parts
+    /// stay in the journal until the engine obeys the whole.
+    async fn join(&self, signer: PublicKey, part: Box<Part>, route: &Route) -> Request {
+        let (promised, (answer, mut answered)) = (part.digest.clone(), mpsc::unbounded_channel());
+        self.engine.send(Input::Work(Work::Part(signer, part, answer)));
+        let whole = match answered.recv().await {
+            Some(Some(body)) if digest(body.as_bytes()) == promised => {
+                judge::when_possible(&self.site, body.as_bytes(), Some(signer), route).await
+            }
+            Some(Some(_)) => Request::Nothing,
+            Some(None) => return Request::Nothing,
+            // The engine has ended, and the part must not be acknowledged.
+            None => std::future::pending().await,
+        };
+        Request::Joined(whole.into(), signer, promised)
     }
 }
 

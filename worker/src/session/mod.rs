@@ -1,9 +1,13 @@
 //! The worker's side of the broker: one session for each connection, for as long as it runs.
 
 mod announce;
+mod clock;
 mod intake;
+mod judge;
 mod logs;
 mod pools;
+mod queues;
+mod results;
 mod settle;
 
 use std::{
@@ -17,7 +21,7 @@ use hostq_shared::{
     link::{BrokerError, BrokerErrorKind, Link, Lock, Outage, Outgoing},
     topology::Route,
 };
-use tokio::sync::{Notify, mpsc, oneshot, watch};
+use tokio::sync::{Notify, Semaphore, mpsc, oneshot, watch};
 
 use crate::{
     Error,
@@ -38,6 +42,9 @@ pub(crate) struct Sessions {
     name_taken_since: Cell<Option<Instant>>,
     has_had_name: Cell<bool>,
     expects_its_queue: Cell<bool>,
+    announced: RefCell<Option<announce::Announced>>,
+    broker_clock: clock::BrokerClock,
+    order_memory: Arc<Semaphore>,
     roll_call: Notify,
     /// Whether a temporary worker wants to know when it has read its queue to the end.
     flush_wanted: watch::Sender<bool>,
@@ -55,6 +62,9 @@ impl Sessions {
             name_taken_since,
             has_had_name,
             expects_its_queue: has_served_before.into(),
+            announced: RefCell::default(),
+            broker_clock: clock::BrokerClock::default(),
+            order_memory: Semaphore::new(pools::ORDER_MEMORY).into(),
             roll_call,
             flush_wanted,
             flushed,
@@ -100,28 +110,15 @@ impl Sessions {
     async fn session(&self, link: &Link, outage: &mut Outage) -> Failure {
         link.connect().await.inspect_err(|_| self.name_taken_since.set(None))?;
         let mut locks = self.take_name(link).await?;
-        let pools = self.site.pools.iter().cloned().map(Route::Pool);
-        for route in self.site.route.iter().cloned().chain(pools) {
-            let queue = route.queue(link.namespace());
-            if matches!(route, Route::Host(_))
-                && self.expects_its_queue.get()
-                && link.inspect(&queue).await?.is_none()
-            {
-                tracing::warn!(
-                    "the queue {queue} was gone, with any tasks that waited in it; `hostq jobs --state \
-                     queued` finds their jobs, and `hostq resume` sends them again"
-                );
-            }
-            link.declare_route(&route).await?;
-            if matches!(route, Route::Host(_)) {
-                self.expects_its_queue.set(true);
-            }
-        }
+        self.declare_queues(link).await?;
         let mut standing = self.engine.standing.clone();
         // Before consuming, so that a host which is online is on the roster.
-        self.announce(link, &mut standing).await?;
-        let (host_queue, cancels) =
-            tokio::try_join!(self.open_host_queue(link), self.catch_up_on_cancels(link))?;
+        let next_announcement = self.announce_news(link, &mut standing).await?;
+        let (host_queue, cancels, requests) = tokio::try_join!(
+            self.open_host_queue(link),
+            self.catch_up_on_cancels(link),
+            self.listen_for_requests(link)
+        )?;
 
         let (results, batches) = mpsc::unbounded_channel();
         let (settlements, to_settle) = mpsc::unbounded_channel();
@@ -142,7 +139,8 @@ impl Sessions {
             failure = self.take_in(link, host_queue) => failure,
             failure = intake::acknowledge(&self.site, receipts) => failure,
             failure = self.send_results(link, batches) => failure,
-            failure = self.keep_announcing(link, standing) => failure,
+            failure = self.keep_announcing(link, standing, next_announcement) => failure,
+            failure = self.answer_requests(link, requests) => failure,
             failure = self.serve_pools(link, cancels) => failure,
             failure = self.settle(link, to_settle) => failure,
         }
@@ -179,18 +177,6 @@ impl Sessions {
             })?;
         self.has_had_name.set(true);
         Ok(Some([shared, own]))
-    }
-
-    async fn send_results(
-        &self,
-        link: &Link,
-        mut batches: mpsc::UnboundedReceiver<(i64, Vec<Outgoing>)>,
-    ) -> Failure {
-        while let Some((position, messages)) = batches.recv().await {
-            publish_patiently(link, &messages).await?;
-            self.engine.send(Input::Confirmed(position));
-        }
-        std::future::pending().await
     }
 }
 

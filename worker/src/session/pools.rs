@@ -4,22 +4,24 @@ use std::{sync::Arc, time::Duration};
 
 use futures_util::future::select_all;
 use hostq_shared::{
-    link::{BrokerError, Delivery, Entry, Inbox, Link, StreamReader},
+    link::{BrokerError, BrokerErrorKind, Delivery, Entry, Inbox, Link, StreamReader},
     topology::{Route, Stream},
-    wire::Message,
+    wire::{self, Message},
 };
-use jiff::Timestamp;
-use tokio::time::interval;
+use tokio::{
+    sync::{OwnedSemaphorePermit, mpsc},
+    time::interval,
+};
 
-use super::{
-    Failure, Sessions, intake,
-    settle::{ATTEMPT_HEADER, DEATHS_HEADER, NOT_BEFORE_HEADER},
-};
+use super::{Failure, Sessions, judge};
 use crate::{
-    engine::{Input, PoolDelivery, Work},
-    request,
+    engine::{Input, Work},
+    pool_delivery::PoolDelivery,
+    request::Request,
 };
 
+/// The bytes of pools' orders that may be on their way to the journal, or back to the broker.
+pub(super) const ORDER_MEMORY: usize = 4 << 20;
 const CHECK_PREFERENCE_EVERY: Duration = Duration::from_millis(250);
 
 /// The broker's `consumer_timeout`, if that is what ended the session.
@@ -38,40 +40,80 @@ impl Sessions {
         if self.site.pools.is_empty() {
             return Ok(None);
         }
-        link.read_so_far(Stream::Cancels, |entry| self.pass_on_cancel(entry)).await.map(Some)
+        let mut cancels = Vec::new();
+        let keep = |entry: &Entry| {
+            cancels.extend(self.cancelled_pool(entry).map(|pool| (entry.clone(), pool)))
+        };
+        let reader = link.read_so_far(Stream::Cancels, keep).await?;
+        for (entry, pool) in cancels {
+            self.pass_on_cancel(&entry, &pool).await;
+        }
+        Ok(Some(reader))
     }
 
-    fn pass_on_cancel(&self, entry: &Entry) {
-        let serves =
-            |target: &Route| matches!(target, Route::Pool(pool) if self.site.pools.contains(pool));
-        if matches!(Message::decode_delivery(&entry.body), Ok(Message::Cancel(cancel)) if serves(&cancel.target))
-        {
-            let signer = entry.seal.as_ref().and_then(|seal| seal.verify(&entry.body));
-            let request = request::judge(&self.site, &entry.body, signer, serves);
-            self.engine.send(Input::Work(Work::Request {
-                request,
-                redelivered: false,
-                receipt: None,
-            }));
-        }
+    /// The pool that an entry is a cancel for, if this worker serves it.
+    fn cancelled_pool(&self, entry: &Entry) -> Option<Route> {
+        let Ok(Message::Cancel(cancel)) = Message::decode_delivery(&entry.body) else {
+            return None;
+        };
+        Some(cancel.target)
+            .filter(|target| matches!(target, Route::Pool(pool) if self.site.pools.contains(pool)))
+    }
+
+    async fn pass_on_cancel(&self, entry: &Entry, pool: &Route) {
+        let request = judge::delivery(&self.site, &entry.body, entry.seal.as_ref(), pool).await;
+        self.engine.send(Input::Work(Work::Request { request, redelivered: false, receipt: None }));
     }
 
     pub(super) async fn serve_pools(&self, link: &Link, cancels: Option<StreamReader>) -> Failure {
         let Some(mut cancels) = cancels else { return std::future::pending().await };
+        let cancelling = async {
+            loop {
+                let entry = cancels.next().await?;
+                if let Some(pool) = self.cancelled_pool(&entry) {
+                    self.pass_on_cancel(&entry, &pool).await;
+                }
+            }
+        };
+        // Receiving never waits for judging, or large orders would pile up in memory meanwhile.
+        let (received, mut to_judge) = mpsc::unbounded_channel();
+        let judging = async {
+            while let Some(delivery) = to_judge.recv().await {
+                self.pass_on_task(link, delivery).await?;
+            }
+            std::future::pending().await
+        };
+        tokio::select! {
+            biased;
+            failure = cancelling => failure,
+            failure = self.receive(link, &received) => failure,
+            failure = judging => failure,
+            failure = self.broker_clock.keep_checking(link, &self.site.problems) => failure,
+        }
+    }
+
+    async fn receive(
+        &self,
+        link: &Link,
+        received: &mpsc::UnboundedSender<PoolDelivery>,
+    ) -> Failure {
+        let take = |rank: usize, delivery| {
+            let (pool, folder) = (self.site.pools[rank].clone(), self.site.state_dir.path());
+            let _ = received.send(PoolDelivery::new(pool, rank, delivery, folder));
+        };
         let mut appetite = self.engine.appetite.clone();
         let mut consumers: Vec<Option<(u16, Inbox)>> =
             self.site.pools.iter().map(|_| None).collect();
         let mut preference_check = interval(CHECK_PREFERENCE_EVERY);
         loop {
             let prefetch = *appetite.borrow_and_update();
-            self.adjust_consumers(link, &mut consumers, prefetch).await?;
+            self.adjust_consumers(link, &mut consumers, prefetch, &take).await?;
             loop {
                 tokio::select! {
                     biased;
-                    entry = cancels.next() => self.pass_on_cancel(&entry?),
                     Ok(()) = appetite.changed() => break,
                     _ = preference_check.tick(), if self.site.pools.len() > 1 => break,
-                    (rank, delivery) = next_of_any(&mut consumers) => self.pass_on_task(rank, delivery?).await,
+                    (rank, delivery) = next_of_any(&mut consumers) => take(rank, delivery?),
                 }
             }
         }
@@ -84,6 +126,7 @@ impl Sessions {
         link: &Link,
         consumers: &mut [Option<(u16, Inbox)>],
         mut prefetch: u16,
+        take: &impl Fn(usize, Delivery),
     ) -> Result<(), BrokerError> {
         for (rank, (pool, consumer)) in self.site.pools.iter().zip(consumers).enumerate() {
             let queue = Route::Pool(pool.clone()).queue(link.namespace());
@@ -92,9 +135,7 @@ impl Sessions {
                 && prefetch > 0
                 && link.inspect(&queue).await?.is_some_and(|state| state.messages > 0);
             if let Some((_, inbox)) = consumer.take_if(|(current, _)| *current != prefetch) {
-                for delivery in inbox.stop().await? {
-                    self.pass_on_task(rank, delivery).await;
-                }
+                inbox.stop(|delivery| take(rank, delivery)).await?;
             }
             if consumer.is_none() && prefetch > 0 {
                 *consumer = Some((prefetch, link.consume(&queue, prefetch).await?));
@@ -106,26 +147,39 @@ impl Sessions {
         Ok(())
     }
 
-    async fn pass_on_task(&self, rank: usize, delivery: Delivery) {
-        let pool = self.site.pools[rank].clone();
-        let request = intake::judge(&self.site, &delivery, &Route::Pool(pool.clone())).await;
-        let count = |header| delivery.number(header).map(|count| count.clamp(0, 1 << 20) as u32);
-        // Classic queues count nothing, and only say that it has been delivered before.
-        let returns = count("x-delivery-count").unwrap_or(0).max(delivery.redelivered.into());
-        let held = PoolDelivery {
-            pool,
-            rank: rank as i32,
-            attempt: count(ATTEMPT_HEADER).unwrap_or(1).max(1),
-            deaths: count(DEATHS_HEADER).unwrap_or(0) + returns,
-            not_before: delivery
-                .number(NOT_BEFORE_HEADER)
-                .and_then(|time| Timestamp::from_millisecond(time).ok()),
-            is_uncounted: delivery.redelivered && count("x-delivery-count").is_none(),
-            body: delivery.body,
-            seal: delivery.seal,
-            receipt: delivery.receipt,
+    async fn pass_on_task(&self, link: &Link, delivery: PoolDelivery) -> Result<(), BrokerError> {
+        let (body, memory) = self.read_order(&delivery).await?;
+        let mut request = match judge::signer(&body, delivery.seal.as_ref()) {
+            Ok(signer) => {
+                judge::now(&self.site, &body, signer, &Route::Pool(delivery.pool.clone())).await
+            }
+            Err(ignored) => Some(ignored),
         };
-        self.engine.send(Input::Work(Work::PoolTask(request, Arc::new(held))));
+        if let Some(Request::Admit(admission)) = &request
+            && let deadline = admission.order.deadline
+            && deadline < wire::now()
+            && !self.broker_clock.confirms(link, &self.site.problems, deadline).await?
+        {
+            request = None;
+        }
+        let delivery = Arc::new(delivery);
+        self.engine.send(Input::Work(Work::PoolTask { request, delivery, _memory: memory }));
+        Ok(())
+    }
+
+    /// Waits until there is memory for an order's body, and reads it.
+    pub(super) async fn read_order(
+        &self,
+        delivery: &PoolDelivery,
+    ) -> Result<(Vec<u8>, OwnedSemaphorePermit), BrokerError> {
+        let bytes = delivery.body.size().min(ORDER_MEMORY) as u32;
+        let memory = self.order_memory.clone().acquire_many_owned(bytes).await;
+        // Ending the session returns the order to its pool.
+        let body = delivery.body.read().map_err(|error| {
+            let why = format!("cannot read an order back from the disk: {error}");
+            BrokerError::new(BrokerErrorKind::Unreachable, why)
+        })?;
+        Ok((body, memory.expect("the semaphore is never closed")))
     }
 }
 

@@ -14,11 +14,8 @@ use jiff::Timestamp;
 use tokio::sync::mpsc;
 
 use super::{Failure, Sessions, publish_patiently};
-use crate::engine::{Input, Settlement};
+use crate::{engine::Input, pool_delivery::Settlement};
 
-pub(super) const ATTEMPT_HEADER: &str = "x-hostq-attempt";
-pub(super) const NOT_BEFORE_HEADER: &str = "x-hostq-not-before";
-pub(super) const DEATHS_HEADER: &str = "x-hostq-deaths";
 const SETTLEMENTS_AT_ONCE: usize = 32;
 
 impl Sessions {
@@ -31,17 +28,15 @@ impl Sessions {
         let carry_out = |settlement| async {
             let delivery = match settlement {
                 Settlement::Ack(delivery) => delivery,
-                Settlement::Requeue { delivery, attempt, at, deaths } => {
-                    let key = way_back(link, &declared, &delivery.pool, at).await?;
-                    let copy = Outgoing::raw(
+                Settlement::Requeue(delivery, headers) => {
+                    let key = way_back(link, &declared, &delivery.pool, headers.not_before).await?;
+                    let (body, _memory) = self.read_order(&delivery).await?;
+                    let copy = headers.add_to(Outgoing::raw(
                         Exchange::Tasks,
                         key,
-                        delivery.body.clone(),
+                        body,
                         delivery.seal.clone(),
-                    )
-                    .with_number(ATTEMPT_HEADER, attempt.into())
-                    .with_number(DEATHS_HEADER, deaths.into())
-                    .with_number(NOT_BEFORE_HEADER, at.map_or(0, Timestamp::as_millisecond));
+                    ));
                     publish_patiently(link, &[copy]).await?;
                     delivery
                 }

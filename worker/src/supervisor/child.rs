@@ -17,7 +17,7 @@ use nix::{
 };
 
 use super::{
-    Launch,
+    Launch, Status,
     exec::{Exec, Failure, Switch},
     script::{self, Script, in_memory},
 };
@@ -33,22 +33,21 @@ pub(super) struct Child {
     _script: Option<Script>,
 }
 
-/// The error is the task's reason.
-pub(super) fn spawn(launch: &Launch) -> Result<Child, String> {
+pub(super) fn spawn(launch: &Launch) -> Result<Child, Status> {
     let (account, switch) = account(launch.user.as_deref())?;
     let home = account.as_ref().map_or(Path::new("/"), |user| &user.dir);
     let base = launch.base_folder.as_ref().map_or(home, Path::new);
     let folder = launch.cwd.as_ref().map_or_else(|| base.to_owned(), |cwd| base.join(cwd));
 
     let (argv, _script) = script::argv(&launch.program, switch.as_ref().map(|user| user.uid))
-        .map_err(|error| format!("cannot prepare the script: {error}"))?;
-    let program = argv.first().ok_or("the command has no program")?;
+        .map_err(|error| cannot("prepare the script", &error))?;
+    let program = argv.first().ok_or_else(|| "the command has no program".to_owned())?;
     let stdin = match &launch.stdin {
         Some(bytes) => in_memory(&bytes.0, MFdFlags::MFD_CLOEXEC),
         None => File::open("/dev/null"),
     };
-    let stdin = stdin.map_err(|error| format!("cannot prepare stdin: {error}"))?;
-    let pipe = || io::pipe().map_err(|error| format!("cannot make a pipe: {error}"));
+    let stdin = stdin.map_err(|error| cannot("prepare stdin", &error))?;
+    let pipe = || io::pipe().map_err(|error| cannot("make a pipe", &error));
     let ((stdout, to_stdout), (stderr, to_stderr)) = (pipe()?, pipe()?);
     let named = account.as_ref().filter(|_| launch.inherited_env.is_none() || switch.is_some());
     let exec = Exec {
@@ -85,19 +84,33 @@ pub(crate) fn variables_of(User { dir, shell, name, .. }: &User) -> [(&str, &OsS
     [("HOME", dir.as_ref()), ("SHELL", shell.as_ref()), ("USER", name), ("LOGNAME", name)]
 }
 
-fn explain(failure: &Failure, program: &str, folder: &Path) -> String {
+/// A shortage of descriptors, memory or space is the worker's. Any other error is the task's.
+fn cannot(doing: &str, error: &io::Error) -> Status {
+    let why = format!("cannot {doing}: {error}");
+    match error.raw_os_error() {
+        Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM | libc::ENOSPC) => Status::WorkerFault(why),
+        _ => Status::NotStarted(why),
+    }
+}
+
+fn explain(failure: &Failure, program: &str, folder: &Path) -> Status {
     let shown = quoted(&folder.to_string_lossy());
-    match failure {
+    Status::NotStarted(match failure {
+        Failure::Clone(error) => return Status::WorkerFault(format!("cannot fork: {error}")),
         Failure::Folder if !folder.exists() => format!("the folder {shown} does not exist"),
         Failure::Folder => format!("cannot enter the folder {shown}"),
         Failure::Program(error) if error.kind() != io::ErrorKind::NotFound => {
+            // The worker announces its problems to everyone, and the program may be confidential.
+            if let shortage @ Status::WorkerFault(_) = cannot("start a program", error) {
+                return shortage;
+            }
             format!("cannot start the program {}: {error}", quoted(program))
         }
         Failure::Program(_) if program.contains('/') && folder.join(program).exists() => {
             format!("the interpreter that {} names was not found", quoted(program))
         }
         Failure::Program(_) => format!("the program {} was not found", quoted(program)),
-    }
+    })
 }
 
 /// The task's account, and the IDs to switch to if it is not the worker's own.

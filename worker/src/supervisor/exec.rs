@@ -45,6 +45,8 @@ pub(super) struct Exec {
 }
 
 pub(super) enum Failure {
+    /// No child process could be made.
+    Clone(io::Error),
     Folder,
     Program(io::Error),
 }
@@ -53,7 +55,7 @@ impl Exec {
     /// Returns once the program runs, in a session of its own. The caller must have one thread.
     pub(super) fn start(self) -> Result<Pid, Failure> {
         let (argv, env) = (pointers(&self.argv), pointers(&self.env));
-        let (mut complaints, complain) = io::pipe().map_err(Failure::Program)?;
+        let (mut complaints, complain) = io::pipe().map_err(Failure::Clone)?;
         let mut stack = vec![0; STACK_BYTES + size_of_val(argv.as_slice())];
         // No process of another user may share the supervisor's memory.
         let flags = match self.switch {
@@ -70,7 +72,7 @@ impl Exec {
             environ = own;
             cloned
         };
-        let pid = cloned.map_err(|errno| Failure::Program(errno.into()))?;
+        let pid = cloned.map_err(|errno| Failure::Clone(errno.into()))?;
         drop(complain);
         let mut code = [0; 4];
         if complaints.read_exact(&mut code).is_err() {

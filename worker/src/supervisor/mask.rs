@@ -1,8 +1,9 @@
 //! Masking secrets in output, before it reaches the disk.
 
+use hostq_shared::wire::Json;
 use serde_json::Value;
 
-const MASK: &[u8] = b"********";
+const MASK: &str = "********";
 
 pub(super) struct Mask {
     /// Longest first, so that a secret which holds another is masked whole.
@@ -42,7 +43,7 @@ impl Mask {
             {
                 Some(secret) if secret.len() > rest.len() => break,
                 Some(secret) => {
-                    masked.extend_from_slice(MASK);
+                    masked.extend_from_slice(MASK.as_bytes());
                     at += secret.len();
                 }
                 None => {
@@ -60,39 +61,22 @@ impl Mask {
         self.pass(text.as_bytes(), true, |bytes| masked = String::from_utf8_lossy(bytes).into());
         masked
     }
-
-    fn value(&mut self, value: &mut Value) {
-        match value {
-            Value::String(text) => *text = self.text(text),
-            Value::Array(items) => items.iter_mut().for_each(|item| self.value(item)),
-            Value::Object(fields) => {
-                fields.values_mut().for_each(|field| self.value(field));
-                *fields = std::mem::take(fields)
-                    .into_iter()
-                    .map(|(name, field)| (self.text(&name), field))
-                    .collect();
-            }
-            Value::Number(number) => {
-                let digits = number.to_string();
-                let masked = self.text(&digits);
-                if masked != digits {
-                    *value = masked.into();
-                }
-            }
-            _ => {}
-        }
-    }
 }
 
 pub(crate) fn mask_text<'a>(text: &str, secrets: impl IntoIterator<Item = &'a String>) -> String {
     Mask::new(secrets).text(text)
 }
 
-pub(crate) fn mask_value<'a>(value: &mut Value, secrets: impl IntoIterator<Item = &'a String>) {
+/// Masks JSON's strings, keys and numbers. A number that holds a secret becomes a string, and so
+/// does one that was masked on its way to the disk.
+pub(crate) fn mask_json<'a>(
+    json: &str,
+    secrets: impl IntoIterator<Item = &'a String>,
+) -> serde_json::Result<Json> {
     let mut mask = Mask::new(secrets);
-    if !mask.secrets.is_empty() {
-        mask.value(value);
-    }
+    Json::rewrite(json, |text| {
+        (!mask.secrets.is_empty()).then(|| mask.text(text)).filter(|masked| masked.contains(MASK))
+    })
 }
 
 /// `json` with the characters that `is_escaped` picks written as `\u00e4`.

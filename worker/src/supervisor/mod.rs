@@ -22,7 +22,7 @@ use std::{
 };
 
 pub(crate) use child::{BASE_ENV, variables_of};
-pub(crate) use mask::{mask_text, mask_value};
+pub(crate) use mask::{mask_json, mask_text};
 pub(crate) use protocol::{Exit, Launch, Program, Reply, Status, Stop, frame};
 pub(crate) use slot_file::{SlotFile, SlotRecord};
 
@@ -55,7 +55,8 @@ fn serve() -> io::Result<()> {
         let (exit, leftovers) = match slot.write(&SlotRecord::new(run, None)) {
             Ok(()) => watch::run(launch, &mut worker, &slot, &child_signals),
             Err(error) => {
-                (Exit::not_started(format!("cannot write to the state directory: {error}")), None)
+                let why = format!("cannot write to the state directory: {error}");
+                (Exit::unstarted(Status::WorkerFault(why)), None)
             }
         };
         slot.write(&SlotRecord::new(run, Some(exit.clone())))?;

@@ -18,7 +18,14 @@ pub(crate) enum Program {
     Script { content: Bytes, args: Vec<String>, shell: String },
 }
 
-#[derive(Serialize, Deserialize)]
+/// The program with which a worker finds out whether it can start any.
+impl Default for Program {
+    fn default() -> Self {
+        Self::Argv(vec!["true".into()])
+    }
+}
+
+#[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Launch {
     pub(crate) run: Uuid,
     pub(crate) program: Program,
@@ -54,7 +61,10 @@ pub(crate) struct Exit {
 pub(crate) enum Status {
     Code(i32),
     Signal(i32),
+    /// It could not be started, through a fault of the task's, such as a program that is missing.
     NotStarted(String),
+    /// It could not be started, through the worker's own shortage or damage. It may be tried again.
+    WorkerFault(String),
     /// It outlasted SIGKILL.
     Unkillable,
 }
@@ -66,9 +76,18 @@ pub(crate) enum Stop {
     Cancel,
 }
 
+impl From<String> for Status {
+    fn from(why: String) -> Self {
+        Self::NotStarted(why)
+    }
+}
+
 impl Exit {
-    pub(crate) fn not_started(why: String) -> Self {
-        let status = Status::NotStarted(hostq_shared::text::shortened(&why, 600).into());
+    pub(crate) fn unstarted(mut status: Status) -> Self {
+        // It must fit in a slot file.
+        if let Status::NotStarted(why) | Status::WorkerFault(why) = &mut status {
+            *why = hostq_shared::text::shortened(why, 600).into();
+        }
         Self { status, stopped: None, at: wire::now(), printed: [0; 2] }
     }
 }

@@ -30,7 +30,7 @@ pub(crate) struct SlotRecord {
 }
 
 impl SlotRecord {
-    pub(super) fn new(run: Uuid, exit: Option<Exit>) -> Self {
+    pub(crate) fn new(run: Uuid, exit: Option<Exit>) -> Self {
         Self { v: VERSION, run, exit }
     }
 }
@@ -80,7 +80,7 @@ impl SlotFile {
         }
     }
 
-    pub(super) fn write(&self, record: &SlotRecord) -> io::Result<()> {
+    pub(crate) fn write(&self, record: &SlotRecord) -> io::Result<()> {
         self.0.write_all_at(&serde_json::to_vec(record)?, RECORD_AT as u64)
     }
 

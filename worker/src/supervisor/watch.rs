@@ -102,7 +102,7 @@ pub(super) fn run(
     let _ = fs::remove_dir_all(&launch.output);
     let child = match child::spawn(&launch) {
         Ok(child) => child,
-        Err(why) => return (Exit::not_started(why), None),
+        Err(status) => return (Exit::unstarted(status), None),
     };
     let deadline = launch.timeout.and_then(|limit| Instant::now().checked_add(limit));
     let tap = |(pipe, stream)| {

@@ -4,14 +4,11 @@ use std::{collections::BTreeMap, time::Duration};
 
 use hostq_producer::{Client, Error, Host, Key};
 use hostq_shared::{
-    JobId,
-    link::{BrokerError, Link, Outgoing},
-    topology::{Exchange, Route, reply_key},
-    wire::{self, Chunk, LogRequest, Message, OutputStream},
+    link::{BrokerError, Link, Probe},
+    topology::Route,
+    wire::{self, Chunk},
 };
 use jiff::Timestamp;
-use tokio::time::timeout;
-use uuid::Uuid;
 
 use super::{
     clock::{self, TOLERANCE},
@@ -57,13 +54,16 @@ pub fn check(hosts: Option<&[Host]>) -> Vec<Finding> {
     });
     let troubled = hosts.iter().filter_map(|host| {
         let detail = format!("{} takes no work: {}", host.name, host.problem.as_ref()?);
-        Some(Finding::failure("workers", detail, "make room on the disk of its state directory"))
+        Some(Finding::failure(
+            "workers",
+            detail,
+            "mend that on the host; its worker then goes on by itself",
+        ))
     });
     [presence].into_iter().chain(drained).chain(troubled).collect()
 }
 
-/// Asks each online host for the output of a job that does not exist. Why it declines shows
-/// whether it trusts the key, and whether its clock is past the request's expiry.
+/// Asks each online host whether it trusts the key, and whether its clock agrees with this one.
 pub async fn question(link: &Link, hosts: &[Host], key: &Key) -> Result<Vec<Finding>, BrokerError> {
     let online: Vec<_> = hosts.iter().filter(|host| host.online).cloned().collect();
     if online.is_empty() {
@@ -108,36 +108,8 @@ async fn ask(
     key: &Key,
     expires: Timestamp,
 ) -> Result<BTreeMap<String, String>, BrokerError> {
-    let (reply, job) = (Uuid::new_v4(), JobId::generate());
-    let prefix = format!("{}.", reply_key(reply, None));
-    let mut inbox = link.listen(&format!("{prefix}#")).await?;
-    let request = |host: &Host| {
-        let target = Route::Host(host.name.clone());
-        let request = LogRequest {
-            namespace: link.namespace().clone(),
-            target: target.clone(),
-            job,
-            task: 0,
-            stream: OutputStream::Stdout,
-            attempt: 0,
-            offset: 0,
-            reply,
-            expires,
-        };
-        Outgoing::new(Exchange::Tasks, target, request).signed(Some(key)).expiring_after(PATIENCE)
-    };
-    link.publish(hosts.iter().map(request).collect::<Vec<_>>()).await?;
-    let mut answers = BTreeMap::new();
-    let hearing = async {
-        while answers.len() < hosts.len() {
-            let answer = inbox.next().await?;
-            if let (Some(host), Ok(Message::Chunk(chunk))) =
-                (answer.key.strip_prefix(&prefix), Message::decode_delivery(&answer.body))
-            {
-                answers.insert(host.to_owned(), chunk.code.unwrap_or_default());
-            }
-        }
-        Ok(())
-    };
-    timeout(PATIENCE, hearing).await.unwrap_or(Ok(())).map(|()| answers)
+    let hosts = hosts.iter().map(|host| Route::Host(host.name.clone())).collect();
+    let probe = Probe { key, expires, patience: PATIENCE, hosts, ephemeral: Vec::new() };
+    let answers = link.probe(probe).await?.into_iter();
+    Ok(answers.map(|(host, chunk)| (host.to_string(), chunk.code.unwrap_or_default())).collect())
 }

@@ -1,0 +1,131 @@
+//! Finding out what a followed job waits for, and naming the way out.
+
+use std::{collections::HashMap, time::Duration};
+
+use hostq_producer::{HOST_IS_OFFLINE, HostName, JobStatus, State, TaskStatus, Watch};
+use hostq_shared::wire::Event;
+use tokio::time::{Instant, timeout};
+
+use crate::show::{self, JobView};
+
+/// How long a submitter stays when only hosts that take no work are left.
+const UNAVAILABLE_PATIENCE: Duration = Duration::from_secs(10);
+/// A rebooting host that is away for longer than this is treated as any other offline host.
+const REBOOT_PATIENCE: Duration = Duration::from_secs(600);
+/// No message says that a host is offline, so the broker is asked when the job has gone quiet.
+const QUIET: Duration = Duration::from_secs(1);
+const SURVEY_EVERY: Duration = Duration::from_secs(5);
+/// A survey of why tasks wait copies every row.
+const LARGEST_SURVEY: usize = 50_000;
+/// The most that a question about hosts may hold up results, or the way out.
+pub const QUESTION_LIMIT: Duration = Duration::from_millis(700);
+
+pub struct Waits {
+    pub has_news: bool,
+    /// Since when the job has been waiting only for hosts that take no work.
+    quiet_since: Instant,
+    next_question: Instant,
+    next_survey: Instant,
+    /// When each task was first seen to wait for a reboot.
+    rebooting_since: HashMap<u32, Instant>,
+    has_warned: bool,
+    last_advice: Option<String>,
+}
+
+impl Waits {
+    pub fn new() -> Self {
+        let now = Instant::now();
+        Self {
+            has_news: false,
+            quiet_since: now,
+            next_question: now + QUIET,
+            next_survey: now + QUIET,
+            rebooting_since: HashMap::new(),
+            has_warned: false,
+            last_advice: None,
+        }
+    }
+
+    /// Every few seconds, shows why tasks wait.
+    pub async fn survey(&mut self, watch: &Watch, view: &mut JobView, is_submitter: bool) {
+        if Instant::now() < self.next_survey || watch.total() > LARGEST_SURVEY {
+            return;
+        }
+        let status = timeout(QUESTION_LIMIT, watch.status()).await;
+        self.next_survey = Instant::now() + SURVEY_EVERY;
+        let Ok(status) = status else { return };
+        view.waits(&status);
+        let advice = self.advice(watch, &status, is_submitter);
+        if let Some(advice) = advice.filter(|advice| self.last_advice.as_ref() != Some(advice)) {
+            show::note(self.last_advice.insert(advice));
+        }
+    }
+
+    fn advice(&mut self, watch: &Watch, status: &JobStatus, is_submitter: bool) -> Option<String> {
+        let (job, is_held_up) = (watch.id(), watch.count(State::Held) > 0);
+        let under_way =
+            status.tasks.iter().filter(|task| matches!(task.state, State::Queued | State::Running));
+        for task in under_way {
+            let Some(host) = &task.host else { continue };
+            let cancel = format!("`hostq cancel {job} --host {host}`");
+            if task.online == Some(false) {
+                if is_held_up && !self.is_rebooting(task) {
+                    return Some(format!(
+                        "{host} is offline and keeps its slot; {cancel} frees it"
+                    ));
+                }
+            } else if task.waits_for_host {
+                return Some(
+                    match task.reason.as_deref().is_some_and(|why| why.ends_with("is drained")) {
+                        true => format!(
+                            "{host} is drained; `hostq hosts enable {host}` lets its task start, and {cancel} gives it up"
+                        ),
+                        false => format!(
+                            "{host} takes no work until its problem is mended; {cancel} gives its task up"
+                        ),
+                    },
+                );
+            }
+        }
+        let is_paused = is_held_up && watch.count(State::Running) + watch.count(State::Queued) == 0;
+        (is_paused && !is_submitter).then(|| {
+            format!("the rollout seems to be paused; `hostq resume {job}` goes on with it")
+        })
+    }
+
+    fn is_rebooting(&mut self, task: &TaskStatus) -> bool {
+        task.reason.as_deref() == Some(Event::REBOOTING)
+            && self.rebooting_since.entry(task.task).or_insert_with(Instant::now).elapsed()
+                < REBOOT_PATIENCE
+    }
+
+    /// The hosts that take no work, once they have been all that is left for a while.
+    pub async fn given_up_on(&mut self, watch: &Watch) -> Option<Vec<HostName>> {
+        let now = Instant::now();
+        if std::mem::take(&mut self.has_news) {
+            (self.quiet_since, self.next_question) = (now, now + QUIET);
+        }
+        if now < self.next_question {
+            return None;
+        }
+        // A big fleet takes a while to ask about, and nothing else is happening.
+        let answer = timeout(UNAVAILABLE_PATIENCE, watch.only_unavailable_left()).await;
+        self.next_question = Instant::now() + QUIET;
+        let Ok(Ok(Some(hosts))) = answer else {
+            self.quiet_since = Instant::now();
+            return None;
+        };
+        let (hosts, reasons): (Vec<_>, Vec<_>) = hosts.into_iter().unzip();
+        let give_up = self.quiet_since + UNAVAILABLE_PATIENCE;
+        self.next_question = self.next_question.min(give_up);
+        if !std::mem::replace(&mut self.has_warned, true) {
+            let are_offline = reasons.iter().all(|why| why == HOST_IS_OFFLINE);
+            let kind = if are_offline { "offline hosts" } else { "hosts that take no work" };
+            let hosts = show::ranges(&hosts);
+            show::note(format_args!(
+                "only {kind} are left ({hosts}); giving them {UNAVAILABLE_PATIENCE:?}"
+            ));
+        }
+        (now >= give_up).then_some(hosts)
+    }
+}

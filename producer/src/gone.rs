@@ -1,0 +1,91 @@
+//! Telling a task that waits in a queue from one that went when the queue was deleted.
+
+use std::{collections::HashMap, time::Duration};
+
+use hostq_shared::{
+    State,
+    fold::JobFold,
+    link::{BrokerError, CLOCK_TOLERANCE},
+    topology::Route,
+    wire,
+};
+use jiff::Timestamp;
+
+use crate::{Client, availability::Queue};
+
+/// A pool's task comes back from its wait in steps of a second.
+const RETURN_MARGIN: Duration = Duration::from_secs(5);
+
+/// A task that only its queue has, as far as any worker has said.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Enqueued {
+    sent_at: Timestamp,
+    /// None for a task that has started before.
+    deadline: Option<Timestamp>,
+}
+
+impl Enqueued {
+    pub(crate) fn of(fold: &JobFold, task: u32) -> Option<Self> {
+        let record = fold.record().filter(|_| fold.state(task) == State::Queued)?;
+        let sent_at = fold.facts(task).released_at().unwrap_or(record.at);
+        let deadline = Some(record.start_window(sent_at).1);
+        if record.pool.is_none() {
+            return fold.report(task).is_none().then_some(Self { sent_at, deadline });
+        } else if due_at(fold, task)
+            .is_some_and(|due| wire::later(due, RETURN_MARGIN) > wire::now())
+        {
+            return None;
+        }
+        let put_back =
+            fold.report(task).map(|report| Self { sent_at: report.event.at, deadline: None });
+        put_back.or(Some(Self { sent_at, deadline }))
+    }
+
+    pub(crate) fn was_sent_before(self, queue: &Queue) -> bool {
+        queue.made_at.is_some_and(|made_at| self.sent_at < made_at)
+    }
+
+    pub(crate) fn is_gone_from(self, queue: &Queue) -> bool {
+        let Some(state) = queue.state else { return true };
+        // A queue can also be purged, or made again by hand. Then only the deadline shows it: a
+        // worker that had the task would have called it expired.
+        let is_overdue = state.consumers > 0
+            && self
+                .deadline
+                .is_some_and(|deadline| wire::later(deadline, 2 * CLOCK_TOLERANCE) < wire::now());
+        state.messages == 0 && (self.was_sent_before(queue) || is_overdue)
+    }
+}
+
+/// When a task's delay, or the wait for its retry, is over.
+pub(crate) fn due_at(fold: &JobFold, task: u32) -> Option<Timestamp> {
+    let record = fold.record()?;
+    fold.report(task).map_or(record.start_window(record.at).0, |report| report.event.retry_at)
+}
+
+/// The last task sent to each queue, if every task under way is [`Enqueued`].
+pub(crate) fn all_enqueued(fold: &JobFold) -> Option<HashMap<Route, Enqueued>> {
+    let (record, mut latest) = (fold.record()?, HashMap::new());
+    let is_under_way = |task: &u32| matches!(fold.state(*task), State::Queued | State::Running);
+    for task in fold.task_numbers().filter(is_under_way) {
+        let enqueued = Enqueued::of(fold, task)?;
+        let last = latest.entry(record.route(task)?).or_insert(enqueued);
+        *last = enqueued.max(*last);
+    }
+    Some(latest).filter(|latest| !latest.is_empty())
+}
+
+impl Client {
+    /// It stops at the first queue that may still have its task, which is most often the first.
+    pub(crate) async fn are_gone(
+        &self,
+        tasks: &HashMap<Route, Enqueued>,
+    ) -> Result<bool, BrokerError> {
+        for (route, task) in tasks {
+            if !task.is_gone_from(&self.queues([route.clone()].into()).await?[route]) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+}

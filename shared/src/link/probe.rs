@@ -1,0 +1,102 @@
+//! Asking workers what they make of a key, with a request that changes nothing.
+
+use std::{
+    collections::{BTreeMap, HashSet},
+    time::Duration,
+};
+
+use jiff::Timestamp;
+use tokio::time::timeout;
+use uuid::Uuid;
+
+use super::{BrokerError, BrokerErrorKind, Link, Outgoing};
+use crate::{
+    HostName, JobId, Key,
+    topology::{Exchange, Route, ephemeral_key, reply_key},
+    wire::{Chunk, LogRequest, Message, OutputStream},
+};
+
+/// A question for workers: a request for the output of a job that does not exist. The `code` with
+/// which a worker declines shows whether it trusts the key, and whether its clock is past `expires`.
+pub struct Probe<'a> {
+    /// The key to sign with.
+    pub key: &'a Key,
+    /// When the request lapses.
+    pub expires: Timestamp,
+    /// How long to wait for the answers.
+    pub patience: Duration,
+    /// The queues of the hosts to ask, which should be online.
+    pub hosts: Vec<Route>,
+    /// The names and pools of the ephemeral workers to ask, if any listen.
+    pub ephemeral: Vec<Route>,
+}
+
+impl Link {
+    /// The answers that came in time.
+    pub async fn probe(&self, probe: Probe<'_>) -> Result<BTreeMap<HostName, Chunk>, BrokerError> {
+        let mut answers = BTreeMap::new();
+        if probe.hosts.is_empty() && probe.ephemeral.is_empty() {
+            return Ok(answers);
+        }
+        let (reply, job) = (Uuid::new_v4(), JobId::generate());
+        let prefix = format!("{}.", reply_key(reply, None));
+        let mut inbox = self.listen(&format!("{prefix}#")).await?;
+        let request = |exchange, key: String, target: &Route| {
+            let request = LogRequest {
+                namespace: self.namespace().clone(),
+                target: target.clone(),
+                job,
+                task: 0,
+                stream: OutputStream::Stdout,
+                attempt: 0,
+                offset: 0,
+                reply,
+                expires: probe.expires,
+            };
+            Outgoing::new(exchange, key, request)
+                .signed(Some(probe.key))
+                .expiring_after(probe.patience)
+        };
+        let to_hosts =
+            probe.hosts.iter().map(|host| request(Exchange::Tasks, host.to_string(), host));
+        self.publish(to_hosts.collect::<Vec<_>>()).await?;
+        let mut asked: Vec<&Route> = probe.hosts.iter().collect();
+        for target in &probe.ephemeral {
+            if self
+                .publish_if_heard(request(Exchange::Replies, ephemeral_key(target), target))
+                .await?
+            {
+                asked.push(target);
+            }
+        }
+        let mut awaited: HashSet<HostName> =
+            asked.iter().filter_map(|route| route.host()).collect();
+        let hearing = async {
+            // Nobody knows how many workers a pool has, so one answer stands for all.
+            while !awaited.is_empty() || (answers.is_empty() && !asked.is_empty()) {
+                let answer = inbox.next().await?;
+                let host = answer.key.strip_prefix(&prefix).and_then(|name| name.parse().ok());
+                if let (Some(host), Ok(Message::Chunk(chunk))) =
+                    (host, Message::decode_delivery(&answer.body))
+                {
+                    awaited.remove(&host);
+                    answers.insert(host, *chunk);
+                }
+            }
+            Ok(())
+        };
+        timeout(probe.patience, hearing).await.unwrap_or(Ok(())).map(|()| answers)
+    }
+
+    /// Publishes a message, and says no if nobody listens for it or this user may not send it.
+    pub async fn publish_if_heard(&self, message: Outgoing) -> Result<bool, BrokerError> {
+        match self.publish([message]).await {
+            Err(error)
+                if matches!(error.kind(), BrokerErrorKind::Missing | BrokerErrorKind::Refused) =>
+            {
+                Ok(false)
+            }
+            published => published.map(|()| true),
+        }
+    }
+}

@@ -1,0 +1,74 @@
+//! Judging a message without holding up the thread that carries the heartbeats.
+
+use std::sync::Arc;
+
+use hostq_shared::{PublicKey, Seal, limits, topology::Route};
+use tokio::task::spawn_blocking;
+
+use crate::{
+    problems::Cause,
+    request::{self, Request},
+    site::Site,
+};
+
+/// The key that signed a delivery's body, or the request to make of one that is too large to read.
+pub(super) fn signer(body: &[u8], seal: Option<&Seal>) -> Result<Option<PublicKey>, Request> {
+    if body.len() > limits::MESSAGE {
+        tracing::warn!(
+            "ignored a message of {} bytes: the limit is {}",
+            body.len(),
+            limits::MESSAGE
+        );
+        return Err(Request::Nothing);
+    }
+    Ok(seal.and_then(|seal| seal.verify(body)))
+}
+
+/// `None` if the worker cannot read the files that it judges by. `route` is the body's queue.
+pub(super) async fn now(
+    site: &Arc<Site>,
+    body: &[u8],
+    signer: Option<PublicKey>,
+    route: &Route,
+) -> Option<Request> {
+    let trust =
+        site.trust.current().map_err(|why| site.problems.set(Cause::Files, Some(why))).ok()?;
+    let mut request = request::judge(site, &trust, body, signer, |target| target == route);
+    if let Request::FindModule(admission) = request {
+        let (site, body) = (site.clone(), body.to_vec());
+        let finding = spawn_blocking(move || request::find_module(&site, admission, &body));
+        // Going on would acknowledge the order with nothing done about it.
+        request =
+            finding.await.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()));
+    }
+    // A module may seem to be missing only because its folder cannot be read.
+    Some(request).filter(|request| !matches!(request, Request::Refuse(_)) || site.check_files())
+}
+
+/// As [`now`], but waits until the worker can read its files again.
+pub(super) async fn when_possible(
+    site: &Arc<Site>,
+    body: &[u8],
+    signer: Option<PublicKey>,
+    route: &Route,
+) -> Request {
+    loop {
+        match now(site, body, signer, route).await {
+            Some(request) => return request,
+            None => site.problems.until_over(Cause::Files).await,
+        }
+    }
+}
+
+/// [`when_possible`], for a message as it was delivered.
+pub(super) async fn delivery(
+    site: &Arc<Site>,
+    body: &[u8],
+    seal: Option<&Seal>,
+    route: &Route,
+) -> Request {
+    match signer(body, seal) {
+        Ok(signer) => when_possible(site, body, signer, route).await,
+        Err(ignored) => ignored,
+    }
+}

@@ -1,0 +1,36 @@
+//! Declaring the worker's queues, and telling readers of one that had been deleted.
+
+use hostq_shared::{
+    link::{BrokerError, Link},
+    topology::Route,
+};
+
+use super::Sessions;
+use crate::engine::{Input, Work};
+
+impl Sessions {
+    pub(super) async fn declare_queues(&self, link: &Link) -> Result<(), BrokerError> {
+        if let Some(route) = &self.site.route {
+            let queue = route.queue(link.namespace());
+            let was_deleted = matches!(route, Route::Host(_))
+                && self.expects_its_queue.get()
+                && link.inspect(&queue).await?.is_none();
+            if was_deleted {
+                tracing::warn!(
+                    "the queue {queue} was gone, with any tasks that waited in it; `hostq jobs --state \
+                     queued` finds their jobs, and `hostq resume` sends them again"
+                );
+                self.engine.send(Input::Work(Work::QueueWasDeleted));
+                // `hostq hosts forget` deletes the queue, and takes the host off the roster.
+                self.announced.take();
+                link.note_new_queue(route).await?;
+            }
+            link.declare_route(route).await?;
+            self.expects_its_queue.set(true);
+        }
+        for pool in &self.site.pools {
+            link.declare_pool(pool).await?;
+        }
+        Ok(())
+    }
+}
