@@ -43,20 +43,28 @@ need_rust() {
     fi
 }
 
+have_conda_rabbitmq() { compgen -G "$cache/rabbitmq/*bin/rabbitmq-server" >/dev/null; }
+have_debian_rabbitmq() { [ -x /usr/lib/rabbitmq/bin/rabbitmq-server ]; }
+
+install_conda_rabbitmq() {
+    say "Installing conda-forge's build of RabbitMQ into $cache/rabbitmq."
+    conda_install rabbitmq 'rabbitmq-server>=4,<5'
+}
+
+install_debian_rabbitmq() {
+    say "Installing Debian's package rabbitmq-server, which needs root."
+    say "Debian also starts it as a service. hostq's sandbox does not use that; to turn it off:"
+    say "    sudo systemctl disable --now rabbitmq-server"
+    apt_install rabbitmq-server
+}
+
 # Looks where the sandbox looks (sandbox/src/installation.rs).
 need_rabbitmq() {
-    if [ -n "${HOSTQ_RABBITMQ:-}" ] || compgen -G "$cache/rabbitmq/*bin/rabbitmq-server" >/dev/null ||
-        have rabbitmq-server || [ -x /usr/lib/rabbitmq/bin/rabbitmq-server ]; then
+    if [ -n "${HOSTQ_RABBITMQ:-}" ] || have_conda_rabbitmq || have rabbitmq-server || have_debian_rabbitmq; then
         return
-    elif have_conda; then
-        say "RabbitMQ is not installed. Installing conda-forge's build into $cache/rabbitmq."
-        conda_install rabbitmq 'rabbitmq-server>=4,<5'
-    else
-        say "RabbitMQ is not installed. Installing Debian's package rabbitmq-server, which needs root."
-        say "Debian also starts it as a service. hostq's sandbox does not use that; to turn it off:"
-        say "    sudo systemctl disable --now rabbitmq-server"
-        apt_install rabbitmq-server
     fi
+    say "RabbitMQ is not installed."
+    if have_conda; then install_conda_rabbitmq; else install_debian_rabbitmq; fi
 }
 
 # need_venv NAME REQUIREMENTS: puts the venv $cache/NAME, with those packages, first on PATH.

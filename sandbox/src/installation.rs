@@ -6,8 +6,8 @@ use std::{env, fs, io};
 use crate::error::Error;
 
 /// Where a prefix may keep the real scripts: itself, the generic tarball, conda-forge, Debian.
-const SCRIPT_FOLDERS: [&str; 5] =
-    ["", "sbin", "lib/rabbitmq/sbin", "lib/rabbitmq/bin", "usr/lib/rabbitmq/bin"];
+const SCRIPT_FOLDERS: [&str; 6] =
+    ["", "sbin", "bin", "lib/rabbitmq/sbin", "lib/rabbitmq/bin", "usr/lib/rabbitmq/bin"];
 
 /// A RabbitMQ on this machine, and the Erlang that runs it.
 #[derive(Debug)]
@@ -87,7 +87,8 @@ fn cache_folder() -> PathBuf {
 /// Finds the real scripts from a prefix, or from a prefix's `bin` or `sbin`.
 ///
 /// What packages put on `PATH` is a wrapper that switches to the system broker's user or folder.
-/// Only the real scripts have `rabbitmq-env` beside them.
+/// Only the real scripts have `rabbitmq-env` beside them and `plugins` next to their folder. Both
+/// are needed, since Debian keeps its wrapper among links to the real scripts.
 fn scripts_near(folder: &Path) -> Option<PathBuf> {
     let folder = folder.canonicalize().ok()?;
     let above = folder.parent().filter(|_| folder.ends_with("bin") || folder.ends_with("sbin"));
@@ -98,32 +99,57 @@ fn scripts_near(folder: &Path) -> Option<PathBuf> {
         .filter_map(|scripts| {
             Some(scripts.join("rabbitmq-server").canonicalize().ok()?.parent()?.to_owned())
         })
-        .find(|scripts| scripts.join("rabbitmq-env").is_file())
+        .find(|scripts| {
+            scripts.join("rabbitmq-env").is_file() && scripts.with_file_name("plugins").is_dir()
+        })
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    /// Makes a RabbitMQ in `root/home`, and gives the folder of its scripts.
+    fn install(root: &Path, home: &str) -> PathBuf {
+        let scripts = root.join(home).join("sbin");
+        fs::create_dir_all(scripts.with_file_name("plugins")).unwrap();
+        fs::create_dir_all(&scripts).unwrap();
+        for name in ["rabbitmq-server", "rabbitmq-env"] {
+            fs::write(scripts.join(name), "").unwrap();
+        }
+        scripts.canonicalize().unwrap()
+    }
+
     #[test]
     fn a_wrapper_on_path_leads_to_the_real_scripts() {
         let root = tempfile::tempdir().unwrap();
-        let root = root.path().canonicalize().unwrap();
-        let real = root.join("lib/rabbitmq/sbin");
-        fs::create_dir_all(&real).unwrap();
+        let root = root.path();
+        let real = install(root, "lib/rabbitmq");
         fs::create_dir_all(root.join("bin")).unwrap();
         fs::create_dir_all(root.join("share")).unwrap();
-        for file in [
-            real.join("rabbitmq-server"),
-            real.join("rabbitmq-env"),
-            root.join("bin/rabbitmq-server"),
-        ] {
-            fs::write(file, "").unwrap();
-        }
+        fs::write(root.join("bin/rabbitmq-server"), "").unwrap();
 
-        for start in [&root, &root.join("bin"), &real] {
+        for start in [root, &root.join("bin"), &real] {
             assert_eq!(scripts_near(start).as_ref(), Some(&real), "from {start:?}");
         }
         assert_eq!(scripts_near(&root.join("share")), None);
+    }
+
+    #[test]
+    fn debians_wrapper_among_links_leads_to_the_real_scripts() {
+        let root = tempfile::tempdir().unwrap();
+        let root = root.path();
+        let real = install(root, "usr/lib/rabbitmq/lib/rabbitmq_server-3.10.8");
+        let (links, on_path) = (root.join("usr/lib/rabbitmq/bin"), root.join("usr/sbin"));
+        fs::create_dir_all(&links).unwrap();
+        fs::create_dir_all(&on_path).unwrap();
+        for name in ["rabbitmq-server", "rabbitmq-env"] {
+            symlink(real.join(name), links.join(name)).unwrap();
+        }
+        fs::write(links.join("rabbitmq-script-wrapper"), "").unwrap();
+        symlink(links.join("rabbitmq-script-wrapper"), on_path.join("rabbitmq-server")).unwrap();
+
+        for start in [root, &root.join("usr"), &on_path, &root.join("usr/lib/rabbitmq"), &links] {
+            assert_eq!(scripts_near(start).as_ref(), Some(&real), "from {start:?}");
+        }
     }
 }
