@@ -23,10 +23,15 @@ static IDLE: LazyLock<Fleet> = LazyLock::new(|| fleet_with(USERS));
 /// A fleet whose broker has these users.
 pub fn fleet_with(users: &str) -> Fleet {
     let fleet = Fleet::new();
+    import(&fleet, users);
+    fleet
+}
+
+/// Imports what `hostq permissions` prints with these arguments.
+pub fn import(fleet: &Fleet, users: &str) {
     let printed = fleet.hostq(["permissions", "--passwords", "secrets"]).args(users.split(' '));
     let file = fleet.write("definitions.json", printed.run().success().stdout);
     shared_broker().ctl(&["import_definitions", file.to_str().unwrap()]).unwrap();
-    fleet
 }
 
 /// The address for a user such as `host-web1`.
@@ -259,13 +264,13 @@ fn the_script_sets_what_the_definitions_do_and_shows_no_password() {
     assert_eq!(fleet.path(&file).metadata().unwrap().permissions().mode() & 0o777, 0o600);
     assert!(!script.contains(password.trim()) && !definitions.contains(password.trim()));
 
-    let stand_in = r#"rabbitmqctl() { cat >> imported; printf '%s\t' "$@"; echo; }"#;
+    let stand_in = r#"rabbitmqctl() { cat >> imported; printf '%s\t' "$@"; echo; [ "$1" != list_permissions ]; }"#;
     fleet.write("users.sh", format!("{stand_in}\n{script}"));
     let calls = fleet.command("sh").arg("users.sh").run().success().stdout;
     let definitions: serde_json::Value = serde_json::from_str(&definitions).unwrap();
     let imported: serde_json::Value = serde_json::from_str(&fleet.read("imported")).unwrap();
     assert_eq!(imported["queues"], definitions["queues"]);
-    let mut expected = "import_definitions\t\n".to_owned();
+    let mut expected = "add_vhost\tit's\t\nimport_definitions\t\n".to_owned();
     for (kind, first) in [("topic_permissions", "exchange"), ("permissions", "configure")] {
         for grant in definitions[kind].as_array().unwrap() {
             let fields =
@@ -274,4 +279,20 @@ fn the_script_sets_what_the_definitions_do_and_shows_no_password() {
         }
     }
     assert_eq!(calls, expected);
+}
+
+#[test]
+fn an_import_leaves_the_virtual_hosts_own_settings_and_makes_one_on_request() {
+    let (broker, fleet) = (shared_broker(), Fleet::new());
+    let [old, new] = ["old", "new"].map(|age| format!("{}-{age}", fleet.namespace()));
+    broker.ctl(&["add_vhost", &old, "--description", "payments", "--tags", "audited"]).unwrap();
+    for (vhost, args) in [(&old, "--reader a"), (&new, "--reader a --create-vhost")] {
+        fleet.set_url(&broker.url().replace("%2f", vhost));
+        import(&fleet, args);
+        fleet.set_url(&format!("{}/{vhost}", url(&fleet, "reader-a")));
+        fleet.run(["hosts"]).success();
+
+        let vhosts = broker.ctl(&["list_vhosts", "name", "description", "tags"]).unwrap();
+        assert!(vhosts.contains(&format!("{old}\tpayments\t[audited]")), "{vhosts}");
+    }
 }

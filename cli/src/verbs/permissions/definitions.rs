@@ -36,9 +36,7 @@ pub fn topology(broker: &Broker, roles: &[Role]) -> Value {
             "auto_delete": false, "internal": false, "arguments": {},
         })
     });
-    json!({
-        "vhosts": [{"name": vhost}], "exchanges": exchanges, "queues": queues, "bindings": bindings,
-    })
+    json!({"exchanges": exchanges, "queues": queues, "bindings": bindings})
 }
 
 /// The permissions and the topic permissions, with their fields in rabbitmqctl's order.
@@ -62,6 +60,17 @@ pub fn grants(broker: &Broker, roles: &[Role]) -> (Vec<Value>, Vec<Value>) {
 
 pub fn command(verb: &str, grant: &Value) -> String {
     let values = grant.as_object().into_iter().flat_map(Map::values).filter_map(Value::as_str);
-    let quoted = values.map(|value| format!("'{}'", value.replace('\'', r"'\''")));
-    format!("rabbitmqctl {verb} -p {}", quoted.collect::<Vec<_>>().join(" "))
+    format!("rabbitmqctl {verb} -p {}", values.map(quoted).collect::<Vec<_>>().join(" "))
+}
+
+/// A command that makes the virtual host, unless it exists.
+pub fn add_missing_vhost(vhost: &str) -> String {
+    let vhost = quoted(vhost);
+    format!(
+        "rabbitmqctl list_permissions -p {vhost} >/dev/null 2>&1 || rabbitmqctl add_vhost {vhost}"
+    )
+}
+
+fn quoted(word: &str) -> String {
+    format!("'{}'", word.replace('\'', r"'\''"))
 }

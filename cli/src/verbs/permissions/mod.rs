@@ -8,9 +8,10 @@ use std::{collections::HashSet, path::PathBuf};
 
 use anyhow::{Result, ensure};
 use hostq_shared::{HostName, NameError, PoolName, topology::EPHEMERAL_SUFFIX};
+use serde_json::json;
 
 use self::{
-    definitions::{command, grants, topology},
+    definitions::{add_missing_vhost, command, grants, topology},
     passwords::account,
     roles::Role,
 };
@@ -42,6 +43,10 @@ pub struct Args {
     /// What to print
     #[arg(long, value_enum, default_value_t = Format::Definitions)]
     format: Format,
+    /// Have the import make the virtual host. If it exists, that resets its description, tags and
+    /// default queue type
+    #[arg(long)]
+    create_vhost: bool,
     #[command(flatten)]
     users: Users,
 }
@@ -94,7 +99,8 @@ fn host(typed: &str) -> Result<Role> {
     Ok(Role::Host(name, pools))
 }
 
-pub fn main(Args { passwords, format, users }: Args, settings: &Settings) -> Result<Exit> {
+pub fn main(args: Args, settings: &Settings) -> Result<Exit> {
+    let Args { passwords, format, create_vhost, users } = args;
     let broker = settings.broker()?;
     let roles: Vec<Role> = (users.host.into_iter().chain(users.ephemeral))
         .chain(users.submitter.into_iter().map(Role::Submitter))
@@ -107,6 +113,10 @@ pub fn main(Args { passwords, format, users }: Args, settings: &Settings) -> Res
     }
 
     let mut definitions = topology(&broker, &roles);
+    let vhost = broker.vhost();
+    if create_vhost {
+        definitions["vhosts"] = json!([{"name": vhost}]);
+    }
     let accounts = roles.iter().map(|role| account(&passwords, &role.user(broker.names())));
     definitions["users"] = accounts.collect::<Result<_>>()?;
     let (permissions, topic_permissions) = grants(&broker, &roles);
@@ -116,10 +126,16 @@ pub fn main(Args { passwords, format, users }: Args, settings: &Settings) -> Res
             definitions["permissions"] = permissions.into();
             definitions["topic_permissions"] = topic_permissions.into();
             out.line(&format!("{definitions:#}"))?;
+            if !create_vhost && vhost != "/" {
+                show::note(format_args!(
+                    "the import needs the virtual host {vhost}; for a new one, add --create-vhost"
+                ));
+            }
         }
         Format::Rabbitmqctl => {
+            out.line(&format!("#!/bin/sh\nset -e\n{}", add_missing_vhost(vhost)))?;
             // No other command makes a queue, or takes a password's hash on RabbitMQ 3.10.
-            out.line("#!/bin/sh\nset -e\nrabbitmqctl import_definitions <<'END'")?;
+            out.line("rabbitmqctl import_definitions <<'END'")?;
             out.line(&format!("{definitions:#}\nEND"))?;
             // Keys first: until it has topic permissions, a user may use any key.
             for grant in &topic_permissions {
