@@ -11,6 +11,9 @@ use crate::{
 /// so no task waits behind a longer one.
 pub const WAITS: [u32; 5] = [256, 64, 16, 4, 1];
 
+/// The argument that says what a full queue does with one more message.
+pub const OVERFLOW: &str = "x-overflow";
+
 const DAY_SECONDS: u64 = 24 * 3600;
 /// Hosts announce themselves every week, so only one that has been away this long drops off.
 const ROSTER_DAYS: u64 = 90;
@@ -54,7 +57,7 @@ impl Layout {
 
     /// A task queue.
     pub fn of_route(broker: &Broker, route: &Route) -> Self {
-        let arguments = match route {
+        let mut arguments = match route {
             Route::Local(_) => {
                 vec![("x-queue-type", "classic".into()), ("x-expires", (DAY_SECONDS * 1000).into())]
             }
@@ -64,6 +67,8 @@ impl Layout {
                 vec![("x-queue-type", "quorum".into()), ("x-delivery-limit", 1_000_000_000.into())]
             }
         };
+        // Under a policy that limits its length, a queue would otherwise drop its oldest tasks.
+        arguments.push((OVERFLOW, "reject-publish".into()));
         let mut keys = vec![route.to_string()];
         keys.extend(matches!(route, Route::Host(_)).then(|| topology::ROLL_CALL_KEY.into()));
         Self { name: route.queue(&broker.namespace), arguments, exchange: Exchange::Tasks, keys }
@@ -78,7 +83,7 @@ impl Layout {
             ("x-dead-letter-exchange", Exchange::Tasks.name(&broker.namespace).into()),
             ("x-dead-letter-routing-key", Route::Pool(pool.clone()).to_string().into()),
             ("x-dead-letter-strategy", "at-least-once".into()),
-            ("x-overflow", "reject-publish".into()),
+            (OVERFLOW, "reject-publish".into()),
         ];
         let name = format!("{}.{key}", broker.namespace);
         Self { name, arguments, exchange: Exchange::Tasks, keys: vec![key] }

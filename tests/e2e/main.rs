@@ -11,6 +11,7 @@ mod examples;
 mod failover;
 mod fleet;
 mod formats;
+mod full_queues;
 mod handlers;
 mod library;
 mod localhost;

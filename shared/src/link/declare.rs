@@ -77,7 +77,7 @@ impl Link {
         let _turn = self.declaring.lock().await;
         let mut outcome = self.declare_shared_once().await;
         for _ in 0..DECLARE_RETRIES {
-            if outcome.as_ref().is_err_and(|error| error.to_string().contains("INTERNAL_ERROR")) {
+            if outcome.as_ref().is_err_and(|error| error.mentions("INTERNAL_ERROR")) {
                 sleep(DECLARE_AGAIN_AFTER).await;
                 outcome = self.declare_shared_once().await;
             }
@@ -139,8 +139,7 @@ impl Link {
         };
         match self.consuming.get().await?.ask(&format!("declare {name}"), declare).await {
             Err(error) if error.kind() == BrokerErrorKind::Refused => {
-                let advice = "to make the queue, import what `hostq permissions` prints";
-                Err(BrokerError::new(error.kind(), format!("{error}; {advice}")))
+                Err(error.advising("to make the queue, import what `hostq permissions` prints"))
             }
             declared => declared.map(|_| true),
         }
@@ -180,6 +179,10 @@ impl Link {
                 consumers: queue.consumer_count(),
             })),
             Err(error) if error.kind() == BrokerErrorKind::Missing => Ok(None),
+            Err(error) if error.mentions("ACCESS_REFUSED") => Err(error.advising(
+                "if the broker is RabbitMQ 4.2.6 or 4.3.0, upgrade it: only those two ask for the \
+                 configure permission to look at a queue, and granting it to workers is not safe",
+            )),
             Err(error) => Err(error),
         }
     }

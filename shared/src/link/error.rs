@@ -35,6 +35,9 @@ pub enum BrokerErrorKind {
     Missing,
     /// Someone else holds the lock.
     InUse,
+    /// A queue would not store a message. It is full or, more rarely, has just gone down: the
+    /// broker gives the same answer for both.
+    Full,
 }
 
 impl BrokerError {
@@ -46,12 +49,22 @@ impl BrokerError {
     /// Whether the same request may well work a little later.
     pub fn is_transient(&self) -> bool {
         use BrokerErrorKind::*;
-        matches!(self.kind, Unreachable | Blocked | Missing)
+        matches!(self.kind, Unreachable | Blocked | Missing | Full)
     }
 
     #[doc(hidden)]
     pub fn new(kind: BrokerErrorKind, message: String) -> Self {
         Self { kind, message }
+    }
+
+    /// The same error, with what to do about it.
+    pub(super) fn advising(self, advice: &str) -> Self {
+        Self::new(self.kind, format!("{self}; {advice}"))
+    }
+
+    /// Whether the message holds these words, where only the broker's words tell causes apart.
+    pub(super) fn mentions(&self, words: &str) -> bool {
+        self.message.contains(words)
     }
 
     pub(super) fn during(doing: &str, error: &lapin::Error) -> Self {

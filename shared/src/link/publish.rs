@@ -125,8 +125,11 @@ async fn confirmed(
             Ok(returned.map(|back| back.delivery.routing_key.to_string()))
         }
         _ => Err(BrokerError::new(
-            BrokerErrorKind::Unreachable,
-            format!("cannot {doing}: the broker would not store it; is the queue full or down?"),
+            BrokerErrorKind::Full,
+            format!(
+                "cannot {doing}: its queue is full, or has just gone down; let the queue's worker \
+                 catch up, or raise the limit in the queue's policy"
+            ),
         )),
     }
 }

@@ -26,6 +26,7 @@ pub async fn reach(
 ) -> Result<Reach, BrokerError> {
     match link.publish([Outgoing::new(exchange, key, Marker::fresh())]).await {
         Ok(()) => Ok(Reach::Queue),
+        Err(error) if error.kind() == BrokerErrorKind::Full => Ok(Reach::Queue),
         Err(error) if error.kind() == BrokerErrorKind::Missing => Ok(Reach::Nobody),
         Err(error) if error.kind() == BrokerErrorKind::Refused => Ok(Reach::Refused),
         Err(error) => Err(error),

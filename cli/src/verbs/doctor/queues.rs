@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use hostq_producer::Host;
 use hostq_shared::{
-    layout::Layout,
+    layout::{Layout, OVERFLOW},
     link::{BrokerError, Link},
     topology::{Route, Stream},
 };
@@ -43,13 +43,21 @@ pub async fn check(link: &Link, hosts: &[Host]) -> Result<Vec<Finding>, BrokerEr
     let layouts = streams.into_iter().chain(routes.map(|route| Layout::of_route(broker, &route)));
 
     let (mut findings, mut missing, mut same, mut unseen) = (Vec::new(), Vec::new(), 0, 0);
-    for layout in layouts {
+    let mut dropping = Vec::new();
+    for mut layout in layouts {
         let name = &layout.name;
         if is_missing(link, name).await? == Some(true) {
             missing.push(layout.name);
             continue;
         }
-        match if_allowed(link.difference_from(&layout).await)? {
+        let mut difference = if_allowed(link.difference_from(&layout).await)?;
+        if matches!(&difference, Some(Some(said)) if said.contains(&format!("'{OVERFLOW}'"))) {
+            dropping.push(name.clone());
+            // The broker names only the first difference.
+            layout.arguments.retain(|(argument, _)| *argument != OVERFLOW);
+            difference = Some(link.difference_from(&layout).await?);
+        }
+        match difference {
             None => unseen += 1,
             Some(None) => same += 1,
             Some(Some(difference)) => findings.push(Finding::warning(
@@ -64,6 +72,9 @@ pub async fn check(link: &Link, hosts: &[Host]) -> Result<Vec<Finding>, BrokerEr
         }
     }
     findings.truncate(MOST_DIFFERENCES);
+    if !dropping.is_empty() {
+        findings.insert(0, would_drop(&dropping, vhost));
+    }
     if !missing.is_empty() {
         findings.push(Finding::failure(
             "topology",
@@ -82,4 +93,18 @@ pub async fn check(link: &Link, hosts: &[Host]) -> Result<Vec<Finding>, BrokerEr
         ));
     }
     Ok(findings)
+}
+
+/// A queue's arguments cannot be changed, but a policy can give it the same behaviour.
+fn would_drop(queues: &[String], vhost: &str) -> Finding {
+    Finding::warning(
+        "topology",
+        format!("under a length limit, the oldest tasks would be dropped from {}", some_of(queues)),
+        format!(
+            "add \"overflow\": \"reject-publish\" to each policy that sets max-length or \
+             max-length-bytes (`rabbitmqctl list_policies -p {vhost}`), which loses no task. With no \
+             limit, nothing is dropped. doctor cannot see policies, so it warns until the queue is \
+             made again"
+        ),
+    )
 }
