@@ -6,10 +6,7 @@ use std::{
     time::Duration,
 };
 
-use lapin::{
-    tcp::{OwnedIdentity, OwnedTLSConfig},
-    uri::{AMQPScheme, AMQPUri},
-};
+use lapin::uri::{AMQPScheme, AMQPUri};
 
 use crate::{NameError, Namespace};
 
@@ -23,11 +20,19 @@ const HEARTBEAT_SECONDS: u16 = 10;
 #[derive(Clone)]
 pub struct Broker {
     pub(crate) addresses: Vec<AMQPUri>,
-    pub(crate) tls: OwnedTLSConfig,
+    pub(crate) tls: Tls,
     pub(crate) namespace: Namespace,
     pub(crate) retention: Duration,
     pub(crate) history_bytes: u64,
     pub(crate) classic_queues: bool,
+}
+
+/// The texts of the PEM files for TLS.
+#[derive(Clone, Default)]
+pub(crate) struct Tls {
+    pub(crate) ca: Option<String>,
+    /// The client's certificate chain, and its key.
+    pub(crate) identity: Option<(String, String)>,
 }
 
 /// A setting that cannot be used.
@@ -46,7 +51,7 @@ impl Broker {
     pub fn new(urls: &str) -> Result<Self, SettingsError> {
         Ok(Self {
             addresses: split_urls(urls).map(parse_url).collect::<Result<_, _>>()?,
-            tls: OwnedTLSConfig::default(),
+            tls: Tls::default(),
             namespace: Namespace::default(),
             retention: Duration::from_secs(7 * 24 * 3600),
             history_bytes: 8 << 30,
@@ -73,9 +78,9 @@ impl Broker {
         Ok(self)
     }
 
-    /// Trusts the certificate authorities in a PEM file, besides the system's.
+    /// Trusts the certificate authorities in a PEM file, besides any that the system has.
     pub fn tls_ca(mut self, file: impl AsRef<Path>) -> Result<Self, SettingsError> {
-        self.tls.cert_chain = Some(read_pem(file.as_ref(), "CERTIFICATE")?);
+        self.tls.ca = Some(read_pem(file.as_ref(), "CERTIFICATE")?);
         Ok(self)
     }
 
@@ -85,10 +90,8 @@ impl Broker {
         certificate: impl AsRef<Path>,
         key: impl AsRef<Path>,
     ) -> Result<Self, SettingsError> {
-        self.tls.identity = Some(OwnedIdentity::PKCS8 {
-            pem: read_pem(certificate.as_ref(), "CERTIFICATE")?.into(),
-            key: read_pem(key.as_ref(), "PRIVATE KEY")?.into(),
-        });
+        let certificate = read_pem(certificate.as_ref(), "CERTIFICATE")?;
+        self.tls.identity = Some((certificate, read_pem(key.as_ref(), "PRIVATE KEY")?));
         Ok(self)
     }
 
@@ -197,7 +200,9 @@ fn read_pem(path: &Path, label: &str) -> Result<String, SettingsError> {
     if label == "PRIVATE KEY" && text.contains("ENCRYPTED") {
         Err(unusable("it has a passphrase; `openssl pkey` writes it without one".into()))
     } else if text.contains(&format!("{label}-----")) {
-        Ok(text)
+        // OpenSSL takes byte order marks, stray spaces and an older label, and rustls does not.
+        let text = text.replace('\u{feff}', "").replace("X509 CERTIFICATE", "CERTIFICATE");
+        Ok(text.lines().map(str::trim).collect::<Vec<_>>().join("\n"))
     } else {
         Err(unusable(format!("it holds no {label} in PEM form")))
     }

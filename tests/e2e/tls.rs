@@ -1,5 +1,7 @@
 //! amqps on a real broker, with a private CA and client certificates.
 
+use std::{io::Write, net::TcpListener, thread};
+
 use hostq_tests::{Fleet, Port, private_broker_with};
 
 const CERTIFICATES: &str = r#"
@@ -52,6 +54,21 @@ fn amqps_works_with_a_private_ca_and_refuses_a_wrong_name_ca_or_client() {
 
     let with = |config: &str| fleet.hostq(["hosts", "--config"]).arg(fleet.write("t.toml", config));
     with(&tls("ca", "client", "traditional")).run().success();
+    for file in ["ca.pem", "client.pem", "client.key"] {
+        let from_windows = format!("\u{feff}{}", fleet.read(file).replace('\n', " \r\n"));
+        fleet.write(&format!("windows-{file}"), from_windows);
+    }
+    with(&tls("windows-ca", "windows-client", "windows-client")).run().success();
+
+    let with_store = |config: &str, file: &str| {
+        with(config).env("SSL_CERT_FILE", fleet.path(file)).env("SSL_CERT_DIR", fleet.home()).run()
+    };
+    let without_ca = good.replace("\nca =", "\n# ca =");
+    with_store(&good, "missing.pem").success();
+    with_store(&without_ca, "ca.pem").success();
+    with_store(&without_ca, "missing.pem").exits(5).says("no CA store").says("set tls.ca");
+
+    with(&tls("ca", "client", "stranger")).run().exits(5).says("not a valid pair");
     with(&tls("ca", "client", "locked")).run().exits(2).says("passphrase");
     with(&good).env("HOSTQ_URL", &by_address).run().exits(5).says("not valid for name");
     with(&tls("other-ca", "client", "client"))
@@ -69,4 +86,28 @@ fn amqps_works_with_a_private_ca_and_refuses_a_wrong_name_ca_or_client() {
 
     let doctor = fleet.hostq(["doctor", "--json"]).env("HOSTQ_URL", &by_address).run().exits(5);
     assert_eq!(crate::doctor::found(&doctor.json_lines(), "tls")["level"], "failure");
+}
+
+/// hostq opens two connections, and leaves when the first fails, in the other's handshake.
+#[test]
+fn a_failed_handshake_prints_its_error_and_no_panic() {
+    const RUNS: usize = 100;
+    let (fleet, port) = (Fleet::at("amqp://127.0.0.1:1"), Port::claim().unwrap());
+    fleet.command("sh").args(["-c", CERTIFICATES]).run().success();
+    fleet.set_url(&format!("amqps://127.0.0.1:{}", port.number()));
+    let listener = TcpListener::bind(("127.0.0.1", port.number())).unwrap();
+    thread::spawn(move || {
+        let mut _held = None;
+        for _ in 0..RUNS {
+            let mut pair = [(); 2].map(|()| listener.accept().unwrap().0);
+            pair[0].write_all(b"This is not TLS.").unwrap();
+            _held = Some(pair);
+        }
+    });
+    for _ in 0..RUNS {
+        let hosts = fleet.hostq(["hosts"]).env("HOSTQ_TLS_CA", "ca.pem");
+        let hosts = hosts.env("SSL_CERT_FILE", "ca.pem").env("SSL_CERT_DIR", fleet.home());
+        let failed = hosts.run().exits(5).says("TLS");
+        assert!(!failed.stderr.contains("panicked"), "{failed}");
+    }
 }

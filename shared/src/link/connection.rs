@@ -1,12 +1,14 @@
 //! One connection that is opened on demand, to whichever address answers.
 
 use std::{
-    sync::{Arc, Mutex as SyncMutex, PoisonError},
+    io,
+    pin::pin,
+    sync::{Arc, Mutex as SyncMutex, PoisonError, mpsc},
     time::{Duration, Instant},
 };
 
-use futures_util::{StreamExt, stream::FuturesUnordered};
-use lapin::{Channel, ConnectionProperties, DefaultConnectionBuilder, Event, uri::AMQPUri};
+use futures_util::{FutureExt, StreamExt, stream::FuturesUnordered};
+use lapin::{Channel, ConnectionProperties, Event, runtime::default_runtime, uri::AMQPUri};
 use tokio::{
     sync::{Mutex, watch},
     time::{sleep, timeout},
@@ -15,6 +17,7 @@ use tokio::{
 use super::{
     diagnosis::explain,
     error::{BrokerError, BrokerErrorKind, call, within},
+    transport::{self, Socket},
 };
 use crate::{Broker, broker::address};
 
@@ -89,6 +92,19 @@ impl Line {
         opened
     }
 
+    /// Whether it is connected now.
+    pub(super) fn is_open(&self) -> bool {
+        let is_open = |connection: &Arc<Connection>| connection.amqp.status().connected();
+        self.current
+            .try_lock()
+            .is_ok_and(|current| current.connection.as_ref().is_some_and(is_open))
+    }
+
+    /// Makes the next use connect anew. The old connection closes with its last channel.
+    pub(super) async fn forget(&self) {
+        self.current.lock().await.connection = None;
+    }
+
     pub(super) async fn close(&self) {
         let closing = async {
             if let Some(connection) = self.current.lock().await.connection.take() {
@@ -126,15 +142,11 @@ impl Line {
         let properties =
             ConnectionProperties::default().with_connection_name(self.name.as_str().into());
         let connecting = async {
-            let builder = DefaultConnectionBuilder::new()?.with_uri(uri.clone());
-            builder
-                .with_properties(properties)
-                .with_tls_config(self.broker.tls.clone())
-                .connect()
-                .await
+            let socket = transport::connect(uri, &self.broker.tls).await?;
+            log_in(uri, socket, properties).await.map_err(|error| explain(uri, &error))
         };
         let amqp = match within(CONNECT_LIMIT, connecting).await {
-            Some(outcome) => outcome.map_err(|error| explain(uri, &error))?,
+            Some(outcome) => outcome?,
             None => {
                 let message = format!(
                     "cannot reach the broker at {}: no handshake within {CONNECT_LIMIT:?}; check \
@@ -162,4 +174,35 @@ impl Line {
         });
         Ok(Connection { amqp, blocked, spare: SyncMutex::default() })
     }
+}
+
+/// Runs AMQP's handshake on a connected socket.
+///
+/// lapin's thread polls one of tokio's timers until it has a socket, and panics if the runtime has
+/// shut down meanwhile, as it does when another connection's failure ends the program. So this
+/// blocks, for as long as a thread takes to start, until that thread has taken the socket.
+async fn log_in(
+    uri: &AMQPUri,
+    socket: Socket,
+    properties: ConnectionProperties,
+) -> lapin::Result<lapin::Connection> {
+    let (sender, receiver) = mpsc::sync_channel(0);
+    let receiver = SyncMutex::new(receiver);
+    let take_socket = async move |_, _| {
+        let socket = receiver.lock().unwrap_or_else(PoisonError::into_inner).recv();
+        socket.map_err(|_| io::Error::from(io::ErrorKind::NotConnected).into())
+    };
+    let mut handshake = pin!(lapin::Connection::connector(
+        uri.clone(),
+        default_runtime()?,
+        take_socket,
+        properties
+    ));
+    // The first poll starts the thread.
+    if let Some(outcome) = handshake.as_mut().now_or_never() {
+        return outcome;
+    }
+    let _ = sender.send(socket);
+    drop(sender);
+    handshake.await
 }

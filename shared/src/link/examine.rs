@@ -1,30 +1,51 @@
 //! Questions about the broker itself, for `hostq doctor`.
 
-use std::io::{self, Read, Write};
-
-use lapin::{
-    options::QueueDeclareOptions,
-    tcp::{AMQPUriTcpExt, OwnedTLSConfig},
-    uri::AMQPUri,
+use async_compat::Compat;
+use lapin::{options::QueueDeclareOptions, uri::AMQPUri};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    time::timeout,
 };
-use tokio::{task::spawn_blocking, time::timeout};
 
-use super::{BrokerError, Link, declare::arguments_of, error::CALL_LIMIT};
-use crate::layout::Layout;
+use super::{
+    BrokerError, Link,
+    declare::{arguments_of, table, text},
+    error::CALL_LIMIT,
+    transport,
+};
+use crate::{broker::Tls, layout::Layout};
 
 const LARGEST_GREETING: u32 = 8192;
 
 impl Link {
     /// The version that the broker gives in its greeting, from the first address that answers.
     pub async fn broker_version(&self) -> Option<String> {
-        for uri in self.broker.addresses.clone() {
-            let tls = self.broker.tls.clone();
-            let asking = timeout(CALL_LIMIT, spawn_blocking(move || greeting(&uri, &tls)));
-            if let Ok(Ok(Ok(greeting))) = asking.await {
+        for uri in &self.broker.addresses {
+            if let Ok(Some(greeting)) = timeout(CALL_LIMIT, greeting(uri, &self.broker.tls)).await {
                 return version_in(&greeting);
             }
         }
         None
+    }
+
+    /// Whether the broker has streams. It takes the permission to make a queue for replies.
+    ///
+    /// This asks for an exclusive stream, so that nothing lasting is made. A broker with streams
+    /// objects that one cannot be exclusive. Any other objects to the type, or ignores it.
+    pub async fn has_streams(&self) -> Result<bool, BrokerError> {
+        let (name, arguments) = (self.reply_queue(), table([("x-queue-type", text("stream"))]));
+        let options = QueueDeclareOptions { durable: true, exclusive: true, ..Default::default() };
+        let declare = |channel: lapin::Channel| async move {
+            channel.queue_declare(name.into(), options, arguments).await
+        };
+        match self.consuming.get().await?.ask("declare a stream", declare).await {
+            Ok(_) => Ok(false),
+            Err(error) if error.mentions("invalid property") => Ok(true),
+            Err(error) if error.mentions("feature flag") || error.mentions("queue type") => {
+                Ok(false)
+            }
+            Err(error) => Err(error),
+        }
     }
 
     /// How an existing queue's arguments differ from `layout`, in the broker's words. It takes the
@@ -45,17 +66,15 @@ impl Link {
 }
 
 /// lapin drops the greeting's properties, so this asks for one of its own.
-fn greeting(uri: &AMQPUri, tls: &OwnedTLSConfig) -> io::Result<Vec<u8>> {
-    let mut stream = uri.connect_with_config(tls.as_ref()).map_err(io::Error::other)?;
-    stream.set_nonblocking(false)?;
-    stream.set_read_timeout(Some(CALL_LIMIT))?;
-    stream.write_all(b"AMQP\0\0\x09\x01")?;
-    stream.flush()?;
+async fn greeting(uri: &AMQPUri, tls: &Tls) -> Option<Vec<u8>> {
+    let mut socket = Compat::new(transport::connect(uri, tls).await.ok()?);
+    socket.write_all(b"AMQP\0\0\x09\x01").await.ok()?;
+    socket.flush().await.ok()?;
     let mut header = [0; 7];
-    stream.read_exact(&mut header)?;
+    socket.read_exact(&mut header).await.ok()?;
     let [_kind, _, _, size @ ..] = header;
     let mut frame = vec![0; u32::from_be_bytes(size).min(LARGEST_GREETING) as usize];
-    stream.read_exact(&mut frame).map(|()| frame)
+    socket.read_exact(&mut frame).await.ok().map(|_| frame)
 }
 
 /// Finds the table entry `version`: its name, `S` for a long string, a length and the text.

@@ -71,10 +71,15 @@ impl Link {
     /// A queue that lasts as long as the inbox, for what is sent to `key` on the replies exchange.
     /// Its deliveries need no acknowledgement.
     pub async fn listen(&self, key: &str) -> Result<Inbox, BrokerError> {
-        let queue = format!("{}.reply.{}", self.namespace(), uuid::Uuid::new_v4().simple());
+        let queue = self.reply_queue();
         let inbox = self.private_queue(&queue).await?;
         self.declaring(|| self.bind(&queue, Exchange::Replies, key)).await?;
         Ok(inbox)
+    }
+
+    /// A new name for a queue of replies.
+    pub(super) fn reply_queue(&self) -> String {
+        format!("{}.reply.{}", self.namespace(), uuid::Uuid::new_v4().simple())
     }
 
     async fn private_queue(&self, name: &str) -> Result<Inbox, BrokerError> {

@@ -1,6 +1,6 @@
 //! Consuming a queue.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use futures_util::{FutureExt, StreamExt};
 use lapin::{
@@ -11,6 +11,8 @@ use lapin::{
 
 use super::{
     Link,
+    connection::Line,
+    declare::table,
     error::{BrokerError, BrokerErrorKind, call},
     outgoing::{KEY_HEADER, SIGNATURE_HEADER},
 };
@@ -20,6 +22,8 @@ use crate::Seal;
 const LONGEST_SEAL_HEADER: usize = 1024;
 /// Which of these survive a stream depends on the broker's version.
 const DEAD_LETTER_HEADERS: [&str; 3] = ["x-death", "x-first-death-queue", "x-last-death-queue"];
+
+const ACK_TIMEOUT_ARGUMENT: &str = "x-consumer-timeout";
 
 /// One consumer, on a channel of its own. The channel lasts as long as any of its receipts.
 pub struct Inbox {
@@ -77,16 +81,42 @@ impl Receipt {
 impl Link {
     /// Consumes `queue`, with at most `prefetch` deliveries unacknowledged.
     pub async fn consume(&self, queue: &str, prefetch: u16) -> Result<Inbox, BrokerError> {
-        self.consume_with(queue, prefetch, FieldTable::default()).await
+        self.consuming.consume(queue, prefetch, table([])).await
     }
 
-    pub(super) async fn consume_with(
+    /// As [`consume`](Self::consume), and asks the broker to wait `ack_timeout` for each
+    /// acknowledgement, in place of its own `consumer_timeout`.
+    ///
+    /// RabbitMQ honours that from 4.3, which no longer says what its timeout is when it cuts off a
+    /// consumer. Earlier versions ignore it.
+    pub async fn consume_with_ack_timeout(
+        &self,
+        queue: &str,
+        prefetch: u16,
+        ack_timeout: Duration,
+    ) -> Result<Inbox, BrokerError> {
+        // From 4.3 a classic queue has no timeout, and refuses the argument. An existing queue can
+        // be classic whatever the setting says.
+        if !self.broker.classic_queues {
+            let milliseconds = ack_timeout.as_millis().try_into().unwrap_or(i32::MAX);
+            let arguments = table([(ACK_TIMEOUT_ARGUMENT, AMQPValue::LongInt(milliseconds))]);
+            match self.consuming.consume(queue, prefetch, arguments).await {
+                Err(error) if error.mentions(ACK_TIMEOUT_ARGUMENT) => {}
+                outcome => return outcome,
+            }
+        }
+        self.consume(queue, prefetch).await
+    }
+}
+
+impl Line {
+    pub(super) async fn consume(
         &self,
         queue: &str,
         prefetch: u16,
         arguments: FieldTable,
     ) -> Result<Inbox, BrokerError> {
-        let channel = self.consuming.get().await?.channel().await?;
+        let channel = self.get().await?.channel().await?;
         call("set the prefetch", channel.basic_qos(prefetch, BasicQosOptions::default())).await?;
         Inbox::open(channel, queue, BasicConsumeOptions::default(), arguments).await
     }
@@ -112,7 +142,8 @@ impl Inbox {
             None => Err(BrokerError::new(
                 BrokerErrorKind::Unreachable,
                 format!(
-                    "the broker stopped delivering {}: it was deleted or went down",
+                    "the broker stopped delivering {}: it was deleted or went down, or a delivery \
+                     was not acknowledged in time",
                     self.queue
                 ),
             )),

@@ -18,8 +18,11 @@ mod outgoing;
 mod probe;
 mod publish;
 mod stream;
+mod transport;
 
 use std::sync::Arc;
+
+use futures_util::future::join_all;
 
 pub use clock::CLOCK_TOLERANCE;
 pub use declare::QueueState;
@@ -40,6 +43,8 @@ pub struct Link {
     broker: Arc<Broker>,
     consuming: Arc<Line>,
     publishing: Arc<Line>,
+    /// One for each address, to read a stream that the consuming connection's node does not have.
+    reading: Arc<[Line]>,
     channels: channels::ChannelPool,
     declaring: Arc<tokio::sync::Mutex<()>>,
 }
@@ -50,7 +55,12 @@ impl Link {
         let broker = Arc::new(broker);
         let line = |role| Arc::new(Line::new(broker.clone(), format!("{name} ({role})")));
         let (consuming, publishing) = (line("consuming"), line("publishing"));
+        let reading = broker.addresses.iter().map(|address| {
+            let one_node = Broker { addresses: vec![address.clone()], ..Broker::clone(&broker) };
+            Line::new(Arc::new(one_node), format!("{name} (reading)"))
+        });
         Self {
+            reading: reading.collect(),
             channels: channels::channel_pool(publishing.clone()),
             broker,
             consuming,
@@ -73,9 +83,10 @@ impl Link {
         tokio::try_join!(self.consuming.get(), publishing).map(drop)
     }
 
-    /// Closes both connections, which frees every lock and returns unacknowledged deliveries.
+    /// Closes its connections, which frees every lock and returns unacknowledged deliveries.
     pub async fn close(&self) {
-        tokio::join!(self.consuming.close(), self.publishing.close());
+        let lines = [&*self.consuming, &*self.publishing].into_iter().chain(self.reading.iter());
+        join_all(lines.map(Line::close)).await;
     }
 
     /// The settings.

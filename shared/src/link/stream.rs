@@ -11,6 +11,7 @@ use tokio::{
 
 use super::{
     BrokerError, BrokerErrorKind, Delivery, Inbox, Link, Outgoing, Receipt,
+    connection::Line,
     error::{CALL_LIMIT, within},
 };
 use crate::{Seal, topology::Stream, wire::Marker};
@@ -21,6 +22,10 @@ const ACK_EVERY: u16 = 64;
 const ACK_WITHIN: Duration = Duration::from_millis(250);
 /// A stream that has said nothing for this long is taken to be empty.
 const SILENCE: Duration = Duration::from_millis(300);
+/// How RabbitMQ ends its refusal to read a stream on a node that has no replica of it.
+const NO_REPLICA: &str = "replica on the local node";
+/// One address can be a load balancer, which gives each new connection another node.
+const FEWEST_TRIES_FOR_A_REPLICA: usize = 4;
 
 /// Where to start reading. The broker silently clamps a position that is out of range.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -200,6 +205,39 @@ impl Link {
         let name = stream.name(self.namespace());
         let mut arguments = FieldTable::default();
         arguments.insert("x-stream-offset".into(), offset);
-        self.declaring(|| self.consume_with(&name, prefetch, arguments.clone())).await
+        match self.declaring(|| self.consuming.consume(&name, prefetch, arguments.clone())).await {
+            Err(refusal) if refusal.mentions(NO_REPLICA) => {
+                self.attach_elsewhere(&name, prefetch, arguments).await.ok_or_else(|| {
+                    refusal.advising(&format!(
+                        "add a node that has one to the URLs, or run `rabbitmq-streams add_replica \
+                         --vhost {} {name} NODE`",
+                        self.broker.vhost()
+                    ))
+                })
+            }
+            outcome => outcome,
+        }
+    }
+
+    /// Tries each address on a connection of its own. The consuming connection stays where it is,
+    /// since it holds locks and deliveries.
+    async fn attach_elsewhere(
+        &self,
+        name: &str,
+        prefetch: u16,
+        arguments: FieldTable,
+    ) -> Option<Inbox> {
+        let (open, mut closed): (Vec<&Line>, _) = self.reading.iter().partition(|l| l.is_open());
+        fastrand::shuffle(&mut closed);
+        let lines = [open, closed].concat();
+        for turn in 0..lines.len().max(FEWEST_TRIES_FOR_A_REPLICA) {
+            let line = lines[turn % lines.len()];
+            match line.consume(name, prefetch, arguments.clone()).await {
+                Ok(inbox) => return Some(inbox),
+                Err(error) => tracing::debug!("{error}"),
+            }
+            line.forget().await;
+        }
+        None
     }
 }

@@ -23,6 +23,8 @@ use crate::{
 /// The bytes of pools' orders that may be on their way to the journal, or back to the broker.
 pub(super) const ORDER_MEMORY: usize = 4 << 20;
 const CHECK_PREFERENCE_EVERY: Duration = Duration::from_millis(250);
+/// An acknowledgement is due after `pool_hold`, but can wait for a full disk or a broker's alarm.
+const ACK_MARGIN: Duration = Duration::from_secs(30 * 60);
 
 /// The broker's `consumer_timeout`, if that is what ended the session.
 pub(super) fn ack_timeout_in(error: &BrokerError) -> Option<Duration> {
@@ -138,7 +140,9 @@ impl Sessions {
                 inbox.stop(|delivery| take(rank, delivery)).await?;
             }
             if consumer.is_none() && prefetch > 0 {
-                *consumer = Some((prefetch, link.consume(&queue, prefetch).await?));
+                let ack_timeout = self.site.tuning.pool_hold.saturating_add(ACK_MARGIN);
+                let inbox = link.consume_with_ack_timeout(&queue, prefetch, ack_timeout).await?;
+                *consumer = Some((prefetch, inbox));
             }
             if has_backlog {
                 prefetch = 0;
