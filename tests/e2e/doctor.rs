@@ -1,6 +1,8 @@
 //! `hostq doctor`: what it finds, what it advises and how it exits.
 
-use hostq_tests::{Fleet, Output, Relay, eventually, private_broker_with, shared_broker};
+use hostq_tests::{
+    Fleet, Output, Relay, eventually, private_broker, private_broker_with, shared_broker,
+};
 use serde_json::Value;
 
 use crate::permissions::{fleet_with, url};
@@ -122,4 +124,24 @@ fn an_alarm_is_a_failure() {
     let fleet = Fleet::on(&broker);
     eventually("the alarm is on", || fleet.run(["doctor"]).code == 5);
     finds(&fleet.run(["doctor", "--json"]).exits(5), "alarms", "failure", "memory");
+}
+
+#[test]
+fn a_broker_without_streams_is_named() {
+    let broker = private_broker();
+    // RabbitMQ 4 has no setting that turns streams off, so this replaces the module that says so.
+    let turn_off = r#"
+        Parse = fun(Text) ->
+            {ok, Tokens, _} = erl_scan:string(Text), {ok, Form} = erl_parse:parse_form(Tokens), Form
+        end,
+        {ok, Name, Code} = compile:forms(lists:map(Parse, [
+            "-module(rabbit_stream_queue).",
+            "-export([is_enabled/0, '$handle_undefined_function'/2]).",
+            "is_enabled() -> false.",
+            "'$handle_undefined_function'(F, Args) -> apply(rabbit_quorum_queue, F, Args)."])),
+        code:purge(Name),
+        {module, Name} = code:load_binary(Name, "", Code)."#;
+    broker.ctl(&["eval", turn_off]).unwrap();
+    let doctor = Fleet::on(&broker).run(["doctor", "--json"]).exits(1);
+    finds(&doctor, "streams", "failure", "has no streams");
 }

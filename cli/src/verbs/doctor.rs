@@ -6,6 +6,7 @@ mod clock;
 mod finding;
 mod keys;
 mod queues;
+mod streams;
 mod workers;
 
 use anyhow::Result;
@@ -52,8 +53,11 @@ async fn examine(link: &Link, settings: &Settings, report: &mut Report) -> Resul
     link.connect().await?;
     report.add(broker::connection(link))?;
     report.add(broker::tls(link))?;
-    report.add(broker::version(link.broker_version().await))?;
+    report.add(broker::version(link).await?)?;
     report.add(broker::alarms(link).await?)?;
+    if let Some(finding) = streams::unsupported(link).await? {
+        return report.add(finding);
+    }
     if let Some(finding) = queues::missing_streams(link).await? {
         return report.add(finding);
     }

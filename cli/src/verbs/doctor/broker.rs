@@ -2,11 +2,11 @@
 
 use hostq_shared::{
     link::{BrokerError, BrokerErrorKind, Link},
-    topology::{Exchange, LOOKUP_KEY, MARKER_KEY},
+    topology::{Exchange, LOOKUP_KEY, MARKER_KEY, Stream},
 };
 
 use super::{
-    access::{Reach, reach},
+    access::{Reach, if_allowed, reach},
     finding::Finding,
 };
 
@@ -31,6 +31,10 @@ pub fn failure(error: &BrokerError) -> Finding {
         ),
         BrokerErrorKind::Refused => ("permissions", NEW_PERMISSIONS),
         BrokerErrorKind::Missing => ("topology", super::queues::DECLARE),
+        BrokerErrorKind::Full => (
+            "topology",
+            "`rabbitmqctl list_queues name messages policy` shows which queue is at its limit",
+        ),
         _ => (
             "connection",
             "check HOSTQ_URL or the config file's url, and `rabbitmq-diagnostics status` on the \
@@ -56,10 +60,28 @@ pub fn tls(link: &Link) -> Finding {
     )
 }
 
-pub fn version(version: Option<String>) -> Finding {
-    let Some(version) = version else {
-        return Finding::skipped("version", "the broker did not give its version");
+pub async fn version(link: &Link) -> Result<Finding, BrokerError> {
+    let Some(version) = link.broker_version().await else {
+        return Ok(Finding::skipped("version", "the broker did not give its version"));
     };
+    let history = Stream::History.name(link.namespace());
+    Ok(judge_version(&version, if_allowed(link.inspect(&history).await)?.is_some()))
+}
+
+/// `may_inspect` is whether this user may look at the history's queue.
+fn judge_version(version: &str, may_inspect: bool) -> Finding {
+    if matches!(version.split(['+', '-']).next(), Some("4.2.6" | "4.3.0")) {
+        let level = if may_inspect { Finding::warning } else { Finding::refusal };
+        return level(
+            "version",
+            format!(
+                "RabbitMQ {version} shows a queue only to a user who may configure it, so the \
+                 users that `hostq permissions` makes do not work"
+            ),
+            "upgrade to 4.2.7, 4.3.1 or later. Do not let workers configure queues: one could then \
+             answer in another host's name",
+        );
+    }
     match version.split('.').next().and_then(|major| major.parse::<u32>().ok()) {
         Some(4..) => Finding::ok("version", format!("RabbitMQ {version}")),
         _ => Finding::warning(
@@ -86,4 +108,24 @@ pub async fn collector(link: &Link) -> Result<Finding, BrokerError> {
             "run `hostq collect --db FILE --follow` on one machine",
         ),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_versions_that_hide_queues_from_limited_users_are_named() {
+        for (version, may_inspect, level) in [
+            ("4.2.6", false, "failure"),
+            ("4.3.0", false, "failure"),
+            ("4.3.0", true, "warning"),
+            ("4.2.5", false, "ok"),
+            ("4.2.7", false, "ok"),
+            ("4.3.1", false, "ok"),
+        ] {
+            let finding = serde_json::to_value(judge_version(version, may_inspect)).unwrap();
+            assert_eq!(finding["level"], level, "{version}");
+        }
+    }
 }
