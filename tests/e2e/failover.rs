@@ -1,4 +1,4 @@
-//! Several broker addresses, and a cluster that loses a node.
+//! Several broker addresses, and a cluster that loses a node, is split, or lacks a replica.
 
 use hostq_tests::{Broker, Fleet, Port, Relay, eventually, shared_broker};
 use serde_json::{Value, json};
@@ -46,6 +46,41 @@ fn await_submitted(fleet: &Fleet) -> String {
     job
 }
 
+#[test]
+fn readers_find_the_node_of_a_cluster_that_has_the_streams() {
+    let nodes = Broker::builder().start_cluster(2).unwrap();
+    let fleet = Fleet::on(&nodes[0]);
+    fleet.start_worker("web1");
+    for stream in ["history", "roster", "cancels"] {
+        let stream = format!("{}.{stream}", fleet.namespace());
+        nodes[0].tool("rabbitmq-streams", &["delete_replica", &stream, nodes[1].node()]).unwrap();
+    }
+    let job = fleet.run(["run", "web1", "-d", "--", "true"]).success().line();
+
+    // They all begin on the node with no replica, since the other does not answer yet.
+    let with_streams = Relay::to(nodes[0].port());
+    with_streams.cut();
+    fleet.set_url(&[nodes[1].url(), nodes[0].url_at(with_streams.port())].join(","));
+    let mut waiting = fleet.hostq(["wait", &job]).spawn();
+    let collector = fleet.hostq(["collect", "--db", "store.db", "--follow", "--jsonl"]).spawn();
+    eventually("both have been refused", || {
+        [&waiting, &collector].iter().all(|reader| reader.stderr().contains("replica"))
+    });
+    with_streams.heal();
+    waiting.wait().success().says("rabbitmq-streams add_replica");
+    eventually("the collector has the job", || collector.stdout().contains(&job));
+
+    // Now the replica moves away from under a reader.
+    let mut running = fleet.hostq(["run", "web1", "--json", "--shell", &gate(&fleet)]).spawn();
+    await_starts(&fleet, 1);
+    let history = format!("{}.history", fleet.namespace());
+    nodes[0].tool("rabbitmq-streams", &["add_replica", &history, nodes[1].node()]).unwrap();
+    nodes[0].tool("rabbitmq-streams", &["delete_replica", &history, nodes[0].node()]).unwrap();
+    fleet.write("go", "");
+    let job = id_in(&running.wait().success().stdout);
+    eventually("the collector has that job too", || collector.stdout().contains(&job));
+}
+
 /// The leader of each replicated queue and stream, once all have a member on every node.
 fn await_leaders(nodes: &[Broker], queues: usize) -> Vec<String> {
     let mut leaders = Vec::new();
@@ -62,9 +97,34 @@ fn await_leaders(nodes: &[Broker], queues: usize) -> Vec<String> {
 #[test]
 #[ignore = "three brokers are slow to start; run with `scripts/test cluster -- --ignored`"]
 fn every_task_starts_once_and_finishes_when_a_cluster_loses_its_leader() {
+    assert_that_a_job_outlives(|nodes| nodes[0].kill(), |_| {});
+}
+
+#[test]
+#[ignore = "three brokers are slow to start; run with `scripts/test cluster -- --ignored`"]
+fn every_task_starts_once_and_finishes_when_a_cluster_is_partitioned() {
+    // With a wrong cookie for each of the others, the first node can neither call nor be called.
+    let on_first_node = |nodes: &mut [Broker], action: &str| {
+        let others = format!("['{}', '{}']", nodes[1].node(), nodes[2].node());
+        nodes[0].ctl(&["eval", &format!("[begin {action} end || N <- {others}].")]).unwrap();
+    };
+    assert_that_a_job_outlives(
+        |nodes| on_first_node(nodes, "erlang:set_cookie(N, wrong), erlang:disconnect_node(N)"),
+        |nodes| {
+            let peers = nodes[1].ctl(&["eval", "nodes()."]).unwrap();
+            assert!(!peers.contains(nodes[0].node()), "there was no partition: {peers}");
+            on_first_node(nodes, "erlang:set_cookie(N, erlang:get_cookie()), net_adm:ping(N)");
+        },
+    );
+}
+
+/// In the middle of a job, `fault` strikes the first of three nodes, which has every connection.
+/// `repair` follows once the other two have run a host's tasks without it.
+fn assert_that_a_job_outlives(fault: impl Fn(&mut [Broker]), repair: impl Fn(&mut [Broker])) {
     const ITEMS: usize = 200;
     let hosts = ["web1", "web2", "web3"];
-    let mut nodes = Broker::builder().start_cluster(3).unwrap();
+    let cluster = Broker::builder().config("cluster_partition_handling = pause_minority");
+    let mut nodes = cluster.start_cluster(3).unwrap();
     // At first only one node answers, so it has every connection and leads every queue.
     let others = [1, 2].map(|node| Relay::to(nodes[node].port()));
     others.iter().for_each(Relay::cut);
@@ -95,8 +155,11 @@ fn every_task_starts_once_and_finishes_when_a_cluster_loses_its_leader() {
     let before = starts().len();
     fleet.write("go", "");
     eventually("results are flowing", || starts().len() > before + 20);
-    nodes[0].kill();
-    fleet.start_worker("web3");
+    fault(&mut nodes);
+    let majority = [nodes[1].url(), nodes[2].url()].join(",");
+    fleet.worker("web3").args(["--pool", "p"]).url(&majority).spawn();
+    eventually("the offline host's tasks have started", || starts().len() >= hosts.len() * ITEMS);
+    repair(&mut nodes);
 
     let done = waiting.wait().success().json();
     let tasks = done["tasks"].as_array().unwrap();

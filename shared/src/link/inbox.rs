@@ -11,7 +11,7 @@ use lapin::{
 
 use super::{
     Link,
-    connection::Line,
+    connection::Connection,
     declare::table,
     error::{BrokerError, BrokerErrorKind, call},
     outgoing::{KEY_HEADER, SIGNATURE_HEADER},
@@ -81,7 +81,7 @@ impl Receipt {
 impl Link {
     /// Consumes `queue`, with at most `prefetch` deliveries unacknowledged.
     pub async fn consume(&self, queue: &str, prefetch: u16) -> Result<Inbox, BrokerError> {
-        self.consuming.consume(queue, prefetch, table([])).await
+        self.consuming.get().await?.consume(queue, prefetch, table([])).await
     }
 
     /// As [`consume`](Self::consume), and asks the broker to wait `ack_timeout` for each
@@ -100,7 +100,7 @@ impl Link {
         if !self.broker.classic_queues {
             let milliseconds = ack_timeout.as_millis().try_into().unwrap_or(i32::MAX);
             let arguments = table([(ACK_TIMEOUT_ARGUMENT, AMQPValue::LongInt(milliseconds))]);
-            match self.consuming.consume(queue, prefetch, arguments).await {
+            match self.consuming.get().await?.consume(queue, prefetch, arguments).await {
                 Err(error) if error.mentions(ACK_TIMEOUT_ARGUMENT) => {}
                 outcome => return outcome,
             }
@@ -109,14 +109,14 @@ impl Link {
     }
 }
 
-impl Line {
+impl Connection {
     pub(super) async fn consume(
         &self,
         queue: &str,
         prefetch: u16,
         arguments: FieldTable,
     ) -> Result<Inbox, BrokerError> {
-        let channel = self.get().await?.channel().await?;
+        let channel = self.channel().await?;
         call("set the prefetch", channel.basic_qos(prefetch, BasicQosOptions::default())).await?;
         Inbox::open(channel, queue, BasicConsumeOptions::default(), arguments).await
     }

@@ -17,6 +17,7 @@ mod outage;
 mod outgoing;
 mod probe;
 mod publish;
+mod replica;
 mod stream;
 mod transport;
 

@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
+use futures_util::{FutureExt, future::BoxFuture};
 use jiff::Timestamp;
-use lapin::types::{AMQPValue, FieldTable};
+use lapin::types::AMQPValue;
 use tokio::{
     sync::watch,
     time::{Instant, timeout, timeout_at},
@@ -11,8 +12,8 @@ use tokio::{
 
 use super::{
     BrokerError, BrokerErrorKind, Delivery, Inbox, Link, Outgoing, Receipt,
-    connection::Line,
     error::{CALL_LIMIT, within},
+    replica,
 };
 use crate::{Seal, topology::Stream, wire::Marker};
 
@@ -22,10 +23,6 @@ const ACK_EVERY: u16 = 64;
 const ACK_WITHIN: Duration = Duration::from_millis(250);
 /// A stream that has said nothing for this long is taken to be empty.
 const SILENCE: Duration = Duration::from_millis(300);
-/// How RabbitMQ ends its refusal to read a stream on a node that has no replica of it.
-const NO_REPLICA: &str = "replica on the local node";
-/// One address can be a load balancer, which gives each new connection another node.
-const FEWEST_TRIES_FOR_A_REPLICA: usize = 4;
 
 /// Where to start reading. The broker silently clamps a position that is out of range.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -74,6 +71,7 @@ pub struct StreamReader {
     inbox: Inbox,
     unacknowledged: Option<Unacknowledged>,
     acks: watch::Sender<Option<Receipt>>,
+    replica_lost: BoxFuture<'static, BrokerError>,
 }
 
 struct Unacknowledged {
@@ -83,7 +81,7 @@ struct Unacknowledged {
 }
 
 impl StreamReader {
-    fn new(name: String, inbox: Inbox) -> Self {
+    fn new(name: String, inbox: Inbox, replica_lost: BoxFuture<'static, BrokerError>) -> Self {
         let (acks, mut due) = watch::channel(None::<Receipt>);
         // One task sends them all: the broker closes the channel if an ack passes an earlier one.
         tokio::spawn(async move {
@@ -94,7 +92,7 @@ impl StreamReader {
                 }
             }
         });
-        Self { name, inbox, unacknowledged: None, acks }
+        Self { name, inbox, unacknowledged: None, acks, replica_lost }
     }
 
     /// The next message, however long that takes. It is safe to drop this future.
@@ -105,7 +103,11 @@ impl StreamReader {
                 Err(_) => self.acknowledge(),
             }
         }
-        let delivery = self.inbox.next().await?;
+        let delivery = tokio::select! {
+            biased;
+            delivery = self.inbox.next() => delivery?,
+            error = &mut self.replica_lost => return Err(error),
+        };
         Ok(self.count(delivery))
     }
 
@@ -151,8 +153,7 @@ impl Link {
             }
             Position::Time(time) => AMQPValue::Timestamp(time.as_second().try_into().unwrap_or(0)),
         };
-        let inbox = self.attach(stream, offset, PREFETCH).await?;
-        Ok(StreamReader::new(stream.name(self.namespace()), inbox))
+        self.attach(stream, offset, PREFETCH).await
     }
 
     /// Passes on all that `stream` holds now, and gives the reader for what comes after.
@@ -177,8 +178,8 @@ impl Link {
     pub async fn last_offset(&self, stream: Stream) -> Result<u64, BrokerError> {
         // "last" is the last chunk of messages, which the broker sends in one go, so the answer to
         // a cancel that is sent after the first of them comes after all of them.
-        let inbox = self.attach(stream, AMQPValue::LongString("last".into()), u16::MAX).await?;
-        let mut reader = StreamReader::new(stream.name(self.namespace()), inbox);
+        let mut reader =
+            self.attach(stream, AMQPValue::LongString("last".into()), u16::MAX).await?;
         let mut last = match timeout(SILENCE, reader.next()).await {
             Ok(entry) => entry?,
             Err(_) => tokio::select! {
@@ -201,43 +202,10 @@ impl Link {
         stream: Stream,
         offset: AMQPValue,
         prefetch: u16,
-    ) -> Result<Inbox, BrokerError> {
+    ) -> Result<StreamReader, BrokerError> {
         let name = stream.name(self.namespace());
-        let mut arguments = FieldTable::default();
-        arguments.insert("x-stream-offset".into(), offset);
-        match self.declaring(|| self.consuming.consume(&name, prefetch, arguments.clone())).await {
-            Err(refusal) if refusal.mentions(NO_REPLICA) => {
-                self.attach_elsewhere(&name, prefetch, arguments).await.ok_or_else(|| {
-                    refusal.advising(&format!(
-                        "add a node that has one to the URLs, or run `rabbitmq-streams add_replica \
-                         --vhost {} {name} NODE`",
-                        self.broker.vhost()
-                    ))
-                })
-            }
-            outcome => outcome,
-        }
-    }
-
-    /// Tries each address on a connection of its own. The consuming connection stays where it is,
-    /// since it holds locks and deliveries.
-    async fn attach_elsewhere(
-        &self,
-        name: &str,
-        prefetch: u16,
-        arguments: FieldTable,
-    ) -> Option<Inbox> {
-        let (open, mut closed): (Vec<&Line>, _) = self.reading.iter().partition(|l| l.is_open());
-        fastrand::shuffle(&mut closed);
-        let lines = [open, closed].concat();
-        for turn in 0..lines.len().max(FEWEST_TRIES_FOR_A_REPLICA) {
-            let line = lines[turn % lines.len()];
-            match line.consume(name, prefetch, arguments.clone()).await {
-                Ok(inbox) => return Some(inbox),
-                Err(error) => tracing::debug!("{error}"),
-            }
-            line.forget().await;
-        }
-        None
+        let (connection, inbox) = self.consume_replica(&name, offset, prefetch).await?;
+        let lost = replica::lost(connection, stream, name.clone()).fuse().boxed();
+        Ok(StreamReader::new(name, inbox, lost))
     }
 }
