@@ -1,4 +1,4 @@
-//! The private RabbitMQ under every sandbox and test.
+//! The private RabbitMQ under every sandbox and test, and what hostq asks of a broker.
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::{env, fs};
 
 use hostq_tests::{
-    Amqp, Broker, Call, Folder, QueueState, Signal, eventually, is_running, private_broker_with,
-    shared_broker, unique_name,
+    Amqp, Broker, Call, Fleet, Folder, QueueState, Signal, eventually, is_running, private_broker,
+    private_broker_with, shared_broker, unique_name,
 };
 
 /// The folder that holds all of a broker's files.
@@ -164,4 +164,20 @@ fn three_brokers_form_a_cluster_that_outlives_one() {
 fn a_broker_that_cannot_start_says_why() {
     let error = Broker::builder().config("no_such_setting = 1").start().unwrap_err().to_string();
     assert!(error.contains("no_such_setting"), "{error}");
+}
+
+/// RabbitMQ acts on the argument only from 4.3, but every version lists it.
+#[test]
+fn a_pools_consumer_asks_for_an_ack_timeout_well_past_its_hold() {
+    let broker = private_broker();
+    let fleet = Fleet::on(&broker);
+    fleet.worker("web1").args(["--pool", "p"]).config("worker.pool_hold = '1h'").start();
+    let mut consumer = None;
+    eventually("the pool has a consumer", || {
+        let consumers = broker.ctl(&["list_consumers", "queue_name", "arguments"]).unwrap();
+        consumer = consumers.lines().find(|line| line.contains(".pool.p")).map(String::from);
+        consumer.is_some()
+    });
+    let consumer = consumer.unwrap();
+    assert!(consumer.contains("x-consumer-timeout") && consumer.contains("5400000"), "{consumer}");
 }

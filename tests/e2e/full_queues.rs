@@ -12,7 +12,7 @@ use hostq_tests::{
     shared_broker,
 };
 
-use crate::{doctor::found, permissions::import};
+use crate::{doctor::found, main_job::id_in, permissions::import};
 
 const TWO: &str = r#"{"max-length": 2}"#;
 
@@ -30,15 +30,18 @@ fn visit(fleet: &Fleet, config: &str) {
 }
 
 fn assert_that_jobs_are_refused_or_run(fleet: &Fleet) {
-    let mut accepted = Vec::new();
+    let (mut accepted, mut refused) = (Vec::new(), Vec::new());
     for target in ["web1", "pool:p"] {
         let submits = [(); 6].map(|()| fleet.run(["run", target, "-d", "--", "true"]));
-        submits[5].clone().exits(5).says("its queue is full");
+        refused.push(id_in(&submits[5].clone().exits(5).says("its queue is full").stderr));
         accepted.extend(submits.iter().filter(|submit| submit.code == 0).map(|job| job.line()));
     }
     assert!(accepted.len() >= 2, "{accepted:?}");
     fleet.start_worker("web1");
     fleet.hostq(["wait"]).args(&accepted).run().success();
+    for job in refused {
+        fleet.run(["resume", &job]).success();
+    }
 }
 
 #[test]

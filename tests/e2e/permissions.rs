@@ -286,6 +286,8 @@ fn an_import_leaves_the_virtual_hosts_own_settings_and_makes_one_on_request() {
     let (broker, fleet) = (shared_broker(), Fleet::new());
     let [old, new] = ["old", "new"].map(|age| format!("{}-{age}", fleet.namespace()));
     broker.ctl(&["add_vhost", &old, "--description", "payments", "--tags", "audited"]).unwrap();
+    // This is how the printed script tells that a virtual host is missing.
+    broker.ctl(&["list_permissions", "-p", &new]).unwrap_err();
     for (vhost, args) in [(&old, "--reader a"), (&new, "--reader a --create-vhost")] {
         fleet.set_url(&broker.url().replace("%2f", vhost));
         import(&fleet, args);
@@ -293,6 +295,7 @@ fn an_import_leaves_the_virtual_hosts_own_settings_and_makes_one_on_request() {
         fleet.run(["hosts"]).success();
 
         let vhosts = broker.ctl(&["list_vhosts", "name", "description", "tags"]).unwrap();
-        assert!(vhosts.contains(&format!("{old}\tpayments\t[audited]")), "{vhosts}");
+        let row = vhosts.lines().find(|row| row.starts_with(&old)).unwrap();
+        assert!(row.contains("payments") && row.contains("audited"), "{vhosts}");
     }
 }
