@@ -25,14 +25,18 @@ pub(crate) async fn lookups(
     loop {
         let request = inbox.next().await?;
         let Ok(Message::Lookup(lookup)) = Message::decode_delivery(&request.body) else { continue };
-        let key = reply_key(lookup.reply, None);
+        let (job, key) = (lookup.job, reply_key(lookup.reply, None));
         let page = pages.run(move |pages| {
-            let found = pages.read(lookup.job, lookup.page)?;
+            let found = pages.read(job, lookup.page)?;
             Ok(found.map(|found| (found.messages.is_empty(), Message::from(found).encode())))
+        });
+        let page = page.await.unwrap_or_else(|error| {
+            tracing::warn!(%job, "a look-up failed, so its reader will scan the history: {error}");
+            None
         });
         // A message that only just fitted the history does not fit in a page. The reader scans.
         let fits = |(_, body): &(bool, String)| body.len() <= limits::MESSAGE;
-        let Some((is_empty, body)) = page.await?.filter(fits) else { continue };
+        let Some((is_empty, body)) = page.filter(fits) else { continue };
         if sending.len() >= ANSWERS_AT_ONCE {
             sending.join_next().await;
         }

@@ -6,6 +6,7 @@ use std::{
     io::Write,
     net::SocketAddr,
     path::{Path, PathBuf},
+    pin::pin,
     time::Duration,
 };
 
@@ -15,16 +16,16 @@ use hostq_shared::{
     topology::LOOKUP_KEY,
     wire,
 };
-use tokio::task::JoinSet;
+use tokio::{sync::mpsc, task::JoinSet, time::timeout};
 
 use crate::{
     Broker, Error, answer,
     error::Fault,
     history::History,
-    lines,
+    lines::Printer,
     metrics::Metrics,
     store::{Gap, Pages, Store},
-    thread::Thread,
+    thread::{STOP_LIMIT, Thread},
 };
 
 const PRUNE_AT_LEAST_EVERY: Duration = Duration::from_secs(60);
@@ -66,7 +67,8 @@ impl Collector {
         self
     }
 
-    /// Writes a JSON line for each task that becomes final, at least once.
+    /// Writes a JSON line for each task that becomes final, at least once. While `to` blocks,
+    /// the lines wait in the store, and storing goes on.
     pub fn jsonl(mut self, to: impl Write + Send + 'static) -> Self {
         self.lines = Some(Box::new(to));
         self
@@ -80,8 +82,8 @@ impl Collector {
 
     /// Stores what the history holds now, and returns.
     pub async fn drain(self) -> Result<Summary, Error> {
-        let run = self.start().await?;
-        let outcome = run.drain().await;
+        let (run, printer) = self.start().await?;
+        let outcome = run.print_during(run.drain(), printer, Duration::MAX).await;
         run.finish(outcome).await
     }
 
@@ -89,18 +91,21 @@ impl Collector {
     pub async fn follow(self, stop: impl Future<Output = ()>) -> Result<Summary, Error> {
         let pages = self.store.pages().map_err(|fault| fault.at(&self.path))?;
         let pages = Thread::start(self.path.clone(), pages);
-        let run = self.start().await?;
-        let outcome = tokio::select! {
-            () = stop => Ok(()),
-            Err(error) = run.follow(&pages) => Err(error),
-            Err(error) = run.keep_pruning() => Err(error),
+        let (run, printer) = self.start().await?;
+        let following = async {
+            tokio::select! {
+                () = stop => Ok(()),
+                Err(error) = run.follow(&pages) => Err(error),
+                Err(error) = run.keep_pruning() => Err(error),
+            }
         };
+        let outcome = run.print_during(following, printer, STOP_LIMIT).await;
         // The writer closes last, so that it can leave the store as a single file.
         pages.stop().await;
         run.finish(outcome).await
     }
 
-    async fn start(self) -> Result<Run, Error> {
+    async fn start(self) -> Result<(Run, Option<Printer>), Error> {
         let link = Link::new(self.broker, "hostq collect");
         let (metrics, mut background) = (Metrics::default(), JoinSet::new());
         if let Some(address) = self.metrics {
@@ -108,23 +113,28 @@ impl Collector {
             tracing::info!("metrics are on {}", monitor.address().unwrap_or(address));
             background.spawn(metrics.clone().serve(monitor, link.clone()));
         }
-        let writer = Writer { store: self.store, lines: self.lines, metrics: metrics.clone() };
+        let (wake, printer) = self.lines.map(|to| Printer::start(self.path.clone(), to)).unzip();
+        let writer = Writer { store: self.store, wake_printer: wake, metrics: metrics.clone() };
         let writer = Thread::start(self.path, writer);
         writer.run(Writer::report).await?;
-        Ok(Run { link, writer, keep: self.keep, metrics, _background: background })
+        Ok((Run { link, writer, keep: self.keep, metrics, _background: background }, printer))
     }
 }
 
-/// All that blocks.
+/// What the store's thread owns.
 struct Writer {
     store: Store,
-    lines: Option<Box<dyn Write + Send>>,
+    wake_printer: Option<mpsc::Sender<()>>,
     metrics: Metrics,
 }
 
 impl Writer {
     fn write(&mut self, entries: &[Entry], gap: Option<Gap>) -> Result<(), Fault> {
-        let results = self.store.write(entries, gap.as_ref(), self.lines.is_some())?;
+        let results = self.store.write(entries, gap.as_ref(), self.wake_printer.is_some())?;
+        if let Some(wake) = &self.wake_printer {
+            // A full channel means that the printer will look again anyway.
+            let _ = wake.try_send(());
+        }
         self.metrics.count(entries.len() as u64, results, gap.is_some());
         if let Some(gap) = gap {
             tracing::warn!("{gap}");
@@ -134,7 +144,7 @@ impl Writer {
 
     fn report(&mut self) -> Result<(), Fault> {
         self.metrics.show(&self.store.tally()?, self.store.bookmark()?.as_ref());
-        self.lines.as_mut().map_or(Ok(()), |to| lines::print(&self.store, to))
+        Ok(())
     }
 }
 
@@ -147,6 +157,43 @@ struct Run {
 }
 
 impl Run {
+    /// Prints lines beside `storing`, and then for at most `limit`. The rest stay in the store.
+    async fn print_during(
+        &self,
+        storing: impl Future<Output = Result<(), Error>>,
+        printer: Option<Printer>,
+        limit: Duration,
+    ) -> Result<(), Error> {
+        let Some(printer) = printer else { return storing.await };
+        let mut printing = pin!(self.print(printer));
+        let stored = tokio::select! {
+            stored = storing => stored,
+            failed = &mut printing => return failed,
+        };
+        let last_lines = async {
+            self.writer.run(|writer| Ok(writer.wake_printer.take())).await?;
+            printing.await
+        };
+        stored.and(timeout(limit, last_lines).await.unwrap_or_else(|_| {
+            tracing::warn!(
+                "the lines that stdout has not taken stay in the store for the next run"
+            );
+            Ok(())
+        }))
+    }
+
+    async fn print(&self, mut printer: Printer) -> Result<(), Error> {
+        loop {
+            while let Some((lines, last)) = self.writer.run(|w| w.store.unprinted()).await? {
+                printer.print(lines).await?;
+                self.writer.run(move |writer| writer.store.printed(last)).await?;
+            }
+            if !printer.await_more().await {
+                return Ok(());
+            }
+        }
+    }
+
     async fn drain(&self) -> Result<(), Error> {
         let mut history = self.resume().await?;
         self.metrics.link_is(Ok(()));

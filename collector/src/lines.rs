@@ -1,11 +1,15 @@
 //! The lines of `--jsonl`. Each is stored with its result, and deleted once it is written.
 
-use std::io::{self, Write};
+use std::{
+    io::{self, Write},
+    path::PathBuf,
+};
 
 use hostq_shared::{JobId, fold::TaskStatus, wire::Json};
 use serde::Serialize;
+use tokio::sync::mpsc;
 
-use crate::{error::Fault, store::Store};
+use crate::{Error, error::Fault, thread::Thread};
 
 /// Linux writes this much to a pipe whole or not at all, so a kill cuts only a longer line.
 const PIPE_BUF: usize = 4096;
@@ -21,12 +25,27 @@ pub(crate) struct Line<'a> {
     pub(crate) task: &'a TaskStatus,
 }
 
-pub(crate) fn print(store: &Store, to: &mut impl Write) -> Result<(), Fault> {
-    while let Some((lines, last)) = store.unprinted()? {
-        write_whole(&lines, to).map_err(Fault::Output)?;
-        store.printed(last)?;
+/// Writes lines on a thread of its own, so that the store never waits for their reader.
+pub(crate) struct Printer {
+    output: Thread<Box<dyn Write + Send>>,
+    woken: mpsc::Receiver<()>,
+}
+
+impl Printer {
+    /// Also gives the sender that says when lines have been stored.
+    pub(crate) fn start(store: PathBuf, to: Box<dyn Write + Send>) -> (mpsc::Sender<()>, Self) {
+        let (wake, woken) = mpsc::channel(1);
+        (wake, Self { output: Thread::start(store, to), woken })
     }
-    Ok(())
+
+    pub(crate) async fn print(&self, lines: Vec<String>) -> Result<(), Error> {
+        self.output.run(move |to| write_whole(&lines, to).map_err(Fault::Output)).await
+    }
+
+    /// Waits until more lines may have been stored. It is false once the sender is gone.
+    pub(crate) async fn await_more(&mut self) -> bool {
+        self.woken.recv().await.is_some()
+    }
 }
 
 fn write_whole(lines: &[String], to: &mut impl Write) -> io::Result<()> {

@@ -7,7 +7,7 @@ use tokio::sync::oneshot;
 use crate::{Error, error::Fault};
 
 /// How long a stop waits for work in hand, such as lines for a reader that has stalled.
-const STOP_LIMIT: Duration = Duration::from_secs(5);
+pub(crate) const STOP_LIMIT: Duration = Duration::from_secs(5);
 
 type Task<T> = Box<dyn FnOnce(&mut T) + Send>;
 

@@ -32,7 +32,7 @@ fn count(fleet: &Fleet, from: &str) -> Option<i64> {
     store(fleet).and_then(|db| db.query_row(&select, [], |row| row.get(0))).ok()
 }
 
-fn results(fleet: &Fleet) -> i64 {
+pub fn results(fleet: &Fleet) -> i64 {
     count(fleet, "tasks WHERE state = 'succeeded'").unwrap_or(0)
 }
 
@@ -205,6 +205,23 @@ fn a_large_job_is_looked_up_in_pages_after_its_history_was_deleted() {
     eventually("the new history is read", || results(&fleet) == 151);
     assert_eq!(count(&fleet, "gaps WHERE cause = 'replaced'"), Some(1));
     assert!(status_once_found(&fleet, &job) == status);
+}
+
+#[test]
+fn a_look_up_that_fails_is_logged_and_the_collector_goes_on() {
+    let fleet = Fleet::with_workers(&["web1"]);
+    let job = ping(&fleet, &["--id", &old_id()]);
+    collect(&fleet, &[]).run().success();
+    let damage = "UPDATE messages SET body = x'ff'";
+    assert!(Connection::open(fleet.path(DB)).unwrap().execute(damage, []).unwrap() > 0);
+    let mut collector = follower(&fleet, &[]);
+    fleet.run(["status", &job]).success();
+    eventually("it says so", || {
+        assert!(!collector.has_ended());
+        collector.stderr().contains("a look-up failed")
+    });
+    ping(&fleet, &[]);
+    eventually("it stores the next result", || results(&fleet) == 2);
 }
 
 #[test]

@@ -195,15 +195,14 @@ fn a_note_that_goes_back_to_an_earlier_value_is_no_duplicate() {
 fn a_line_waits_until_it_is_written_and_a_corrected_result_gets_another() {
     let site = Site::new();
     site.open().write(&[result("a", 0, "lost")], None, true).unwrap();
-    let mut full: &mut [u8] = &mut [];
-    assert!(matches!(crate::lines::print(&site.open(), &mut full), Err(Fault::Output(_))));
-    let (mut store, mut printed) = (site.open(), Vec::new());
+    assert_eq!(site.open().unprinted().unwrap().unwrap().0.len(), 1);
+    let mut store = site.open();
     let successes = [result("a", 0, "succeeded"), result("b", 0, "succeeded")];
     store.write(&successes, None, true).unwrap();
-    for _ in 0..2 {
-        crate::lines::print(&store, &mut printed).unwrap();
-    }
-    let lines = serde_json::Deserializer::from_slice(&printed).into_iter::<Value>();
+    let (lines, last) = store.unprinted().unwrap().unwrap();
+    store.printed(last).unwrap();
+    assert_eq!(store.unprinted().unwrap(), None);
+    let lines = lines.iter().map(|line| serde_json::from_str::<Value>(line));
     let keys: Vec<_> = lines.map(|line| line.unwrap()["key"].clone()).collect();
     assert_eq!(keys, ["lost", "succeeded"].map(|state| format!("{}/0/{state}", job())));
 }
