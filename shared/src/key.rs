@@ -131,9 +131,13 @@ fn unusable(path: &Path, why: impl ToString) -> KeyError {
 fn read_ssh(path: &Path) -> Result<PrivateKey, KeyError> {
     let mut bytes = Vec::new();
     fs::File::open(path)
-        .and_then(|file| file.take(LARGEST_KEY_FILE).read_to_end(&mut bytes))
+        .and_then(|file| file.take(LARGEST_KEY_FILE + 1).read_to_end(&mut bytes))
         .map_err(|error| unusable(path, error))?;
-    let text = crate::text::decode(&bytes).unwrap_or_default();
+    let not_a_key = |why| unusable(path, format!("it is not an OpenSSH private key: {why}"));
+    if bytes.len() as u64 > LARGEST_KEY_FILE {
+        return Err(not_a_key(format!("it is past the limit of {} KiB", LARGEST_KEY_FILE >> 10)));
+    }
+    let text = crate::text::decode(&bytes).map_err(|error| not_a_key(error.to_string()))?;
     if text.starts_with("ssh-") {
         return Err(unusable(path, "it is a public key; name the file without .pub"));
     }

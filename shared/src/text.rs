@@ -2,6 +2,10 @@
 
 use std::{borrow::Cow, fmt::Write};
 
+use encoding_rs::UTF_8;
+
+const HAS_NUL: &str = "has a NUL byte, as in a binary file or in UTF-16 with no byte order mark";
+
 /// A file that is not text.
 #[derive(Debug, thiserror::Error)]
 #[error("line {line} {fault}; save the file as UTF-8")]
@@ -10,38 +14,30 @@ pub struct NotText {
     fault: &'static str,
 }
 
-/// Reads UTF-8 or UTF-16, with or without a byte order mark, and ends every line with `\n`.
+/// Reads UTF-8, or UTF-16 that begins with a byte order mark, and ends every line with `\n`.
 pub fn decode(bytes: &[u8]) -> Result<String, NotText> {
-    let text = match bytes {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes)?,
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes)?,
-        [1..0x80, 0, 1..0x80, 0, ..] => utf16(bytes, u16::from_le_bytes)?,
-        [0, 1..0x80, 0, 1..0x80, ..] => utf16(bytes, u16::from_be_bytes)?,
-        _ => str::from_utf8(bytes)
-            .map_err(|error| fault_after(&bytes[..error.valid_up_to()], "is not UTF-8"))?
-            .to_owned(),
+    let (text, fault) = decode_lossy(bytes);
+    fault.map_or(Ok(text), Err)
+}
+
+/// As [`decode`], but it also gives the text that has a fault, with U+FFFD for each bad sequence.
+pub(crate) fn decode_lossy(bytes: &[u8]) -> (String, Option<NotText>) {
+    let (text, encoding, is_malformed) = UTF_8.decode(bytes);
+    let mut text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+    if text.contains('\r') {
+        text = text.replace('\r', "\n");
+    }
+    let fault = match text.find('\0') {
+        Some(at) => Some((at, HAS_NUL)),
+        None if is_malformed => {
+            let fault = if encoding == UTF_8 { "is not UTF-8" } else { "is not UTF-16" };
+            text.find(char::REPLACEMENT_CHARACTER).map(|at| (at, fault))
+        }
+        None => None,
     };
-    let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
-    match text.find('\0') {
-        Some(at) => Err(fault_after(&text.as_bytes()[..at], "has a NUL byte")),
-        None => Ok(text),
-    }
-}
-
-fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, NotText> {
-    let (pairs, odd) = bytes.as_chunks();
-    let mut text = String::new();
-    let whole = char::decode_utf16(pairs.iter().copied().map(unit))
-        .all(|decoded| decoded.map(|c| text.push(c)).is_ok());
-    if whole && odd.is_empty() {
-        Ok(text)
-    } else {
-        Err(fault_after(text.as_bytes(), "is not UTF-16"))
-    }
-}
-
-fn fault_after(good: &[u8], fault: &'static str) -> NotText {
-    NotText { line: 1 + good.iter().filter(|byte| **byte == b'\n').count(), fault }
+    let line_of = |at| 1 + text[..at].matches('\n').count();
+    let fault = fault.map(|(at, fault)| NotText { line: line_of(at), fault });
+    (text, fault)
 }
 
 /// Escapes what a terminal would act on. Newlines and tabs stay.
@@ -118,7 +114,6 @@ mod tests {
             "ab\ré\r".into(),
             wide("\u{feff}ab\r\né\r\n", u16::to_le_bytes),
             wide("\u{feff}ab\né\n", u16::to_be_bytes),
-            wide("ab\né\n", u16::to_le_bytes),
         ] {
             assert_eq!(decode(&saved).unwrap(), "ab\né\n");
         }
@@ -128,6 +123,11 @@ mod tests {
     fn a_file_that_is_not_text_is_refused_with_its_line() {
         assert!(decode(b"a\nb\xe9\n").unwrap_err().to_string().starts_with("line 2 is not UTF-8"));
         assert!(decode(b"a\n\nb\0").unwrap_err().to_string().starts_with("line 3 has a NUL"));
+        let cut = decode(b"\xff\xfea\0\n\0b").unwrap_err().to_string();
+        assert!(cut.starts_with("line 2 is not UTF-16"), "{cut}");
+        for unmarked in [b"a\0b\0\xe9\0", b"\0a\0b\0\xe9"] {
+            assert!(decode(unmarked).unwrap_err().to_string().contains("no byte order mark"));
+        }
     }
 
     #[test]

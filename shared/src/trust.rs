@@ -11,7 +11,7 @@ use ssh_key::authorized_keys::ConfigOptsIter;
 
 use crate::{PublicKey, text};
 
-const LARGEST_FILE: u64 = 4 * 1024 * 1024;
+const LARGEST_FILE: usize = 4 << 20;
 const FORM_OF_OPTIONS: &str = r#"write options as modules="a,b",users="c""#;
 
 /// A trust file that cannot be used as it stands.
@@ -55,16 +55,10 @@ impl Trust {
     /// locks every key out.
     pub fn read_good_lines(path: &Path) -> (Self, Option<TrustError>) {
         let mut bytes = Vec::new();
-        let text = File::open(path)
-            .and_then(|file| file.take(LARGEST_FILE).read_to_end(&mut bytes))
-            .map_err(|error| error.to_string())
-            // A comment in another encoding must not cost anyone their trust.
-            .map(|_| {
-                text::decode(&bytes).unwrap_or_else(|_| String::from_utf8_lossy(&bytes).into())
-            });
-        let (trust, fault) = match text {
-            Ok(text) => Self::parse(&text),
-            Err(why) => (Self::default(), Some(why)),
+        let read = |file: File| file.take(LARGEST_FILE as u64 + 1).read_to_end(&mut bytes);
+        let (trust, fault) = match File::open(path).and_then(read) {
+            Ok(_) => Self::decode(&bytes),
+            Err(error) => (Self::default(), Some(error.to_string())),
         };
         (trust, fault.map(|why| TrustError { path: path.into(), why }))
     }
@@ -77,6 +71,21 @@ impl Trust {
     /// What `key` may do, if it is trusted at all.
     pub fn grant(&self, key: &PublicKey) -> Option<&Grant> {
         self.0.get(key)
+    }
+
+    fn decode(bytes: &[u8]) -> (Self, Option<String>) {
+        // A comment in another encoding must not cost anyone their trust.
+        let (text, not_text) = text::decode_lossy(bytes);
+        if bytes.len() > LARGEST_FILE {
+            let whole_lines = &text[..text.rfind('\n').map_or(0, |end| end + 1)];
+            let (cut, limit) = (whole_lines.lines().count() + 1, LARGEST_FILE >> 20);
+            let why = format!("line {cut}: the file is past the limit of {limit} MiB from here on");
+            return (Self::parse(whole_lines).0, Some(why));
+        }
+        match (Self::parse(&text), not_text) {
+            ((trust, Some(why)), Some(not_text)) => (trust, Some(format!("{why}; {not_text}"))),
+            (parsed, _) => parsed,
+        }
     }
 
     fn parse(text: &str) -> (Self, Option<String>) {
@@ -164,6 +173,17 @@ mod tests {
         let (key, file) = (Key::from_seed(&[1; 32]), tempfile::NamedTempFile::new().unwrap());
         std::fs::write(&file, [key.trust_line().as_bytes(), b" Jos\xe9\n"].concat()).unwrap();
         assert_eq!(Trust::read(file.path()), Ok(Trust::only(key.public())));
+    }
+
+    #[test]
+    fn a_file_past_the_limit_is_reported_and_keeps_its_whole_lines() {
+        let (first, last) = (Key::from_seed(&[1; 32]), Key::from_seed(&[2; 32]));
+        let text = [first.trust_line(), &"#".repeat(LARGEST_FILE), last.trust_line()].join("\n");
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, text).unwrap();
+        let (trust, fault) = Trust::read_good_lines(file.path());
+        assert_eq!(trust, Trust::only(first.public()));
+        assert!(fault.unwrap().why.starts_with("line 2: the file is past the limit of 4 MiB"));
     }
 
     #[test]

@@ -95,6 +95,17 @@ fn keys_rotate_with_no_restart_and_a_revoked_keys_waiting_task_does_not_start() 
 }
 
 #[test]
+fn a_trust_file_past_its_limit_is_never_cut_in_silence() {
+    let fleet = Fleet::new();
+    let key = fleet.read("key.pub");
+    fleet.worker("web1").trust(fleet.write("trusted", &key)).start();
+    let large = fleet.write("trusted", key + &"# padding\n".repeat(500_000));
+    fleet.run(["run", "web1", "--", "true"]).success();
+    eventually("it says so", || fleet.worker_log("web1").contains("past the limit of 4 MiB"));
+    fleet.worker("web2").trust(large).call().run().exits(2).says("past the limit of 4 MiB");
+}
+
+#[test]
 fn an_altered_or_unsigned_copy_runs_nothing_and_cannot_end_the_real_task() {
     let fleet = Fleet::with_workers(&["web1", "web2"]);
     let (amqp, namespace) = (fleet.amqp(), fleet.namespace());
