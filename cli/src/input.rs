@@ -3,7 +3,7 @@
 use std::{
     fs::File,
     io::{self, Read},
-    path::Path,
+    path::{Path, PathBuf},
 };
 
 use anyhow::{Context, Result, bail, ensure};
@@ -22,31 +22,29 @@ fn name_of(path: &Path) -> String {
     if is_stdin(path) { "stdin".into() } else { path.display().to_string() }
 }
 
-/// Reads all of a file, and lets `check` refuse it piece by piece.
-fn read_checking(path: &Path, limit: usize, check: fn(&[u8]) -> Result<()>) -> Result<Vec<u8>> {
-    let read = || {
+/// Reads a file in pieces. After each, `check` gets the piece and the size so far, and may refuse.
+fn read_checking(path: &Path, check: impl Fn(&[u8], usize) -> Result<()>) -> Result<Vec<u8>> {
+    let read = || -> Result<_> {
         let mut file: Box<dyn Read> =
             if is_stdin(path) { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
         let mut bytes = Vec::new();
         loop {
-            let start = bytes.len();
-            if file.by_ref().take(LONGEST_LINE as u64).read_to_end(&mut bytes)? < LONGEST_LINE {
-                break;
-            }
-            check(&bytes[start..])?;
-            if bytes.len() > limit {
-                break;
+            let length = file.by_ref().take(LONGEST_LINE as u64).read_to_end(&mut bytes)?;
+            check(&bytes[bytes.len() - length..], bytes.len())?;
+            if length < LONGEST_LINE {
+                return Ok(bytes);
             }
         }
-        ensure!(bytes.len() <= limit, "it is past the limit of {} MiB", limit >> 20);
-        Ok(bytes)
     };
     read().with_context(|| format!("cannot read {}", name_of(path)))
 }
 
 /// A task's standard input, exactly.
 pub fn payload(path: &Path) -> Result<Vec<u8>> {
-    read_checking(path, limits::PAYLOAD, |_| Ok(()))
+    read_checking(path, |_, size| {
+        ensure!(size <= limits::PAYLOAD, "it is past the limit of {} MiB", limits::PAYLOAD >> 20);
+        Ok(())
+    })
 }
 
 /// A script, exactly. One that Linux would not start for the way it was saved is refused here,
@@ -71,25 +69,48 @@ pub fn script(path: &Path) -> Result<Vec<u8>> {
     bail!("{name} {fault}; save it as plain UTF-8 with LF line ends, as `dos2unix` does")
 }
 
-/// The text of an `--each` file, for [`items`].
-pub fn item_list(path: &Path) -> Result<String> {
-    let has_a_line_end = |piece: &[u8]| {
-        let has = piece.contains(&b'\n') || piece.contains(&b'\r');
-        ensure!(has, "it has a line past the limit of {} KiB for one item", limits::ITEM >> 10);
-        Ok(())
-    };
-    let bytes = read_checking(path, limits::ALL_ITEMS, has_a_line_end)?;
-    let name = name_of(path);
-    let list = text::decode(&bytes).with_context(|| format!("cannot read {name}"))?;
-    if let Some(padded) = items(&list).find(|item| item.trim() != *item) {
-        let padded = text::quoted(padded);
-        show::note(format!("the item {padded} in {name} keeps the white space around it"));
+/// The items of all the `--each` files. The limits are on their sum, and end the reading.
+pub fn items(paths: &[PathBuf]) -> Result<Vec<String>> {
+    let (mut items, mut room) = (Vec::new(), limits::ALL_ITEMS);
+    for path in paths {
+        let (list, name) = (item_list(path, room)?, name_of(path));
+        for item in lines(&list) {
+            ensure!(
+                items.len() < limits::TASKS,
+                "cannot read {name}: it takes the job past the limit of {} items",
+                limits::TASKS
+            );
+            room = room.saturating_sub(item.len());
+            items.push(item.to_owned());
+        }
+        if let Some(padded) = lines(&list).find(|item| item.trim() != *item) {
+            let padded = text::quoted(padded);
+            show::note(format!("the item {padded} in {name} keeps the white space around it"));
+        }
     }
-    Ok(list)
+    Ok(items)
+}
+
+/// The text of an `--each` file of at most `room` bytes.
+fn item_list(path: &Path, room: usize) -> Result<String> {
+    let bytes = read_checking(path, |piece, size| {
+        ensure!(
+            piece.len() < LONGEST_LINE || piece.contains(&b'\n') || piece.contains(&b'\r'),
+            "it has a line past the limit of {} KiB for one item",
+            limits::ITEM >> 10
+        );
+        ensure!(
+            size <= room,
+            "it takes the job past the limit of {} MiB for all its items",
+            limits::ALL_ITEMS >> 20
+        );
+        Ok(())
+    })?;
+    text::decode(&bytes).with_context(|| format!("cannot read {}", name_of(path)))
 }
 
 /// Each line that is not blank, as it stands. Files that were joined keep no marks in between.
-pub fn items(list: &str) -> impl Iterator<Item = &str> {
+fn lines(list: &str) -> impl Iterator<Item = &str> {
     let lines = list.lines().map(|line| line.trim_start_matches('\u{feff}'));
     lines.filter(|line| !line.trim_start().is_empty())
 }

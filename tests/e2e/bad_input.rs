@@ -49,6 +49,37 @@ fn input_past_a_limit_exits_2_naming_it_and_nothing_is_submitted() {
 }
 
 #[test]
+fn the_limits_on_items_are_on_the_sum_of_the_files_as_they_are_read() {
+    let fleet = Fleet::new();
+    fleet.write("large", format!("{}\n", "x".repeat(1023)).repeat(100 << 10));
+    fleet.write("many", "x\n".repeat(3_000_000));
+    for (file, limit) in [("large", "limit of 256 MiB"), ("many", "limit of 5000000 items")] {
+        let each = format!("--each {file} ").repeat(12);
+        let capped = format!("ulimit -v 1200000; exec hostq run web1 -d {each} -- true");
+        fleet.command("sh").args(["-c", &capped]).run().exits(2).says(limit);
+    }
+}
+
+#[test]
+fn utf_16_with_no_byte_order_mark_is_refused_with_the_cause() {
+    let fleet = Fleet::new();
+    let wide = |name: &str, text: &str| {
+        fleet.write(name, text.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>())
+    };
+    wide("items", "one\ntwo\n");
+    wide("config", "history_age = '1d'\n");
+    wide("wide_key", &fleet.read("key"));
+    for call in [
+        fleet.hostq(["run", "web1", "--each", "items", "--", "true"]),
+        fleet.hostq(["hosts", "--config", "config"]),
+        fleet.hostq(["run", "web1", "--", "true"]).env("HOSTQ_KEY", "wide_key"),
+        fleet.worker("web1").trust(wide("trusted", &fleet.read("key.pub"))).call(),
+    ] {
+        call.run().exits(2).says("UTF-16 with no byte order mark");
+    }
+}
+
+#[test]
 fn a_script_and_an_input_of_8_mib_arrive_whole() {
     let fleet = Fleet::with_workers(&["web1"]);
     fleet.write("script", format!("wc -c; wc -c <$0; exit\n{}", "#".repeat(8 << 20)));

@@ -203,8 +203,8 @@ impl Action {
         } else {
             Job::command(target, argv)
         };
-        for path in &self.each {
-            job = job.each(input::items(&input::item_list(path)?));
+        if !self.each.is_empty() {
+            job = job.each(input::items(&self.each)?);
         }
         Ok(job)
     }

@@ -139,7 +139,9 @@ impl Job {
         let Some(items) = &self.items else { return Ok(()) };
         require(!items.is_empty(), || "there are no items, so there is nothing to run".into())?;
         require(items.len() <= limits::TASKS, || format!("the limit is {} items", limits::TASKS))?;
-        within("the list of items", items.iter().map(String::len).sum(), limits::ALL_ITEMS)?;
+        require(items.iter().map(String::len).sum::<usize>() <= limits::ALL_ITEMS, || {
+            format!("the limit is {} bytes for all the items together", limits::ALL_ITEMS)
+        })?;
         let bad = items.iter().position(|item| item.len() > limits::ITEM || item.contains('\0'));
         let Some(index) = bad else { return Ok(()) };
         let what = format!("item {}", index + 1);
@@ -187,6 +189,22 @@ mod tests {
         ] {
             let message = job.check().unwrap_err().to_string();
             assert!(message.contains(cause), "{message}");
+        }
+    }
+
+    #[test]
+    fn items_are_taken_only_up_to_the_limits_over_all_calls() {
+        let large = "x".repeat(limits::ITEM);
+        for (item, most, cause) in [
+            ("", limits::TASKS, "5000000 items"),
+            (&large, limits::ALL_ITEMS / limits::ITEM, "268435456 bytes"),
+        ] {
+            let (mut job, mut taken) = (Job::shell("web1", "true"), 0);
+            for _ in 0..3 {
+                job = job.each(std::iter::repeat_n(item, most / 2 + 1).inspect(|_| taken += 1));
+            }
+            assert_eq!(taken, most + 1);
+            assert!(job.check().unwrap_err().to_string().contains(cause));
         }
     }
 

@@ -25,6 +25,8 @@ pub struct Job {
     pub(crate) work: Work,
     pub(crate) secrets: BTreeMap<String, String>,
     pub(crate) items: Option<Vec<String>>,
+    /// The bytes of all the items that [`Job::each`] has taken.
+    item_bytes: usize,
     pub(crate) name: Option<String>,
     pub(crate) tags: BTreeMap<String, String>,
     pub(crate) id: Option<JobId>,
@@ -101,6 +103,7 @@ impl Job {
             work,
             secrets: BTreeMap::new(),
             items: None,
+            item_bytes: 0,
             name: None,
             tags: BTreeMap::new(),
             id: None,
@@ -156,10 +159,18 @@ impl Job {
 
     /// Adds a task for each item, in order. A process gets its item as `$HOSTQ_ITEM`, and a
     /// handler from its context.
+    ///
+    /// Over all calls, a job may have 5,000,000 items, of 256 MiB together. Past either limit the
+    /// iterator is read no further, and the submit is refused.
     pub fn each(mut self, items: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        // One past the limit is enough to refuse an endless iterator.
-        let items = items.into_iter().take(limits::TASKS + 1).map(Into::into);
-        self.items.get_or_insert_default().extend(items);
+        let (taken, mut offered) = (self.items.get_or_insert_default(), items.into_iter());
+        while taken.len() <= limits::TASKS
+            && self.item_bytes <= limits::ALL_ITEMS
+            && let Some(item) = offered.next().map(Into::<String>::into)
+        {
+            self.item_bytes += item.len();
+            taken.push(item);
+        }
         self
     }
 
