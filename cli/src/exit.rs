@@ -41,8 +41,12 @@ impl Exit {
         if let Some(Failure(exit, _)) = cause.downcast_ref() {
             return Some(*exit);
         } else if let Some(StdoutError(error)) = cause.downcast_ref() {
-            let closed = error.kind() == ErrorKind::BrokenPipe;
-            return Some(if closed { Self::CLOSED_PIPE } else { Self::CANNOT_PRINT });
+            return Some(match error.kind() {
+                ErrorKind::BrokenPipe => Self::CLOSED_PIPE,
+                // Ctrl-C ended the wait for a reader that had stalled.
+                ErrorKind::TimedOut => Self::UNFINISHED,
+                _ => Self::CANNOT_PRINT,
+            });
         } else if let Some(error) = cause.downcast_ref::<hostq_sandbox::Error>() {
             return Some(Self(error.exit_code()));
         } else if cause.is::<BrokerError>() {

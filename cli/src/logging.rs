@@ -20,7 +20,9 @@ pub enum LogFormat {
 /// Logs at `level`, unless `RUST_LOG` says otherwise.
 pub fn start(format: LogFormat, level: Level) {
     let asked = std::env::var("RUST_LOG").ok().filter(|asked| !asked.is_empty());
-    let wanted = EnvFilter::builder().parse_lossy(asked.unwrap_or(format!("hostq={level}")));
+    let asked = asked.unwrap_or(format!("hostq={level}"));
+    // Whichever lines were asked for, the count of those that were dropped belongs among them.
+    let wanted = EnvFilter::builder().parse_lossy(format!("{asked},hostq::show::queue=warn"));
     let layer = fmt::layer().with_ansi(false).with_writer(move || SafeLines(format));
     let layer = match format {
         LogFormat::Json => layer.json().flatten_event(true).with_span_list(false).boxed(),
@@ -48,7 +50,7 @@ impl io::Write for SafeLines {
             LogFormat::Text => show::one_line(text.trim()),
             LogFormat::Json => show::safe_json(text.trim()),
         };
-        show::write_stderr(&format!("{line}\n"));
+        show::write_log(&format!("{line}\n"));
         Ok(event.len())
     }
 

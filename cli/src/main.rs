@@ -56,6 +56,7 @@ fn main() -> ExitCode {
         }
         Err(help) => help.exit(),
     };
+    show::flush_stderr();
     exit.into()
 }
 

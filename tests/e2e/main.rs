@@ -41,6 +41,7 @@ mod scene;
 mod scheduling;
 mod secrets;
 mod shorthand;
+mod stalls;
 mod survival;
 mod terminal;
 mod tether;

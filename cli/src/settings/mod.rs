@@ -155,6 +155,7 @@ fn unlock(path: &Path) -> Result<Key> {
     }
     for _ in 0..PASSPHRASE_TRIES {
         let prompt = format!("Passphrase for {}: ", show::one_line(&name));
+        show::flush_stderr();
         let passphrase =
             rpassword::prompt_password(prompt).context("cannot read the passphrase")?;
         match Key::read_with_passphrase(path, &passphrase) {

@@ -71,8 +71,9 @@ impl JobView {
         }
     }
 
+    /// Passes on the lines so far, without waiting for their reader.
     pub fn flush(&mut self) -> Result<(), StdoutError> {
-        self.out.flush()
+        self.out.send()
     }
 
     pub fn draw(&self, watch: &Watch) {
@@ -124,7 +125,7 @@ impl JobView {
             let verdict = if finished { "" } else { " is not finished" };
             self.out.line(&format!("job {job}{name}{verdict}: {}", tally.coloured()))?;
         }
-        self.out.flush()?;
+        self.out.send()?;
         if self.wants_bash {
             note(hint::ABOUT_BASH);
         }

@@ -1,6 +1,6 @@
 //! A play's events, laid out as Ansible's users expect them.
 
-use std::cell::{Cell, RefCell};
+use std::cell::Cell;
 
 use anyhow::Result;
 use console::Style;
@@ -8,7 +8,7 @@ use hostq_playbook::{Event, Recap, Report, Status};
 use hostq_shared::text::{printable, shortened};
 use serde_json::Value;
 
-use crate::show::{self, Stdout, StdoutError, one_line, some_of};
+use crate::show::{self, Stdout, one_line, some_of};
 
 const WIDTH: usize = 79;
 const LONGEST_ITEM: usize = 200;
@@ -34,13 +34,11 @@ pub struct PlayOutput {
     json: bool,
     verbose: bool,
     started: Cell<bool>,
-    /// A reader that goes away must not stop a play halfway, so this waits until the end.
-    failure: RefCell<Option<StdoutError>>,
 }
 
 impl PlayOutput {
     pub fn new(json: bool, verbose: bool) -> Self {
-        Self { json, verbose, started: Cell::new(false), failure: RefCell::default() }
+        Self { json, verbose, started: Cell::new(false) }
     }
 
     pub fn has_started(&self) -> bool {
@@ -48,7 +46,7 @@ impl PlayOutput {
     }
 
     pub fn finish(&self) -> Result<()> {
-        self.failure.take().map_or(Ok(()), |failure| Err(failure.into()))
+        Ok(Stdout::open().flush()?)
     }
 
     pub fn show(&self, event: &Event) {
@@ -69,9 +67,8 @@ impl PlayOutput {
             true => out.json(event),
             false => self.text(event).map_or(Ok(()), |text| out.line(&text)),
         };
-        if let Err(failure) = printed.and_then(|()| out.flush()) {
-            self.failure.borrow_mut().get_or_insert(failure);
-        }
+        // A reader that goes away must not stop a play halfway, so `finish` reports the failure.
+        let _ = printed.and_then(|()| out.send());
     }
 
     fn text(&self, event: &Event) -> Option<String> {

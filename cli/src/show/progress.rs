@@ -92,6 +92,6 @@ impl Progress {
 
 impl Drop for Progress {
     fn drop(&mut self) {
-        stderr::draw(&[]);
+        stderr::erase();
     }
 }

@@ -9,9 +9,14 @@ use hostq_shared::text::printable;
 use serde::Serialize;
 use serde_json::ser::Formatter;
 
-use super::safe_json;
+use super::{
+    queue::{self, Stream},
+    safe_json,
+};
 
 const BUFFER: usize = 64 * 1024;
+/// A verb that is this many bytes ahead of its reader waits for it. Spawned tasks go on.
+const BACKLOG: usize = 32 << 20;
 
 /// Stdout takes nothing more, as when its pipe is closed or its disk is full.
 #[derive(Debug, thiserror::Error)]
@@ -19,11 +24,11 @@ const BUFFER: usize = 64 * 1024;
 pub struct StdoutError(pub io::Error);
 
 /// A buffered stdout that fails where `println!` would panic. Flush it to see the last failure.
-pub struct Stdout(BufWriter<io::Stdout>);
+pub struct Stdout(BufWriter<Queued>);
 
 impl Stdout {
     pub fn open() -> Self {
-        Self(BufWriter::with_capacity(BUFFER, io::stdout()))
+        Self(BufWriter::with_capacity(BUFFER, Queued))
     }
 
     /// Prints a verb's one line, with its control characters escaped.
@@ -34,7 +39,7 @@ impl Stdout {
     }
 
     pub fn is_terminal(&self) -> bool {
-        self.0.get_ref().is_terminal()
+        io::stdout().is_terminal()
     }
 
     /// A line that the caller has made safe.
@@ -55,8 +60,29 @@ impl Stdout {
         self.bytes(b"\n")
     }
 
-    pub fn flush(&mut self) -> Result<(), StdoutError> {
+    /// Passes on what is buffered, without waiting for the reader. A later call shows a failure.
+    pub fn send(&mut self) -> Result<(), StdoutError> {
         self.0.flush().map_err(StdoutError)
+    }
+
+    /// Waits until stdout has taken all that this process has printed.
+    pub fn flush(&mut self) -> Result<(), StdoutError> {
+        self.send()?;
+        queue::await_stdout(0).map_err(StdoutError)
+    }
+}
+
+struct Queued;
+
+impl Write for Queued {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        queue::await_stdout(BACKLOG)?;
+        Stream::Stdout.push(bytes.into());
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        queue::await_stdout(usize::MAX)
     }
 }
 

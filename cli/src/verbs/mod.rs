@@ -28,6 +28,7 @@ use crate::{
     exit::Exit,
     localhost, logging,
     settings::{Flags, Settings},
+    show::Stdout,
 };
 
 #[derive(clap::Subcommand)]
@@ -61,17 +62,11 @@ impl Verb {
             Self::Run(args) => short(flags, *args, run::main),
             Self::Status(args) => short(flags, args, status::main),
             Self::Wait(args) => short(flags, args, wait::main),
-            // While a pager blocks one thread, another keeps the heartbeats going.
-            Self::Logs(args) => {
-                on(Builder::new_multi_thread(), Level::WARN, flags, args, logs::main)
-            }
+            Self::Logs(args) => short(flags, args, logs::main),
             Self::Cancel(args) => short(flags, args, cancel::main),
             Self::Retry(args) => short(flags, args, retry::main),
             Self::Resume(args) => short(flags, args, resume::main),
-            // A lookup blocks the play's thread, and the connection needs another meanwhile.
-            Self::Play(args) => {
-                on(Builder::new_multi_thread(), Level::WARN, flags, args, play::main)
-            }
+            Self::Play(args) => short(flags, args, play::main),
             Self::Jobs(args) => short(flags, args, jobs::main),
             Self::Doctor(args) => short(flags, args, doctor::main),
             Self::Hosts(args) => short(flags, args, hosts::main),
@@ -79,7 +74,7 @@ impl Verb {
             Self::Collect(args) => short(flags, args, collect::main),
             // The worker brings its own threads.
             Self::Worker(args) => {
-                on(Builder::new_current_thread(), Level::INFO, flags, args, worker::main)
+                on(&mut Builder::new_current_thread(), Level::INFO, flags, args, worker::main)
             }
             Self::LocalhostWorker => {
                 let brief = localhost::read_brief()?;
@@ -95,13 +90,14 @@ impl Verb {
     }
 }
 
-/// A verb that someone waits for: one thread, which starts soonest, and only warnings in the log.
+/// A verb that someone waits for, with only warnings in the log. It may block its own thread, as
+/// when its reader stalls: one more thread runs the heartbeats, a rollout's driver and Ctrl-C.
 fn short<A>(
     flags: Flags,
     args: A,
     verb: impl AsyncFnOnce(A, &Settings) -> Result<Exit>,
 ) -> Result<Exit> {
-    on(Builder::new_current_thread(), Level::WARN, flags, args, verb)
+    on(Builder::new_multi_thread().worker_threads(1), Level::WARN, flags, args, verb)
 }
 
 /// A verb that runs for long: a thread for each core, and a log of what it does.
@@ -110,11 +106,11 @@ fn service<A>(
     args: A,
     verb: impl AsyncFnOnce(A, &Settings) -> Result<Exit>,
 ) -> Result<Exit> {
-    on(Builder::new_multi_thread(), Level::INFO, flags, args, verb)
+    on(&mut Builder::new_multi_thread(), Level::INFO, flags, args, verb)
 }
 
 fn on<A>(
-    mut runtime: Builder,
+    runtime: &mut Builder,
     level: Level,
     flags: Flags,
     args: A,
@@ -124,7 +120,11 @@ fn on<A>(
     logging::start(settings.log_format, level);
     let runtime = runtime.enable_all().build().context("cannot start the runtime")?;
     let exit = runtime.block_on(verb(args, &settings));
+    // While the runtime lives, Ctrl-C can end this wait.
+    let printed = Stdout::open().flush();
     // A name look-up that hangs must not hold up the exit.
     runtime.shutdown_background();
-    exit
+    let exit = exit?;
+    printed?;
+    Ok(exit)
 }

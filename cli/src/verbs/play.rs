@@ -164,6 +164,7 @@ impl Console for Terminal<'_> {
         let read = move || {
             let stdin = Some(std::io::stdin()).filter(IsTerminal::is_terminal)?;
             if !echo {
+                show::flush_stderr();
                 return rpassword::prompt_password(prompt).ok();
             }
             show::write_stderr(&prompt);

@@ -28,5 +28,10 @@ pub struct Args {
 
 pub fn main(Args { hosts, command }: Args) -> Result<Exit> {
     let exe = env::current_exe().context("cannot find hostq's own binary")?;
-    Ok(Exit(hostq_sandbox::run(&Options { exe, hosts: hosts.into(), command }, show::note)?))
+    // The command shares stderr, and must not print ahead of these notes.
+    let note = |progress| {
+        show::note(progress);
+        show::flush_stderr();
+    };
+    Ok(Exit(hostq_sandbox::run(&Options { exe, hosts: hosts.into(), command }, note)?))
 }
