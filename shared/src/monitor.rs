@@ -2,19 +2,26 @@
 
 use std::{io, net::SocketAddr, sync::Arc, time::Duration};
 
+use axum::{
+    Router,
+    http::{Method, StatusCode, header},
+    response::{IntoResponse, Response},
+    routing::get,
+};
+use hyper::server::conn::http1;
+use hyper_util::{rt::TokioIo, service::TowerToHyperService};
 use prometheus_client::{encoding::text::encode, registry::Registry};
 use tokio::{
-    io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
+    io::{AsyncReadExt, AsyncWriteExt},
     net::{TcpListener, TcpStream},
     task::JoinSet,
     time::{sleep, timeout},
 };
 
 const CONNECTIONS: usize = 32;
-const REQUEST_BYTES: u64 = 8 * 1024;
+const REQUEST_BYTES: usize = 8 * 1024;
 const CONNECTION_LIMIT: Duration = Duration::from_secs(5);
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
-const PLAIN: &str = "text/plain; charset=utf-8";
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 /// A port that is taken, and not served yet.
@@ -38,7 +45,8 @@ impl Monitor {
         registry: Registry,
         health: impl Fn() -> Result<(), String> + Send + Sync + 'static,
     ) {
-        let pages = Arc::new(Pages { registry, health });
+        let pages = pages(registry, health);
+        // Not `axum::serve`, which bounds neither the number of connections nor their time.
         let mut connections = JoinSet::new();
         loop {
             if connections.len() >= CONNECTIONS {
@@ -46,7 +54,7 @@ impl Monitor {
             }
             match self.0.accept().await {
                 Ok((stream, _)) => {
-                    connections.spawn(timeout(CONNECTION_LIMIT, pages.clone().answer(stream)));
+                    connections.spawn(timeout(CONNECTION_LIMIT, answer(stream, pages.clone())));
                 }
                 // Most often the process is out of descriptors, which trying at once cannot cure.
                 Err(_) => sleep(ACCEPT_PAUSE).await,
@@ -55,55 +63,55 @@ impl Monitor {
     }
 }
 
-struct Pages<H> {
+fn pages(
     registry: Registry,
-    health: H,
+    health: impl Fn() -> Result<(), String> + Send + Sync + 'static,
+) -> Router {
+    let (registry, health) = (Arc::new(registry), Arc::new(health));
+    Router::new()
+        .route("/metrics", get(move || async move { metrics_page(&registry) }))
+        .route("/health", get(move || async move { health_page(health()) }))
+        .method_not_allowed_fallback(refusal)
+        .fallback(refusal)
 }
 
-impl<H: Fn() -> Result<(), String>> Pages<H> {
-    async fn answer(self: Arc<Self>, mut stream: TcpStream) -> io::Result<()> {
-        let request = request_line(&mut stream).await.unwrap_or_default();
-        let (status, kind, body) = match request.split_whitespace().collect::<Vec<_>>()[..] {
-            ["GET" | "HEAD", target, _] => self.page(target.split('?').next().unwrap_or(target)),
-            [_, _, _] => ("405 Method Not Allowed\r\nAllow: GET, HEAD", PLAIN, "use GET\n".into()),
-            _ => ("400 Bad Request", PLAIN, "that is not a short HTTP request\n".into()),
-        };
-        let length = body.len();
-        let body = if request.starts_with("HEAD ") { "" } else { &body };
-        let response = format!(
-            "HTTP/1.1 {status}\r\nContent-Type: {kind}\r\nContent-Length: {length}\r\n\
-             Connection: close\r\n\r\n{body}"
-        );
-        stream.write_all(response.as_bytes()).await?;
-        stream.shutdown().await?;
-        // Closing with input unread would reset the connection, and the answer with it.
-        tokio::io::copy(&mut stream.take(REQUEST_BYTES), &mut tokio::io::sink()).await.map(drop)
-    }
-
-    fn page(&self, path: &str) -> (&'static str, &'static str, String) {
-        match path {
-            "/metrics" => {
-                let mut text = String::new();
-                match encode(&mut text, &self.registry) {
-                    Ok(()) => ("200 OK", OPEN_METRICS, text),
-                    Err(error) => ("500 Internal Server Error", PLAIN, format!("{error}\n")),
-                }
-            }
-            "/health" => match (self.health)() {
-                Ok(()) => ("200 OK", PLAIN, "ok\n".into()),
-                Err(why) => ("503 Service Unavailable", PLAIN, format!("{why}\n")),
-            },
-            _ => ("404 Not Found", PLAIN, "there are /metrics and /health\n".into()),
-        }
+fn metrics_page(registry: &Registry) -> Response {
+    let mut text = String::new();
+    match encode(&mut text, registry) {
+        Ok(()) => ([(header::CONTENT_TYPE, OPEN_METRICS)], text).into_response(),
+        Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, format!("{error}\n")).into_response(),
     }
 }
 
-/// The request's first line, once all of its head has come within the size limit.
-async fn request_line(stream: &mut TcpStream) -> Option<String> {
-    let mut lines = BufReader::new(stream.take(REQUEST_BYTES)).lines();
-    let first = lines.next_line().await.ok()??;
-    while !lines.next_line().await.ok()??.is_empty() {}
-    Some(first)
+fn health_page(health: Result<(), String>) -> (StatusCode, String) {
+    match health {
+        Ok(()) => (StatusCode::OK, "ok\n".into()),
+        Err(why) => (StatusCode::SERVICE_UNAVAILABLE, format!("{why}\n")),
+    }
+}
+
+async fn refusal(method: Method) -> Response {
+    if method == Method::GET || method == Method::HEAD {
+        (StatusCode::NOT_FOUND, "there are /metrics and /health\n").into_response()
+    } else {
+        let allow = [(header::ALLOW, "GET, HEAD")];
+        (StatusCode::METHOD_NOT_ALLOWED, allow, "use GET\n").into_response()
+    }
+}
+
+/// Answers one request, and closes the connection.
+async fn answer(mut stream: TcpStream, pages: Router) -> io::Result<()> {
+    // hyper has answered a malformed request by the time that it reports it.
+    let _ = http1::Builder::new()
+        .keep_alive(false)
+        .half_close(true)
+        .title_case_headers(true)
+        .max_buf_size(REQUEST_BYTES)
+        .serve_connection(TokioIo::new(&mut stream), TowerToHyperService::new(pages))
+        .await;
+    stream.shutdown().await?;
+    // Closing with input unread would reset the connection, and the answer with it.
+    tokio::io::copy(&mut stream.take(REQUEST_BYTES as u64), &mut tokio::io::sink()).await.map(drop)
 }
 
 #[cfg(test)]
@@ -153,10 +161,28 @@ mod tests {
         for (request, status) in [
             ("GET / HTTP/1.1\r\n\r\n", "404"),
             ("POST /health HTTP/1.1\r\n\r\n", "405"),
+            ("POST / HTTP/1.1\r\n\r\n", "405"),
             ("hello\n\n", "400"),
-            (&endless, "400"),
+            (&endless, "431"),
         ] {
             assert_eq!(&send(address, request).await[9..12], status);
         }
+    }
+
+    #[tokio::test]
+    async fn clients_that_never_finish_are_cut_off_and_make_room() {
+        let (address, mut slow) = (start(Arc::default()).await, Vec::new());
+        for _ in 0..CONNECTIONS {
+            let mut stream = TcpStream::connect(address).await.unwrap();
+            stream.write_all(b"GET /health HT").await.unwrap();
+            slow.push(stream);
+        }
+        let answered = async {
+            assert!(send(address, "GET /metrics HTTP/1.1\r\n\r\n").await.contains("backlog 7"));
+            for stream in &mut slow {
+                assert_eq!(stream.read(&mut [0]).await.unwrap(), 0);
+            }
+        };
+        timeout(20 * CONNECTION_LIMIT, answered).await.unwrap();
     }
 }
