@@ -186,7 +186,11 @@ async fn publish_patiently(link: &Link, messages: &[Outgoing]) -> Result<(), Bro
     let mut alarm = Outage::default();
     loop {
         match link.publish_declaring(messages).await {
-            Err(error) if error.kind() == BrokerErrorKind::Blocked => alarm.wait(&error).await,
+            Err(error)
+                if matches!(error.kind(), BrokerErrorKind::Blocked | BrokerErrorKind::Full) =>
+            {
+                alarm.wait(&error).await
+            }
             outcome => return outcome.inspect(|()| alarm.over()),
         }
     }
