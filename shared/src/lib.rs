@@ -5,6 +5,7 @@
 
 mod broker;
 pub mod fold;
+pub mod glob;
 mod job_id;
 mod key;
 pub mod layout;

@@ -47,6 +47,15 @@ fn a_mistake_is_found_with_no_broker_and_before_anything_runs() {
 }
 
 #[test]
+fn a_limit_takes_the_ranges_that_reports_print() {
+    let fleet = Fleet::new();
+    let limited = play(&fleet, "tasks: [debug: ]").args(["-l", "web[10-11,20]", "--json"]);
+    fleet.write("hosts", "web[0:20]\n");
+    let events = limited.args(["-i", "hosts"]).run().success().json_lines();
+    assert_eq!(events[1]["hosts"], json!(["web10", "web11", "web20"]));
+}
+
+#[test]
 fn a_pattern_that_names_nothing_stops_even_the_plays_before_it() {
     let fleet = Fleet::with_workers(&["web1"]);
     fleet.write(

@@ -1,6 +1,8 @@
-//! Host patterns, such as `web:&prod:!web3` and `db[0]`, and ranges, such as `web[01:20]`.
+//! Host patterns, such as `web:&prod:!web3`, `web[1-3,7]` and `db[0]`, and ranges, such as `web[01:20]`.
 
 use std::collections::HashSet;
+
+use hostq_shared::glob;
 
 use super::{Inventory, LOCALHOST, MOST_HOSTS, is_localhost};
 use crate::Mistake;
@@ -76,8 +78,7 @@ impl Inventory {
                 Box::new(move |name| regex.is_match(name).unwrap_or(false))
             }
             None => {
-                let glob = globset::GlobBuilder::new(term).case_insensitive(true).build();
-                let glob = glob.map_err(|cause| cause.to_string())?.compile_matcher();
+                let glob = glob::glob(term)?;
                 Box::new(move |name| glob.is_match(name))
             }
         };
@@ -94,11 +95,11 @@ impl Inventory {
     }
 }
 
-/// Commas separate terms. Where there is none, colons and spaces do.
+/// Commas outside brackets separate terms. Where there is none, colons and spaces do.
 fn terms(pattern: &str) -> Vec<&str> {
     let mut depth = 0_usize;
     let mut terms: Vec<&str> = Vec::new();
-    for part in pattern.split(',').map(str::trim) {
+    for part in glob::split(pattern).map(str::trim) {
         if part.starts_with('~') || part.parse::<std::net::Ipv6Addr>().is_ok() {
             terms.push(part);
             continue;

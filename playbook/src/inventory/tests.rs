@@ -66,6 +66,26 @@ fn patterns_join_intersect_exclude_and_slice() {
 }
 
 #[test]
+fn a_range_of_numbers_means_what_it_does_in_a_report() {
+    let inventory = read("hosts", "web[0:21]\nn[08:10]\nn1\na[1:12].dc2\n").unwrap();
+    for (pattern, expected) in [
+        ("web[10-12]", "web10 web11 web12"),
+        ("n1, web[1-2,9-10]", "n1 web1 web2 web9 web10"),
+        ("n[1,08-09]", "n08 n09 n1"),
+        ("a[9-11].dc2:!a[10,11].dc2", "a9.dc2"),
+        ("a[10:11].dc2", "a10.dc2 a11.dc2"),
+        ("web[12]?:&web[19-20]", "web19 web20"),
+    ] {
+        assert_eq!(inventory.select(pattern, true).unwrap().join(" "), expected, "{pattern}");
+    }
+    let deep = format!("{}a{}", "{b,".repeat(400), "}".repeat(400));
+    for pattern in ["web[20-10]", "web[1-20:2]", "web[1-99999999]", &deep] {
+        let error = inventory.select(pattern, true).unwrap_err().to_string();
+        assert!(error.contains("not a usable pattern"), "{error}");
+    }
+}
+
+#[test]
 fn a_child_groups_variable_outranks_its_parents() {
     let inventory = read("hosts", INI).unwrap();
     let tiers = ["lone", "dba", "web01"].map(|host| variable(&inventory, host, "tier"));

@@ -1,6 +1,5 @@
 //! Which hosts a target means.
 
-mod glob;
 #[cfg(test)]
 mod tests;
 
@@ -9,6 +8,7 @@ use std::collections::{BTreeMap, HashSet};
 use globset::GlobMatcher;
 use hostq_shared::{
     HostName, PoolName,
+    glob::{glob, split},
     text::{quoted, suggestion},
     wire::Announcement,
 };
@@ -103,7 +103,7 @@ impl Term {
         } else if body == "*" || body.eq_ignore_ascii_case("all") {
             Test::All
         } else if body.contains(['*', '?', '[', '{']) && body.len() <= LONGEST_GLOB {
-            Test::Glob(glob::glob(body)?)
+            Test::Glob(glob(body).map_err(invalid)?)
         } else {
             Test::Name(body.parse().map_err(invalid)?)
         };
@@ -140,19 +140,6 @@ impl Term {
         };
         format!("no host matches {}{hint}", quoted(&self.typed))
     }
-}
-
-/// Splits at commas, except those inside `{a,b}` and `[1,3]`.
-fn split(target: &str) -> impl Iterator<Item = &str> {
-    let mut depth = 0_usize;
-    target.split(move |c| {
-        depth = match c {
-            '{' | '[' => depth + 1,
-            '}' | ']' => depth.saturating_sub(1),
-            _ => depth,
-        };
-        c == ',' && depth == 0
-    })
 }
 
 pub(crate) fn in_order(

@@ -1,18 +1,29 @@
-//! Globs, with ranges of numbers.
+//! Globs of host names, with ranges of numbers, for targets and for the patterns of plays.
 
 use std::ops::RangeInclusive;
 
 use globset::{GlobBuilder, GlobMatcher};
-use hostq_shared::text::quoted;
 
-use super::invalid;
-use crate::Error;
+use crate::text::quoted;
 
 const MOST_NUMBERS: usize = 10_000;
 
-pub(super) fn glob(pattern: &str) -> Result<GlobMatcher, Error> {
-    let unusable =
-        |why: &str| invalid(format!("{} is not a usable pattern: {why}", quoted(pattern)));
+/// Splits at commas, except those inside `{a,b}` and `[1,3]`.
+pub fn split(target: &str) -> impl Iterator<Item = &str> {
+    let mut depth = 0_usize;
+    target.split(move |c| {
+        depth = match c {
+            '{' | '[' => depth + 1,
+            '}' | ']' => depth.saturating_sub(1),
+            _ => depth,
+        };
+        c == ',' && depth == 0
+    })
+}
+
+/// Compiles a glob that ignores case. The error is a message for the user.
+pub fn glob(pattern: &str) -> Result<GlobMatcher, String> {
+    let unusable = |why: &str| format!("{} is not a usable pattern: {why}", quoted(pattern));
     if pattern.contains("{{") {
         return Err(unusable("it looks like a variable that was never expanded"));
     }
