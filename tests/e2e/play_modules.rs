@@ -1,9 +1,11 @@
-//! Ansible's modules in `hostq run -m`.
+//! Ansible's modules, in `hostq run -m` and in plays.
 
 use std::{fs, path::Path};
 
 use hostq_tests::Fleet;
 use serde_json::{Value, json};
+
+use crate::play::play;
 
 fn task(fleet: &Fleet, module: &str, args: &str, code: i32) -> Value {
     fleet.run(["run", "web1", "--json", "-m", module, "-a", args]).exits(code).json()["tasks"][0]
@@ -102,4 +104,134 @@ fn a_host_without_ansible_says_so() {
         reason.contains("Ansible is not installed") && reason.contains("ping, setup"),
         "{reason}"
     );
+}
+
+/// A fleet whose web1 has the module `acme.tools.probe`, with the options of `spec`.
+fn with_module(spec: &str, body: &str) -> Fleet {
+    let fleet = Fleet::new();
+    let head =
+        "import json, os, subprocess, sys\nfrom ansible.module_utils.basic import AnsibleModule";
+    fleet.write(
+        "collections/ansible_collections/acme/tools/plugins/modules/probe.py",
+        format!("{head}\nmodule = AnsibleModule({spec})\n{body}\n"),
+    );
+    fleet.worker("web1").env("ANSIBLE_COLLECTIONS_PATH", fleet.path("collections")).start();
+    fleet
+}
+
+/// A fleet whose web1 finds a stand-in for another release of Ansible, made of `files`.
+fn with_ansible(files: &[(&str, &str)]) -> Fleet {
+    let fleet = Fleet::new();
+    for (name, text) in [("__init__.py", ""), ("module_utils/basic.py", "")].iter().chain(files) {
+        fleet.write(&format!("other/ansible/{name}"), text);
+    }
+    fleet.worker("web1").env("PYTHONPATH", fleet.path("other")).start();
+    fleet
+}
+
+#[test]
+fn a_module_under_no_log_is_told_to_log_nothing() {
+    let fleet = with_module("{}", "module.exit_json(quiet=module.no_log)");
+    let body = "
+tasks:
+- {acme.tools.probe: , register: plain}
+- {acme.tools.probe: , register: hidden, no_log: true}
+- assert: {that: [not plain.quiet, hidden.quiet]}";
+    play(&fleet, body).run().success();
+}
+
+#[test]
+fn the_secrets_that_a_module_lists_are_masked_and_the_list_is_dropped() {
+    // This is what `exit_json` prints in ansible-core 2.22.
+    let fleet = with_module(
+        "{}",
+        "print('got sword' + 'fish')\n\
+         print(json.dumps({'said': ['a swordfish'], 'pin': 4321, '_ansible_new_secrets': ['swordfish', '4321']}))",
+    );
+    let task = task(&fleet, "acme.tools.probe", "{}", 0);
+    assert_eq!(task["result"], json!({"said": ["a ********"], "pin": "********"}));
+    assert!(!task.to_string().contains("swordfish"), "{task}");
+    let body = "
+tasks:
+- {acme.tools.probe: , register: out, no_log: true}
+- assert: {that: [out.pin == 4321, out._ansible_new_secrets is undefined]}";
+    play(&fleet, body).run().success();
+}
+
+#[test]
+fn stray_lines_around_a_modules_result_go_to_stderr() {
+    // The daemon keeps the module's stdout open for as long as the fleet's folder exists.
+    let fleet = with_module(
+        "{'dir': {}}",
+        "os.system('echo hello; echo {not json')\n\
+         subprocess.Popen(['sh', '-c', 'while [ -d $0 ]; do sleep 0.1; done', module.params['dir']], stderr=subprocess.DEVNULL)\n\
+         try: module.exit_json(big=2**53 + 1)\n\
+         finally: print('bye')",
+    );
+    let task = task(&fleet, "acme.tools.probe", &format!("dir={}", fleet.dir().display()), 0);
+    assert_eq!(task["result"]["big"], (1_u64 << 53) + 1);
+    assert_eq!(task["stderr"], "hello\n{not json\n\nbye\n");
+}
+
+#[test]
+fn a_module_that_gives_no_result_fails_as_it_ended() {
+    let fleet =
+        with_module("{'code': {}}", "print('oops', flush=True)\nexec(module.params['code'])");
+    let ended =
+        |code: &str| task(&fleet, "acme.tools.probe", &json!({"code": code}).to_string(), 1);
+    let exited = ended("sys.exit(7)");
+    assert!(exited["exit_code"] == 7 && exited["stdout"] == "oops\n", "{exited}");
+    assert_eq!(ended("os.kill(os.getpid(), 15)")["signal"], 15);
+    assert!(ended("pass")["reason"].as_str().unwrap().contains("printed no JSON"));
+    assert!(ended("print('x' * 20_000_000)")["reason"].as_str().unwrap().contains("more than"));
+}
+
+#[test]
+fn a_modules_warnings_and_errors_are_plain_values() {
+    let fleet = with_module(
+        "{'password': {'no_log': True}}",
+        "module.warn('careful')\n\
+         module.deprecate('old', version='9.9', collection_name='acme.tools')\n\
+         module.fail_json(msg='bad ' + module.params['password'], exception=ValueError('why'))",
+    );
+    let task = task(&fleet, "acme.tools.probe", "password=swordfish", 1);
+    assert_eq!(task["result"]["warnings"], json!(["careful"]));
+    assert_eq!(
+        task["result"]["deprecations"],
+        json!([{"msg": "old", "collection_name": "acme.tools", "version": "9.9"}])
+    );
+    assert!(task["result"]["exception"].is_string(), "{task}");
+    assert!(!task.to_string().contains("swordfish"), "{task}");
+}
+
+#[test]
+fn yum_and_dnf_run_the_backend_that_the_host_or_the_task_chooses() {
+    // Up to 2.16 there is a module named yum, which works only on hosts that have no dnf.
+    let says_its_name = "import json, sys\nif __name__ == '__main__': \
+        print(json.dumps({'ran': __spec__.name, **json.load(sys.stdin)['ANSIBLE_MODULE_ARGS']}))";
+    let fleet = with_ansible(
+        &["modules/yum.py", "modules/dnf.py", "modules/dnf5.py"].map(|name| (name, says_its_name)),
+    );
+    let result = |module, args| task(&fleet, module, args, 0)["result"].take();
+    assert_eq!(result("yum", "name=x")["ran"], result("dnf", "name=x")["ran"]);
+    for (module, args, backend) in [("yum", "use=dnf5", "dnf5"), ("dnf", "use_backend=dnf4", "dnf")]
+    {
+        let ran = format!("ansible.modules.{backend}");
+        assert_eq!(result(module, args), json!({"ran": ran, "_ansible_module_name": module}));
+    }
+}
+
+#[test]
+fn a_system_python_that_ansible_refuses_is_passed_over() {
+    let basic = "import sys\nif sys.executable == '/usr/bin/python3': sys.exit('too old')";
+    let module = "import ansible.module_utils.basic\nif __name__ == '__main__': print('{}')";
+    let fleet = with_ansible(&[("module_utils/basic.py", basic), ("modules/probe.py", module)]);
+    task(&fleet, "probe", "{}", 0);
+}
+
+#[test]
+fn a_system_python_that_ansible_accepts_runs_its_modules() {
+    let fleet = with_module("{}", "module.exit_json(python=sys.executable)");
+    let python = task(&fleet, "acme.tools.probe", "{}", 0)["result"]["python"].take();
+    assert_eq!(python == "/usr/bin/python3", Path::new("/usr/bin/python3").exists(), "{python}");
 }

@@ -31,6 +31,14 @@
     - file: path={{ scratch }}/absent state=file
       register: absent
       ignore_errors: true
+    - shell: tar -C {{ scratch }} -cf {{ scratch }}/settings.tar settings && mkdir {{ scratch }}/unpacked
+    - unarchive:
+        src: "{{ scratch }}/settings.tar"
+        dest: "{{ scratch }}/unpacked"
+        remote_src: true
+        creates: "{{ scratch }}/unpacked/settings"
+      loop: [1, 2]
+      register: unpacked
     - assert:
         that:
           - truth.stdout_lines[0] == [ansible_system, ansible_kernel, ansible_facts.machine] | join(' ')
@@ -42,3 +50,4 @@
           - status.stat.mode == '0640' and slurped.content | b64decode == 'a=1\n'
           - getent_passwd.root[1] == '0' and ansible_facts.getent_passwd is defined
           - absent is failed and 'absent' in absent.msg
+          - unpacked.results[0] is changed and unpacked.results[1] is skipped

@@ -83,6 +83,7 @@ impl Found {
         words
             .into_iter()
             .chain(["-c", BOOTSTRAP, LAUNCHER, "run", name, &self.place])
+            .chain(work.confidential.then_some("no_log"))
             .map(Into::into)
             .collect()
     }
@@ -98,8 +99,9 @@ fn search(name: &str) -> Answer {
         let printed = output(&python, &["-c", BOOTSTRAP, LAUNCHER, "find", name]);
         match printed.and_then(|json| serde_json::from_slice(&json).ok()?) {
             Some(Answer::Found(mut found)) => {
-                let is_recent = ["-S", "-c", "import sys; sys.exit(sys.version_info < (3, 8))"];
-                if output(Path::new(SYSTEM_PYTHON), &is_recent).is_some() {
+                // Each release of Ansible has its own oldest Python, and refuses to load in an older one.
+                let check = ["-c", BOOTSTRAP, LAUNCHER, "check", name, &found.place];
+                if output(Path::new(SYSTEM_PYTHON), &check).is_some() {
                     found.python = SYSTEM_PYTHON.into();
                 }
                 return Answer::Found(found);
@@ -114,7 +116,8 @@ fn search(name: &str) -> Answer {
 /// What a program printed, if it succeeded in time.
 fn output(program: &Path, args: &[&str]) -> Option<Vec<u8>> {
     let mut command = Command::new(program);
-    let mut child = command.args(args).stdin(Stdio::null()).stdout(Stdio::piped()).spawn().ok()?;
+    command.args(args).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
+    let mut child = command.spawn().ok()?;
     let (stdout, (report, printed)) = (child.stdout.take(), mpsc::channel());
     thread::spawn(move || {
         let mut bytes = Vec::new();
