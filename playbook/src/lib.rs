@@ -12,6 +12,7 @@ mod mistake;
 mod model;
 mod node;
 mod run;
+mod secret_digests;
 mod shell;
 mod source;
 mod tape;
@@ -121,9 +122,12 @@ impl Playbook {
                 );
             }
         }
-        inputs.remember("--limit".into(), options.limit.as_deref().unwrap_or_default().as_bytes());
-        inputs.remember("--tags".into(), options.tags.join(",").as_bytes());
-        inputs.remember("--skip-tags".into(), options.skip_tags.join(",").as_bytes());
+        inputs.remember_public(
+            "--limit".into(),
+            options.limit.as_deref().unwrap_or_default().as_bytes(),
+        );
+        inputs.remember_public("--tags".into(), options.tags.join(",").as_bytes());
+        inputs.remember_public("--skip-tags".into(), options.skip_tags.join(",").as_bytes());
         let extra = Arc::new(extra);
         let loader = Loader::new(&tape, extra.clone(), folder.as_path().into(), Vec::new());
         let loaded = loader.playbook(path).map_err(Error::Mistakes)?;

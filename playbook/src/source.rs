@@ -67,8 +67,14 @@ impl fmt::Debug for Place {
 pub(crate) struct Inputs {
     /// The playbook's folder. Inputs are named from here, so a play can resume in another checkout.
     folder: PathBuf,
-    digests: Mutex<BTreeMap<String, String>>,
+    digests: Mutex<BTreeMap<String, Input>>,
     warnings: Mutex<Vec<Mistake>>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Input {
+    pub digest: String,
+    pub may_be_secret: bool,
 }
 
 impl Inputs {
@@ -84,6 +90,14 @@ impl Inputs {
 
     pub fn text(&self, path: &Path) -> Result<Arc<Source>, Mistake> {
         self.decoded(path, text::decode)
+    }
+
+    /// As [`Inputs::text`], for a file of plays or tasks. Jobs' IDs follow from these files, so
+    /// whoever resumes the play must be able to check each one by itself.
+    pub fn playbook_text(&self, path: &Path) -> Result<Arc<Source>, Mistake> {
+        let source = Self::default().text(path)?;
+        self.remember_public(self.name_of(path), source.text.as_bytes());
+        Ok(source)
     }
 
     /// As [`Inputs::text`], with its line ends as they are.
@@ -117,10 +131,17 @@ impl Inputs {
 
     /// The first reading of an input is the one that counts.
     pub fn remember(&self, name: String, content: &[u8]) {
-        lock(&self.digests).entry(name).or_insert_with(|| digest(content));
+        let input = || Input { digest: digest(content), may_be_secret: true };
+        lock(&self.digests).entry(name).or_insert_with(input);
     }
 
-    pub fn digests(&self) -> BTreeMap<String, String> {
+    /// As [`Inputs::remember`], for content that readers of the history may guess at.
+    pub fn remember_public(&self, name: String, content: &[u8]) {
+        let input = || Input { digest: digest(content), may_be_secret: false };
+        lock(&self.digests).entry(name).or_insert_with(input);
+    }
+
+    pub fn digests(&self) -> BTreeMap<String, Input> {
         lock(&self.digests).clone()
     }
 

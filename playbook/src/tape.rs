@@ -9,6 +9,7 @@ use std::sync::Mutex;
 use hostq_shared::digest;
 use serde_json::Value as Json;
 
+use crate::secret_digests::SecretDigests;
 use crate::source::{Inputs, lock};
 
 pub(crate) type Notes = BTreeMap<String, Json>;
@@ -24,6 +25,7 @@ struct State {
     play: String,
     recorded: Notes,
     unsaved: Notes,
+    secrets: SecretDigests,
     /// How often each host has asked each question.
     asked: HashMap<String, u64>,
     changed: Option<String>,
@@ -34,8 +36,10 @@ impl Tape {
         Self { inputs, state: Mutex::default() }
     }
 
-    pub fn begin(&self, play: String, recorded: Notes) {
-        *lock(&self.state) = State { play, recorded, ..State::default() };
+    /// `secret` keys the digests of values that may be secret.
+    pub fn begin(&self, play: String, secret: String, recorded: Notes) {
+        let secrets = SecretDigests::new(play.clone(), secret, &recorded);
+        *lock(&self.state) = State { play, recorded, secrets, ..State::default() };
     }
 
     /// What an earlier run noted under `key`.
@@ -48,16 +52,19 @@ impl Tape {
     }
 
     pub fn take_unsaved(&self) -> Notes {
-        std::mem::take(&mut lock(&self.state).unsaved)
+        let mut state = lock(&self.state);
+        let mut notes = std::mem::take(&mut state.unsaved);
+        notes.extend(state.secrets.take_unsaved());
+        notes
     }
 
-    /// A digest that tells nothing about the same content in another play.
-    pub fn seal(&self, content: &str) -> String {
+    /// A digest that is salted with the play's ID. Any reader can test guesses against it.
+    fn plain_digest(&self, content: &str) -> String {
         digest(format!("{} {content}", lock(&self.state).play).as_bytes())
     }
 
     fn next_key(&self, host: &str, question: &str) -> String {
-        let key = format!("{host} {}", &self.seal(question)[..16]);
+        let key = format!("{host} {}", &self.plain_digest(question)[..16]);
         let mut state = lock(&self.state);
         let count = state.asked.entry(key.clone()).or_default();
         *count += 1;
@@ -86,23 +93,40 @@ impl Tape {
         question: &str,
         ask: impl FnOnce() -> Result<String, String>,
     ) -> Result<String, String> {
-        let (key, answer) = (self.next_key(host, question), ask());
-        self.compare(
-            key,
-            &serde_json::json!(answer).to_string(),
-            "the output of a lookup under no_log",
-        );
+        const NAME: &str = "the output of a lookup under no_log";
+        let answer = ask();
+        let content = serde_json::json!(answer).to_string();
+        // Format 1 made the key from a digest of the question, which can hold a secret too.
+        let (old_key, key) = (self.next_key(host, question), self.next_key(host, NAME));
+        self.compare_secret(if self.has_digest(&old_key) { old_key } else { key }, &content, NAME);
         answer
     }
 
     /// Notes a digest of `content`, or checks it against the one that an earlier run noted.
     pub fn compare(&self, key: String, content: &str, name: &str) {
-        let sealed = Json::from(self.seal(content));
+        let digest = Json::from(self.plain_digest(content));
         match self.recall(&key) {
-            None => self.note(key, sealed),
-            Some(earlier) if earlier == sealed => {}
+            None => self.note(key, digest),
+            Some(earlier) if earlier == digest => {}
             Some(_) => drop(lock(&self.state).changed.get_or_insert_with(|| name.into())),
         }
+    }
+
+    /// As [`Self::compare`], with digests against which a reader cannot quickly test guesses.
+    pub fn compare_secret(&self, key: String, content: &str, name: &str) {
+        // A play that began in format 1 has a plain digest.
+        if self.recall(&key).is_some() {
+            return self.compare(key, content, name);
+        }
+        let mut state = lock(&self.state);
+        let changed = state.secrets.compare(key, content, name);
+        state.changed = state.changed.take().or(changed);
+    }
+
+    /// Whether an earlier run noted a digest of either kind under `key`.
+    pub fn has_digest(&self, key: &str) -> bool {
+        let state = lock(&self.state);
+        state.recorded.contains_key(key) || state.secrets.is_recorded(key)
     }
 
     /// The first input that differs from the earlier run's.

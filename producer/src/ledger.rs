@@ -1,5 +1,7 @@
 //! A play's memory: signed notes in the history, and the lock of its one driver.
 
+mod earlier_jobs;
+
 use std::{
     collections::HashMap,
     sync::{Mutex, PoisonError},
@@ -12,7 +14,8 @@ use hostq_shared::{
 };
 use serde_json::Value;
 
-use crate::{Client, Error, orders::about_job};
+use self::earlier_jobs::EarlierJobs;
+use crate::{Client, Error, Job, Watch, orders::about_job};
 
 /// Notes under one play's ID. While it lives, nobody else can open that play's ledger.
 pub struct Ledger {
@@ -20,6 +23,8 @@ pub struct Ledger {
     id: JobId,
     lock: tokio::sync::Mutex<Lock>,
     notes: Mutex<HashMap<String, Json>>,
+    /// `None` if the history cannot tell, and so each job must be looked up.
+    earlier_jobs: tokio::sync::Mutex<Option<EarlierJobs>>,
 }
 
 impl Client {
@@ -28,8 +33,12 @@ impl Client {
     pub async fn ledger(&self, id: JobId, resume: bool) -> Result<Ledger, Error> {
         self.key()?;
         let lock = self.take_the_wheel(id).await?.into();
-        let notes = if resume { self.read_notes(id).await? } else { HashMap::new() };
-        let ledger = Ledger { client: self.clone(), id, lock, notes: Mutex::new(notes) };
+        let (notes, earlier_jobs) = match resume {
+            true => (self.read_notes(id).await?, EarlierJobs::find(self, id).await?),
+            false => (HashMap::new(), Some(EarlierJobs::default())),
+        };
+        let (notes, earlier_jobs) = (notes.into(), earlier_jobs.into());
+        let ledger = Ledger { client: self.clone(), id, lock, notes, earlier_jobs };
         if !resume {
             // The note with no key is where a search of the history can stop.
             ledger.put("", &Value::Null).await?;
@@ -75,6 +84,28 @@ impl Ledger {
             .await?;
         self.notes.lock().unwrap_or_else(PoisonError::into_inner).insert(key.into(), value);
         Ok(())
+    }
+
+    /// Starts a job of the play, or follows it if an earlier run submitted it. `id` must derive from
+    /// the play's. After an error the job may exist, so repeat it with [`Client::start`] and [`Job::id`].
+    pub async fn start(&self, id: JobId, job: Job) -> Result<Watch, Error> {
+        let client = &self.client;
+        let (job, earlier) = match &mut *self.earlier_jobs.lock().await {
+            Some(jobs) if jobs.contains(id) => (job.id(id), jobs.take(client, id).await?),
+            Some(_) => (job.fresh_id(id), None),
+            None => (job.id(id), None),
+        };
+        let Some((live, fold)) = earlier else { return client.start(job).await };
+        let (_, work) = job.checked()?;
+        let prepared = client.prepare_again(job, work, fold)?;
+        client.send(&prepared).await?;
+        Ok(Watch::new(client.clone(), prepared.fold, live, None))
+    }
+
+    /// A secret that only this client's key can make, and that is the same in each run of this play.
+    pub fn secret(&self) -> Result<String, Error> {
+        // Ed25519 signatures are deterministic. This text is no message, so its signature is never sent.
+        Ok(self.client.key()?.seal(format!("the secret of play {}", self.id).as_bytes()).signature)
     }
 
     /// Takes the lock again if a lost connection took it away. It costs nothing otherwise.

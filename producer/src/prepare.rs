@@ -6,7 +6,7 @@ use hostq_shared::{
     limits,
     link::Outgoing,
     topology::Topic,
-    wire::{Message, Record, RecordedHost},
+    wire::{Json, Message, Record, RecordedHost},
 };
 
 use crate::{
@@ -39,15 +39,7 @@ impl Client {
         if job.may_exist
             && let Some(fold) = self.read_if_known(id).await?
         {
-            let earlier = fold.record().ok_or(Error::Conflict(id))?;
-            let (record, payload) =
-                job.into_record(self, id, work, (earlier.hosts.clone(), earlier.pool.clone()))?;
-            if !is_same_work(earlier, &record) {
-                return Err(Error::Conflict(id));
-            } else if !fold.is_finished() {
-                self.vouch_for_record(&fold)?;
-            }
-            return Ok(Prepared { fold, payload, record: None, skip_offline, may_repeat });
+            return self.prepare_again(job, work, fold);
         }
         let places = match target {
             Target::Pool(pool) => (Vec::new(), Some(self.existing_pool(pool).await?)),
@@ -59,6 +51,25 @@ impl Client {
         let mut fold = JobFold::new(id);
         fold.apply_signed(&Topic::Submitter(id), message, key.map(|key| key.public()));
         Ok(Prepared { fold, payload, record, skip_offline, may_repeat })
+    }
+
+    /// Prepares a job whose ID was submitted before. `fold` is what the history holds of it.
+    pub(crate) fn prepare_again(
+        &self,
+        job: Job,
+        work: Json,
+        fold: JobFold,
+    ) -> Result<Prepared, Error> {
+        let (id, skip_offline, may_repeat) = (fold.id(), job.skip_offline, job.may_exist);
+        let earlier = fold.record().ok_or(Error::Conflict(id))?;
+        let (record, payload) =
+            job.into_record(self, id, work, (earlier.hosts.clone(), earlier.pool.clone()))?;
+        if !is_same_work(earlier, &record) {
+            return Err(Error::Conflict(id));
+        } else if !fold.is_finished() {
+            self.vouch_for_record(&fold)?;
+        }
+        Ok(Prepared { fold, payload, record: None, skip_offline, may_repeat })
     }
 
     async fn resolve(&self, job: &Job, target: &Target) -> Result<Vec<RecordedHost>, Error> {

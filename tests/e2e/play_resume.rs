@@ -3,7 +3,9 @@
 use std::fs;
 
 use hostq_producer::JobId;
+use hostq_shared::digest;
 use hostq_tests::{Background, Call, Fleet, Signal, eventually};
+use serde_json::Value;
 
 use crate::play::{again, play};
 
@@ -131,4 +133,117 @@ handlers: [{name: later, ping: }]";
 
     let known: JobId = "01940000-0000-7000-8000-000000000000".parse().unwrap();
     assert_eq!(known.derive("0.0/0/0 0").to_string(), "01940000-0000-7125-a0dc-e883bbf3419e");
+}
+
+/// Copies the history's later messages that match `pattern`. The answer takes the copies so far.
+fn copy_history(fleet: &Fleet, pattern: &str) -> impl Fn() -> Vec<String> + use<> {
+    let (amqp, copy) = (fleet.amqp(), format!("{}.copy", fleet.namespace()));
+    amqp.declare_queue(&copy, "classic");
+    amqp.bind(&copy, &format!("{}.results", fleet.namespace()), pattern);
+    move || {
+        let messages = std::iter::from_fn(|| amqp.take(&copy));
+        messages.map(|message| String::from_utf8(message.data).unwrap()).collect()
+    }
+}
+
+#[test]
+fn resuming_does_not_scan_the_history_for_each_step() {
+    let fleet = Fleet::with_workers(&["web1"]);
+    let body = format!(
+        "
+vars: {{log: '{{{{ dir }}}}/log'}}
+tasks:
+- {{shell: 'echo {{{{ item }}}} >> {{{{ log }}}}', with_sequence: 1-30}}
+- {HOLD}
+- {{shell: 'echo {{{{ item }}}} >> {{{{ log }}}}', with_sequence: 31-60}}"
+    );
+    let id = kill_while_held(&fleet, &mut play(&fleet, &body).spawn(), &["log"]);
+    fleet.write("go", "");
+    // Each scan publishes a marker, by which it knows that it has reached the present.
+    let markers = copy_history(&fleet, "marker");
+    resume(&fleet, &id).run().success();
+    let scans = markers().len();
+    assert!((1..20).contains(&scans), "{scans} scans");
+    let lines = |from, to| (from..=to).map(|item| format!("{item}\n")).collect::<String>();
+    assert_eq!(fleet.read("log"), format!("{}held\n{}", lines(1, 30), lines(31, 60)));
+}
+
+/// A play with a secret of each kind, the first of them `-e password`. Its task writes them to `seen`.
+fn with_secrets(fleet: &Fleet) -> impl Fn(&str) -> Call {
+    let text = "\
+- hosts: all
+  gather_facts: false
+  tasks:
+  - shell: echo {{ password }} {{ lookup('env', 'PIN') }} {{ lookup('file', 'phrase') }} {{ lookup('pipe', 'cat token') }} >> seen
+    no_log: true
+    delegate_to: localhost
+";
+    fleet.write("site.yml", text);
+    fleet.write("phrase", "sesame");
+    fleet.write("token", "abc");
+    |password| {
+        // The folder of localhost's worker is named by the play's ID, and the fixture's ID never varies.
+        let call = fleet.hostq(["play", "site.yml", "--json", "-e"]).env("TMPDIR", fleet.dir());
+        call.arg(format!("password={password}")).env("PIN", "1234")
+    }
+}
+
+/// Changes each secret in turn, and then resumes with all as they were.
+fn assert_notices_changes(fleet: &Fleet, resume: impl Fn(&str) -> Call) {
+    resume("other").run().exits(2).says("-e password has changed");
+    resume("swordfish").env("PIN", "0").run().exits(2).says("the environment variable PIN");
+    for (file, name) in [("phrase", "phrase"), ("token", "a lookup under no_log")] {
+        let before = fleet.read(file);
+        fleet.write(file, "other");
+        resume("swordfish").run().exits(2).says(name).says("has changed");
+        fleet.write(file, before);
+    }
+    resume("swordfish").run().success();
+    assert_eq!(fleet.read("seen"), "swordfish 1234 sesame abc\n");
+}
+
+#[test]
+fn a_plays_notes_hold_no_quick_digest_of_a_secret() {
+    let fleet = Fleet::with_workers(&["web1"]);
+    let (play, history) = (with_secrets(&fleet), copy_history(&fleet, "#"));
+    let events = play("swordfish").run().success().json_lines();
+    let (id, history) = (events[0]["play"].as_str().unwrap(), history().concat());
+    let has = |guess: &str| {
+        let hashed = digest(guess.as_bytes());
+        let salted = [guess, &hashed].map(|text| digest(format!("{id} {text}").as_bytes()));
+        salted.iter().chain([&hashed]).any(|digest| history.contains(&digest[..16]))
+    };
+    assert!(has(&fleet.read("site.yml")), "these guesses are not made as digests are");
+    for guess in ["\"swordfish\"", "1234", "sesame", "cat token", r#"{"Ok":"abc"}"#] {
+        assert!(!has(guess), "a reader can confirm {guess}");
+    }
+    assert_notices_changes(&fleet, |password| play(password).args(["--resume", id]));
+}
+
+#[test]
+fn a_colleague_resumes_a_play_only_with_the_same_secrets() {
+    let fleet = Fleet::with_workers(&["web1"]);
+    let (play, colleague) = (with_secrets(&fleet), fleet.keygen("colleague"));
+    let events = play("swordfish").run().success().json_lines();
+    assert_notices_changes(&fleet, |password| {
+        let call = play(password).args(["--resume", events[0]["play"].as_str().unwrap()]);
+        call.env("HOSTQ_KEY", &colleague).arg("--trust").arg(fleet.trust_file())
+    });
+}
+
+/// The fixture has the notes that release 1 wrote for this play. Never make it again.
+#[tokio::test(flavor = "multi_thread")]
+async fn a_play_with_notes_of_format_1_resumes() {
+    let fleet = Fleet::with_workers(&["web1"]);
+    let old: Value = serde_json::from_str(include_str!("../fixtures/play-notes-1.json")).unwrap();
+    let id = old["play"].as_str().unwrap();
+    let client = crate::library::client(&fleet).await;
+    let ledger = client.ledger(id.parse().unwrap(), false).await.unwrap();
+    for (number, page) in old["pages"].as_array().unwrap().iter().enumerate() {
+        ledger.put(&number.to_string(), page).await.unwrap();
+    }
+    drop(ledger);
+    client.close().await;
+    let play = with_secrets(&fleet);
+    assert_notices_changes(&fleet, |password| play(password).args(["--resume", id]));
 }

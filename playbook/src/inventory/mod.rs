@@ -65,7 +65,7 @@ impl Inventory {
     pub fn read(&mut self, argument: &str, inputs: &Inputs) -> Result<(), Mistake> {
         let path = Path::new(argument);
         if argument.contains(',') && !path.exists() {
-            inputs.remember(format!("-i {argument}"), b"");
+            inputs.remember_public(format!("-i {argument}"), b"");
             let at = Place::line_of(&Source::inline("-i", argument), 1);
             let mut names = argument.split(',').map(str::trim).filter(|name| !name.is_empty());
             return names.try_for_each(|name| self.add_hosts("all", name, &Vars::new(), &at));

@@ -12,7 +12,6 @@ use super::Run;
 use super::fetch::lacks_output;
 use super::follow::{Absences, Followed};
 use super::frame::Turn;
-use super::journal::patiently;
 use super::outcome::{Form, Outcome};
 use super::plan::Request;
 use crate::inventory::LOCALHOST;
@@ -195,13 +194,7 @@ impl Run<'_> {
             self.localhost.get_or_try_init(start).await.map_err(Error::Localhost)?;
             job = job.local_scope(self.id);
         }
-        let start = async |is_repeat| {
-            let job = job.clone();
-            self.client
-                .start(if self.resumed || is_repeat { job.id(id) } else { job.fresh_id(id) })
-                .await
-        };
-        Ok(Followed::new(patiently(start).await?))
+        Ok(Followed::new(self.journal.start(id, job).await?))
     }
 }
 

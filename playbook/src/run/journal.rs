@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use hostq_producer::{Client, JobId, Ledger};
+use hostq_producer::{Client, Job, JobId, Ledger, Watch};
 use serde_json::json;
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep};
@@ -13,11 +13,14 @@ use crate::tape::{Notes, Tape};
 
 /// Covers the notes, their digests, and the steps' paths, from which jobs' IDs derive. If a path
 /// changed under the same number, a resumed play would run finished tasks again.
-const FORMAT: u64 = 1;
+const FORMAT: u64 = 2;
+/// Format 1 differs only in having plain digests of secrets, which the tape can still check.
+const OLDEST_FORMAT: u64 = 1;
 /// How long a play rides out a broker that has gone away.
 const BROKER_PATIENCE: Duration = Duration::from_secs(60);
 
 pub(super) struct Journal<'a> {
+    client: &'a Client,
     ledger: Ledger,
     tape: &'a Tape,
     /// Held while saving, so that nobody submits a job ahead of notes that are on their way.
@@ -32,7 +35,7 @@ struct Saved {
 
 impl<'a> Journal<'a> {
     pub async fn open(
-        client: &Client,
+        client: &'a Client,
         id: JobId,
         resume: bool,
         tape: &'a Tape,
@@ -43,11 +46,11 @@ impl<'a> Journal<'a> {
             recorded.extend(page);
             pages += 1;
         }
-        tape.begin(id.to_string(), recorded);
+        tape.begin(id.to_string(), ledger.secret()?, recorded);
         match tape.recall("format") {
-            None => tape.note("format".into(), FORMAT.into()),
             Some(format) if format == FORMAT => {}
-            Some(other) => return Err(Error::Format(other.to_string())),
+            Some(other) if other != OLDEST_FORMAT => return Err(Error::Format(other.to_string())),
+            _ => tape.note("format".into(), FORMAT.into()),
         }
         let names: BTreeSet<String> = tape.inputs.digests().into_keys().collect();
         match tape
@@ -58,7 +61,7 @@ impl<'a> Journal<'a> {
             Some(earlier) => {
                 // A file that a task made is there to be read this time, and is compared by its digest.
                 let is_new = |name: &&String| {
-                    tape.recall(&format!("input {name}")).is_none() && name.starts_with('-')
+                    !tape.has_digest(&format!("input {name}")) && name.starts_with('-')
                 };
                 if let Some(name) =
                     earlier.difference(&names).chain(names.iter().filter(is_new)).next()
@@ -67,16 +70,18 @@ impl<'a> Journal<'a> {
                 }
             }
         }
-        Ok(Self { ledger, tape, saved: Saved { pages, ..Saved::default() }.into() })
+        Ok(Self { client, ledger, tape, saved: Saved { pages, ..Saved::default() }.into() })
     }
 
     /// Checks new inputs and saves new notes. With neither, it costs no round trip.
     pub async fn save(&self) -> Result<(), Error> {
         let mut saved = self.saved.lock().await;
         if self.tape.inputs.count() != saved.inputs.len() {
-            for (name, digest) in self.tape.inputs.digests() {
+            for (name, input) in self.tape.inputs.digests() {
                 if saved.inputs.insert(name.clone()) {
-                    self.tape.compare(format!("input {name}"), &digest, &name);
+                    let compare =
+                        if input.may_be_secret { Tape::compare_secret } else { Tape::compare };
+                    compare(self.tape, format!("input {name}"), &input.digest, &name);
                 }
             }
         }
@@ -91,6 +96,15 @@ impl<'a> Journal<'a> {
         patiently(async |_| self.ledger.put(&key, &page).await).await?;
         saved.pages += 1;
         Ok(())
+    }
+
+    /// Starts a job of the play, or follows it if an earlier run submitted it.
+    pub async fn start(&self, id: JobId, job: Job) -> Result<Watch, Error> {
+        let start = async |is_repeat| match is_repeat {
+            false => self.ledger.start(id, job.clone()).await,
+            true => self.client.start(job.clone().id(id)).await,
+        };
+        Ok(patiently(start).await?)
     }
 
     /// Waits, unless an earlier run has sat this wait out already.

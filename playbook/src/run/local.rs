@@ -260,7 +260,11 @@ impl Run<'_> {
             if echo && !secret {
                 tape.note(frame.key("answer"), answer.as_str().into());
             } else {
-                tape.compare(frame.key("hidden answer"), &answer, "the answer to a hidden prompt");
+                tape.compare_secret(
+                    frame.key("hidden answer"),
+                    &answer,
+                    "the answer to a hidden prompt",
+                );
             }
         }
         let delta = length.unwrap_or(Duration::ZERO).as_secs();

@@ -21,7 +21,7 @@ use crate::{Client, Error};
 /// A job this young is found sooner by a scan than by asking.
 const YOUNG: Duration = Duration::from_secs(3);
 /// How far before the time in its ID to look for a job, since clocks differ.
-const LOOK_BACK_SECONDS: &[u64] = &[120, 3600];
+pub(crate) const LOOK_BACK_SECONDS: &[u64] = &[120, 3600];
 /// The same for a submit, whose ID is most often new and so costs the whole search.
 const SUBMIT_LOOK_BACK_SECONDS: &[u64] = &[120];
 
