@@ -1,7 +1,8 @@
 //! Tasks that note each of their starts, run through faults that a seed chooses.
 //!
 //! Before each fault every host is running a task that cannot end until after it, and another job
-//! is on its way, so that the fault also falls on submits, intake, spawns and results.
+//! is on its way, so that the fault also falls on submits, intake, spawns and results. A pool has
+//! the same jobs, and one rollout runs through it all while its driver is cut off and killed.
 
 use std::{
     collections::{BTreeMap, HashSet},
@@ -10,15 +11,80 @@ use std::{
 };
 
 use fastrand::Rng;
-use hostq_tests::{Broker, Fleet, Relay, eventually, private_broker};
+use hostq_tests::{Background, Broker, Fleet, Relay, Signal, eventually, private_broker};
 
-use crate::outages::QUEUES_SETTLE;
+use crate::{
+    outages::QUEUES_SETTLE,
+    shorthand::{attend, column, shell},
+};
 
 const HOSTS: [&str; 4] = ["web1", "web2", "web3", "web4"];
 /// An item is a batch, a number in it, and a pause. A batch's first task waits to be let go.
-const TASK: &str = r#"echo "$HOSTQ_HOST $HOSTQ_ITEM" >>starts; set -- $HOSTQ_ITEM
+const TASK: &str = r#"echo "$HOSTQ_HOST $HOSTQ_ITEM" >>$STARTS; set -- $HOSTQ_ITEM
     if [ $2 = 0 ]; then until [ -e go.$1 ]; do sleep 0.1; done; else sleep $3; fi
     echo "$HOSTQ_ITEM""#;
+
+const WINDOW: usize = 2;
+/// As each batch is let go, so are as many of the rollout's tasks as there are hosts.
+const STEP: &str = r#"echo "start $HOSTQ_TASK" >>steps
+    until [ -e go.$((HOSTQ_TASK / HOSTS)) ]; do sleep 0.1; done; echo "end $HOSTQ_TASK" >>steps"#;
+
+/// A rollout with one task on each host for each batch, and whoever drives it now.
+struct Rollout<'a> {
+    fleet: &'a Fleet,
+    relay: Relay,
+    url: String,
+    job: String,
+    driver: Background,
+}
+
+impl<'a> Rollout<'a> {
+    fn start(fleet: &'a Fleet, broker: &Broker, batches: usize) -> Self {
+        let relay = Relay::to(broker.port());
+        let url = broker.url_at(relay.port());
+        let words = format!("all --each - --serial {WINDOW} --env HOSTS={}", HOSTS.len());
+        let (driver, job) =
+            attend(shell(fleet, &words, STEP).stdin("x\n".repeat(batches)).env("HOSTQ_URL", &url));
+        Self { fleet, relay, url, job, driver }
+    }
+
+    fn disturb(&mut self, random: &mut Rng) {
+        match random.u8(..3) {
+            0 => self.driver.signal(Signal::SIGKILL),
+            1 => self.relay.cut(),
+            _ => {}
+        }
+    }
+
+    fn keep_driven(&mut self) {
+        self.relay.heal();
+        if self.driver.has_ended() {
+            self.driver =
+                self.fleet.hostq(["resume", &self.job]).env("HOSTQ_URL", &self.url).spawn();
+        }
+    }
+
+    fn assert_each_task_ran_once_within_the_window(&mut self, size: usize) {
+        let fleet = self.fleet;
+        let steps = || fleet.read("steps");
+        eventually("the rollout is over", || {
+            self.keep_driven();
+            self.fleet.run(["status", &self.job]).code < 2
+        });
+        let job = self.fleet.run(["status", "--json", &self.job]).success().json();
+        assert_eq!(column(&job, "attempts"), serde_json::json!(vec![1; size]));
+        let (mut started, mut running) = (HashSet::new(), 0);
+        for (step, task) in steps().lines().filter_map(|line| line.split_once(' ')) {
+            running = if step == "start" { running + 1 } else { running - 1 };
+            assert!(
+                running <= WINDOW && (step == "end" || started.insert(task.to_owned())),
+                "{}",
+                steps()
+            );
+        }
+        assert_eq!(started.len(), size);
+    }
+}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Fault {
@@ -78,10 +144,11 @@ fn inflict(
 }
 
 /// Repeats a submit that broke off under the ID that it printed, as a script would.
-fn submit(fleet: &Fleet, items: &str) -> String {
+fn submit(fleet: &Fleet, (target, starts): (&str, &str), items: &str) -> String {
     let mut job = None::<String>;
     eventually("the broker has the job", || {
-        let call = fleet.hostq(["run", "all", "-d", "--json", "--each", "-", "--shell", TASK]);
+        let call = fleet.hostq(["run", target, "-d", "--json", "--each", "-", "--shell", TASK]);
+        let call = call.args(["--env", &format!("STARTS={starts}")]);
         let call = call.args(job.iter().flat_map(|job| ["--id", job]));
         let output = call.arg("--cwd").arg(fleet.dir()).stdin(items).run();
         assert!(matches!(output.code, 0 | 5), "{output}");
@@ -115,14 +182,23 @@ fn through_random_faults_every_task_succeeds_and_starts_exactly_once() {
     let mut broker = private_broker();
     let (fleet, relays) = (Fleet::on(&broker), HOSTS.map(|_| Relay::to(broker.port())));
     for (host, relay) in HOSTS.iter().zip(&relays) {
-        fleet.worker(host).url(&(broker.url_at(relay.port()) + "?heartbeat=3")).start();
+        fleet
+            .worker(host)
+            .args(["--pool", "p"])
+            .url(&(broker.url_at(relay.port()) + "?heartbeat=3"))
+            .start();
     }
     thread::sleep(QUEUES_SETTLE);
 
     let (began, mut counts) = (Instant::now(), BTreeMap::<Fault, usize>::new());
-    let mut jobs = vec![submit(&fleet, &batches[0])];
+    let submit_both = |items: &str| {
+        (submit(&fleet, ("all", "starts"), items), submit(&fleet, ("pool:p", "pool-starts"), items))
+    };
+    let mut jobs = vec![submit_both(&batches[0])];
+    let mut rollout = Rollout::start(&fleet, &broker, batches.len());
     for (batch, fault) in draw_faults(&mut random, faults).into_iter().enumerate() {
         eventually(&format!("every host runs batch {batch}"), || {
+            rollout.keep_driven();
             let starts = fleet.read("starts");
             HOSTS.iter().all(|host| starts.contains(&format!("{host} {batch} 0 ")))
         });
@@ -130,8 +206,9 @@ fn through_random_faults_every_task_succeeds_and_starts_exactly_once() {
         let [before, during] = [(); 2].map(|()| Duration::from_millis(random.u64(..400)));
         let let_go = || drop(fleet.write(&format!("go.{batch}"), ""));
         println!("{:.1?}: {fault:?} {}", began.elapsed(), HOSTS[victim]);
+        rollout.disturb(&mut random);
         thread::scope(|scope| {
-            let next = scope.spawn(|| submit(&fleet, &batches[batch + 1]));
+            let next = scope.spawn(|| submit_both(&batches[batch + 1]));
             thread::sleep(before);
             inflict(fault, (&fleet, &mut broker), (HOSTS[victim], &relays[victim]), || {
                 ends_meanwhile.then(let_go);
@@ -143,6 +220,18 @@ fn through_random_faults_every_task_succeeds_and_starts_exactly_once() {
         *counts.entry(fault).or_default() += 1;
     }
     fleet.write(&format!("go.{faults}"), "");
+
+    rollout.assert_each_task_ran_once_within_the_window(batches.len() * HOSTS.len());
+    let (jobs, pool_jobs): (Vec<_>, Vec<_>) = jobs.into_iter().unzip();
+    let answers = fleet.hostq(["wait", "--json"]).args(&pool_jobs).run().success().json_lines();
+    let pool_tasks: Vec<_> =
+        answers.iter().flat_map(|job| job["tasks"].as_array().unwrap()).collect();
+    assert_eq!(pool_tasks.len(), items);
+    for task in pool_tasks {
+        assert_eq!(task["stdout"], format!("{}\n", task["item"].as_str().unwrap()));
+    }
+    let repeats = fleet.read("pool-starts").lines().count() - items;
+    println!("{items} pool tasks, with {repeats} more starts than that");
 
     let mut expected = HashSet::new();
     let answers = fleet.hostq(["wait", "--json"]).args(&jobs).run();

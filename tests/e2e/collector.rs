@@ -49,7 +49,7 @@ fn old_id() -> String {
 }
 
 /// A fleet whose history holds about 64 KiB.
-fn forgetful_fleet() -> Fleet {
+pub fn forgetful_fleet() -> Fleet {
     let fleet = Fleet::new();
     fleet.worker("web1").config("history_bytes = '64KiB'").spawn();
     // Anyone else who asked first would make the history at its usual size.
@@ -68,7 +68,7 @@ fn status_once_found(fleet: &Fleet, job: &str) -> Value {
     status
 }
 
-fn age_out(fleet: &Fleet, job: &str) {
+pub fn age_out(fleet: &Fleet, job: &str) {
     let (amqp, exchange) = (fleet.amqp(), format!("{}.results", fleet.namespace()));
     eventually("the job has aged out", || {
         (0..16).for_each(|_| assert!(amqp.publish(&exchange, "filler", &[b'x'; 8192])));

@@ -1,6 +1,6 @@
 //! The target `localhost`, and the VM story of `docs/rollouts.md`.
 
-use std::fs;
+use std::{fs, os::unix::fs::PermissionsExt};
 
 use hostq_producer::{Job, JobId, Key, State};
 use hostq_shared::{link::Link, topology::Route};
@@ -127,4 +127,23 @@ async fn a_task_that_an_earlier_temporary_worker_was_given_is_lost_and_not_run_a
     later.run_until(async { drop(soon(client.wait(job)).await) }).await.unwrap();
     assert_eq!(soon(client.status(job)).await.tasks[0].state, State::Lost);
     assert_eq!(fleet.read("log"), "");
+}
+
+#[test]
+fn localhost_is_online_from_the_moment_of_the_submit_or_the_submit_says_why_not() {
+    let fleet = Fleet::new();
+    let mut submitters = Vec::new();
+    for _ in 0..3 {
+        let (submitter, job) = attend(on(&fleet, "tmp", shell(&fleet, "localhost", GATED)));
+        let queue = format!("{}.local.{job}", fleet.namespace());
+        assert_eq!(fleet.amqp().queue(&queue).unwrap().consumers, 1);
+        submitters.push(submitter);
+    }
+
+    let id = fleet.run(["id"]).line();
+    let folder = format!("tmp/hostq-localhost-{}-{id}", nix::unistd::geteuid());
+    fleet.write(&format!("{folder}/journal.db"), "damaged");
+    fs::set_permissions(fleet.path(&folder), fs::Permissions::from_mode(0o700)).unwrap();
+    let submit = on(&fleet, "tmp", shell(&fleet, &format!("localhost --id {id}"), "true"));
+    submit.run().exits(2).says("it is damaged").says("nothing was submitted");
 }

@@ -282,13 +282,16 @@ fn the_script_sets_what_the_definitions_do_and_shows_no_password() {
 }
 
 #[test]
-fn an_import_leaves_the_virtual_hosts_own_settings_and_makes_one_on_request() {
+fn an_import_leaves_the_virtual_hosts_own_settings_and_makes_a_missing_one() {
     let (broker, fleet) = (shared_broker(), Fleet::new());
-    let [old, new] = ["old", "new"].map(|age| format!("{}-{age}", fleet.namespace()));
+    let [old, new, unasked] =
+        ["old", "new", "unasked"].map(|age| format!("{}-{age}", fleet.namespace()));
     broker.ctl(&["add_vhost", &old, "--description", "payments", "--tags", "audited"]).unwrap();
     // This is how the printed script tells that a virtual host is missing.
     broker.ctl(&["list_permissions", "-p", &new]).unwrap_err();
-    for (vhost, args) in [(&old, "--reader a"), (&new, "--reader a --create-vhost")] {
+    for (vhost, args) in
+        [(&old, "--reader a"), (&new, "--reader a"), (&unasked, "--reader a --create-vhost")]
+    {
         fleet.set_url(&broker.url().replace("%2f", vhost));
         import(&fleet, args);
         fleet.set_url(&format!("{}/{vhost}", url(&fleet, "reader-a")));

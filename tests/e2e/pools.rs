@@ -7,11 +7,11 @@ use serde_json::json;
 
 use crate::shorthand::*;
 
-fn join(fleet: &Fleet, name: &str, options: &str) {
+pub fn join(fleet: &Fleet, name: &str, options: &str) {
     fleet.worker(name).args(options.split(' ')).start();
 }
 
-fn ephemeral(fleet: &Fleet, name: &str) -> Background {
+pub fn ephemeral(fleet: &Fleet, name: &str) -> Background {
     ephemeral_with(fleet, name, "")
 }
 

@@ -1,6 +1,6 @@
 //! `--reboot`, with a stand-in command and boot ID.
 
-use hostq_tests::Fleet;
+use hostq_tests::{Fleet, Signal, eventually};
 use serde_json::json;
 
 use crate::shorthand::*;
@@ -64,4 +64,21 @@ fn a_machine_that_never_goes_down_times_out_and_a_refused_reboot_fails() {
     assert_has(&job["tasks"][0]["reason"], "never went down");
     assert_has(&job["tasks"][1]["reason"], "not root");
     shell(&fleet, "all", "true").run().success();
+}
+
+#[test]
+fn a_host_that_is_down_for_its_reboot_is_not_announced_as_offline() {
+    let fleet = Fleet::new();
+    start_host(&fleet, "web1", "true", "1h");
+    fleet.write("items", "a\nb\n");
+    let (_driver, job) = attend(shell(&fleet, "web1 --each items --serial 1 --reboot", "true"));
+    await_reason(&fleet, &job, "rebooting");
+    fleet.crash_host("web1");
+    fleet.await_offline("web1");
+    let mut reader = fleet.hostq(["wait", &job]).spawn();
+    eventually("it says what it waits for", || reader.stderr().contains("rebooting"));
+    reader.signal(Signal::SIGINT);
+    let said = reader.wait().exits(3);
+    let running = said.stdout.lines().find(|line| line.contains("running")).unwrap();
+    assert!(!running.contains("offline") && !said.stderr.contains("offline"), "{said}");
 }

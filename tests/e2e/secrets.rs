@@ -157,3 +157,22 @@ fn keys_state_and_stores_are_private_whatever_the_umask() {
     files.retain(|file| file.metadata().is_ok_and(|file| file.permissions().mode() & 0o077 != 0));
     assert_eq!(files, [] as [PathBuf; 0]);
 }
+
+#[test]
+fn the_last_part_of_an_order_that_comes_again_leaves_no_secret_in_the_journal() {
+    let (fleet, secret) = (Fleet::with_workers(&["web1"]), unique_name());
+    let (amqp, namespace) = (fleet.amqp(), fleet.namespace());
+    let (copy, tasks) = (format!("{namespace}.copy"), format!("{namespace}.tasks"));
+    amqp.declare_queue(&copy, "classic");
+    amqp.bind(&copy, &tasks, "host.web1");
+    fleet.write("large", vec![b'x'; 600_000]);
+    let call =
+        fleet.hostq(["run", "web1", "--secret-env", "TOKEN", "--stdin", "large", "--", "true"]);
+    call.env("TOKEN", &secret).run().success();
+
+    let mut parts = std::iter::from_fn(|| amqp.take(&copy));
+    let last = parts.find(|part| holds(&part.data, &secret)).unwrap();
+    amqp.publish_with(&tasks, "host.web1", &last.data, last.properties);
+    fleet.run(["run", "web1", "-m", "ping"]).success();
+    assert_eq!(files_with(&fleet, &secret), [] as [PathBuf; 0]);
+}

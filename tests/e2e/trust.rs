@@ -57,8 +57,8 @@ fn a_limited_key_runs_its_module_and_has_no_way_to_a_shell_or_to_others_tasks() 
     }
 
     let job = held_task(&fleet);
-    as_key(&fleet, "web", &format!("cancel {job}")).run().success();
-    as_key(&fleet, "web", "hosts drain web1").run().success();
+    as_key(&fleet, "web", &format!("cancel {job}")).run().exits(1);
+    as_key(&fleet, "web", "hosts drain web1").run().exits(1);
     let logs = as_key(&fleet, "web", &format!("logs {job}")).run();
     assert!(logs.stderr.contains("only its own tasks"), "{logs}");
     // This comes after the cancel and the drain in the host's queue.

@@ -11,7 +11,7 @@ use hostq_shared::{
 };
 use serde::Deserialize;
 
-use crate::{permission, site::Site};
+use crate::{modules::Unusable, permission, site::Site};
 
 /// One order holds far fewer, so only a forged part could ask for more.
 const MOST_TASKS_REFUSED: usize = 100_000;
@@ -49,6 +49,8 @@ pub(crate) enum Request {
     Marker(Box<Marker>),
     /// Its signer may ask it. The rest is for [`find_module`], which may block.
     FindModule(Box<Admission>),
+    /// The machine is short of what it takes to search for the module.
+    Later(String),
     Nothing,
 }
 
@@ -161,7 +163,10 @@ pub(crate) fn find_module(site: &Site, admission: Box<Admission>, body: &[u8]) -
     let Admission { order, work, signer } = &*admission;
     match site.modules.accepts(work) {
         Ok(()) => Request::Admit(admission),
-        Err(why) => refusal(*signer, body, order.job, order.job_size, numbers(order), why),
+        Err(Unusable::Shortage(problem)) => Request::Later(problem),
+        Err(Unusable::Refused(why)) => {
+            refusal(*signer, body, order.job, order.job_size, numbers(order), why)
+        }
     }
 }
 

@@ -60,8 +60,9 @@ impl JobView {
         if let Some(progress) = &mut self.progress {
             return unfinished.for_each(|task| progress.take(task));
         }
-        let hindered =
-            unfinished.filter(|task| task.reason.is_some() || task.online == Some(false));
+        let hindered = unfinished.filter(|task| {
+            task.reason.is_some() || (task.online == Some(false) && task.state != State::Held)
+        });
         let headings = Folded::of(hindered);
         for heading in headings.groups().iter().filter_map(|group| group.lines().next()) {
             let heading = console::strip_ansi_codes(&heading).into_owned();

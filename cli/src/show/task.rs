@@ -48,7 +48,8 @@ pub(super) fn remarks(task: &TaskStatus) -> String {
     let offline = "the host is offline";
     let is_explained =
         reason.as_deref().is_some_and(|why| [offline, Event::REBOOTING].contains(&why));
-    let offline = (task.online == Some(false) && !is_explained).then_some(offline);
+    let offline = (task.online == Some(false) && task.state != State::Held && !is_explained)
+        .then_some(offline);
     for (joint, part) in [": ", "; "].into_iter().zip(reason.as_deref().into_iter().chain(offline))
     {
         text.extend([joint, part]);

@@ -82,7 +82,7 @@ impl Verb {
             }
             Self::Id(_) => id::main(),
             Self::Keygen(args) => keygen::main(args),
-            Self::Permissions(args) => permissions::main(args, &Settings::load(flags)?),
+            Self::Permissions(args) => short(flags, args, permissions::main),
             Self::Sandbox(args) => sandbox::main(args),
             Self::Completions(args) => completions::main(args),
             Self::Man(args) => man::main(args),

@@ -173,3 +173,29 @@ impl Drop for Subscription {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_subscription_that_is_not_read_ends_at_its_limit_and_says_where() {
+        let (audience, job) =
+            (Audience(Arc::new(Mutex::new(Some(Listeners::new())))), JobId::generate());
+        let (mut unread, mut read) = (audience.join(job).unwrap(), audience.join(job).unwrap());
+        for offset in 0..100 {
+            audience.tell(Entry {
+                offset,
+                key: job.to_string(),
+                body: vec![0; 1 << 20],
+                seal: None,
+                sent_at: None,
+            });
+            assert_eq!(read.next().await.unwrap().1.offset, offset);
+        }
+        for offset in 0..32 {
+            assert_eq!(unread.next().await.unwrap().1.offset, offset);
+        }
+        assert_eq!(unread.next().await.err(), Some(32));
+    }
+}

@@ -37,6 +37,7 @@ impl Turn<'_> {
             | Request::Logs(..)
             | Request::Marker(_)
             | Request::FindModule(_)
+            | Request::Later(_)
             | Request::Nothing => {
                 return Ok(());
             }

@@ -3,7 +3,7 @@
 use std::{
     collections::HashMap,
     env, fs,
-    io::{BufRead, BufReader, Read},
+    io::{self, BufRead, BufReader, Read},
     path::{Path, PathBuf},
     process::{Command, ExitStatus, Stdio},
     sync::{Mutex, PoisonError, mpsc},
@@ -54,19 +54,19 @@ pub(crate) struct Ansible {
 
 impl Ansible {
     /// Blocks while Python looks, unless the answer is remembered.
-    pub(super) fn find(&self, name: &str) -> Answer {
+    pub(super) fn find(&self, name: &str) -> io::Result<Answer> {
         let mut answers = self.answers.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some((_, answer)) = answers.get(name).filter(|(until, _)| *until > Instant::now()) {
-            return answer.clone();
+            return Ok(answer.clone());
         }
-        let answer = search(name);
+        let answer = search(name)?;
         let lasts =
             if matches!(answer, Answer::Found(_)) { REMEMBER_FOUND } else { REMEMBER_MISSING };
         if answers.len() >= MOST_REMEMBERED {
             answers.clear();
         }
         answers.insert(name.into(), (Instant::now() + lasts, answer.clone()));
-        answer
+        Ok(answer)
     }
 }
 
@@ -89,37 +89,43 @@ impl Found {
     }
 }
 
-fn search(name: &str) -> Answer {
+fn search(name: &str) -> io::Result<Answer> {
     // A name is words and dots, and never a path.
     let is_word = |word: &str| {
         !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
     };
     let name = if name.split('.').all(is_word) { name } else { "no_such_module" };
     for python in pythons() {
-        let printed = output(&python, &["-c", BOOTSTRAP, LAUNCHER, "find", name]);
+        let printed = output(&python, &["-c", BOOTSTRAP, LAUNCHER, "find", name])?;
         match printed.and_then(|json| serde_json::from_slice(&json).ok()?) {
             Some(Answer::Found(mut found)) => {
                 // Each release of Ansible has its own oldest Python, and refuses to load in an older one.
                 let check = ["-c", BOOTSTRAP, LAUNCHER, "check", name, &found.place];
-                if output(Path::new(SYSTEM_PYTHON), &check).is_some() {
+                if output(Path::new(SYSTEM_PYTHON), &check)?.is_some() {
                     found.python = SYSTEM_PYTHON.into();
                 }
-                return Answer::Found(found);
+                return Ok(Answer::Found(found));
             }
-            Some(answer) => return answer,
+            Some(answer) => return Ok(answer),
             None => {}
         }
     }
-    Answer::NotInstalled
+    Ok(Answer::NotInstalled)
 }
 
-/// What a program printed, if it succeeded in time.
-fn output(program: &Path, args: &[&str]) -> Option<Vec<u8>> {
+/// What a program printed, if it succeeded in time. The error is a shortage of the machine's.
+fn output(program: &Path, args: &[&str]) -> io::Result<Option<Vec<u8>>> {
     let mut command = Command::new(program);
     command.args(args).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
-    let mut child = command.spawn().ok()?;
+    let mut child = match command.spawn() {
+        Ok(child) => child,
+        Err(error) => {
+            let shortages = [libc::EMFILE, libc::ENFILE, libc::ENOMEM, libc::EAGAIN].map(Some);
+            return if shortages.contains(&error.raw_os_error()) { Err(error) } else { Ok(None) };
+        }
+    };
     let (stdout, (report, printed)) = (child.stdout.take(), mpsc::channel());
-    thread::spawn(move || {
+    let reading = thread::Builder::new().spawn(move || {
         let mut bytes = Vec::new();
         let _ = stdout.map(|stdout| stdout.take(1 << 20).read_to_end(&mut bytes));
         report.send(bytes)
@@ -128,7 +134,8 @@ fn output(program: &Path, args: &[&str]) -> Option<Vec<u8>> {
     if printed.is_none() {
         let _ = child.kill();
     }
-    child.wait().ok().filter(ExitStatus::success).and(printed)
+    let has_succeeded = child.wait().ok().filter(ExitStatus::success);
+    reading.map(|_| has_succeeded.and(printed))
 }
 
 /// The interpreters that may have Ansible, likeliest first: those of the `ansible` commands in reach.

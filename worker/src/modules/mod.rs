@@ -30,6 +30,14 @@ pub(crate) enum Module {
     Ansible,
 }
 
+/// Why a module cannot be run.
+pub(crate) enum Unusable {
+    /// The reason to reject the task.
+    Refused(String),
+    /// The worker's own problem, which keeps it from finding out.
+    Shortage(String),
+}
+
 impl Module {
     pub(crate) fn is_in_process(&self) -> bool {
         matches!(self, Self::Ping | Self::Setup | Self::Handler(_))
@@ -87,30 +95,35 @@ impl Modules {
         matches!(&work.action, Action::Module { name, .. } if matches!(self.find(name), Module::Ansible))
     }
 
-    /// The command that runs a [`Module::Ansible`], or the reason to reject its task.
-    pub(crate) fn in_ansible(&self, name: &str, work: &Work) -> Result<Vec<String>, String> {
-        match self.ansible.find(name) {
-            Answer::Found(found) => Ok(found.argv(name, work)),
+    /// The command that runs a [`Module::Ansible`].
+    pub(crate) fn in_ansible(&self, name: &str, work: &Work) -> Result<Vec<String>, Unusable> {
+        let answer = self
+            .ansible
+            .find(name)
+            .map_err(|error| Unusable::Shortage(format!("it cannot start Python: {error}")))?;
+        Err(Unusable::Refused(match answer {
+            Answer::Found(found) => return Ok(found.argv(name, work)),
             Answer::Missing { why, .. } if !why.is_empty() => {
-                Err(format!("there is no module {} here: {why}", quoted(name)))
+                format!("there is no module {} here: {why}", quoted(name))
             }
             Answer::Missing { names, .. } => {
-                Err(format!("{}; its Ansible has {}", self.unknown(name, &names), names.join(", ")))
+                format!("{}; its Ansible has {}", self.unknown(name, &names), names.join(", "))
             }
-            Answer::NotInstalled => Err(format!(
-                "{}, and Ansible is not installed on this host",
-                self.unknown(name, &[])
-            )),
-        }
+            Answer::NotInstalled => {
+                format!("{}, and Ansible is not installed on this host", self.unknown(name, &[]))
+            }
+        }))
     }
 
-    /// Gives the reason to reject work that no module here can do as it asks.
-    pub(crate) fn accepts(&self, work: &Work) -> Result<(), String> {
+    /// Whether a module here can do the work as it asks.
+    pub(crate) fn accepts(&self, work: &Work) -> Result<(), Unusable> {
         let Action::Module { name, args } = &work.action else { return Ok(()) };
-        match self.find(name) {
+        let checked = match self.find(name) {
             Module::Ping => ping::answer(args).map(drop),
-            Module::Setup => facts::check(&args.parse().map_err(|error| error.to_string())?),
-            Module::Ansible => self.in_ansible(name, work).map(drop),
+            Module::Setup => {
+                args.parse().map_err(|error| error.to_string()).and_then(|args| facts::check(&args))
+            }
+            Module::Ansible => return self.in_ansible(name, work).map(drop),
             Module::Handler(_) if work.user.is_some() || work.cwd.is_some() => Err(format!(
                 "the handler {} runs inside the worker, so it takes no user or folder",
                 quoted(name)
@@ -120,7 +133,8 @@ impl Modules {
                 Err(format!("{} is this worker's own module, and has no check mode", quoted(name)))
             }
             _ => Ok(()),
-        }
+        };
+        checked.map_err(Unusable::Refused)
     }
 
     fn unknown(&self, name: &str, ansibles: &[String]) -> String {

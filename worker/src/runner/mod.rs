@@ -22,7 +22,8 @@ use tokio_util::sync::CancellationToken;
 
 use self::slots::Slots;
 use crate::{
-    modules::Module,
+    modules::{Module, Unusable},
+    problems::Cause,
     site::Site,
     steps::{Ending, Progress, Step},
     task::Task,
@@ -76,11 +77,20 @@ impl Runner {
                     let (site, name, work) = (self.site.clone(), name.clone(), Work::clone(work));
                     let finding =
                         tokio::task::spawn_blocking(move || site.modules.in_ansible(&name, &work));
-                    match finding.await.unwrap_or_else(|panic| Err(panic.to_string())) {
+                    match finding
+                        .await
+                        .unwrap_or_else(|panic| Err(Unusable::Refused(panic.to_string())))
+                    {
                         Ok(argv) => self.start_process(run, Some(argv)).await,
                         // The module may be in a folder that cannot be read just now.
                         Err(_) if !self.site.check_files() => None,
-                        Err(why) => Some(task.event_because(State::Failed, why).into()),
+                        Err(Unusable::Shortage(problem)) => {
+                            self.site.problems.set(Cause::Processes, Some(problem));
+                            None
+                        }
+                        Err(Unusable::Refused(why)) => {
+                            Some(task.event_because(State::Failed, why).into())
+                        }
                     }
                 }
             },

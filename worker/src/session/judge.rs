@@ -24,7 +24,7 @@ pub(super) fn signer(body: &[u8], seal: Option<&Seal>) -> Result<Option<PublicKe
     Ok(seal.and_then(|seal| seal.verify(body)))
 }
 
-/// `None` if the worker cannot read the files that it judges by. `route` is the body's queue.
+/// `None` if a problem of the worker's own keeps it from judging. `route` is the body's queue.
 pub(super) async fn now(
     site: &Arc<Site>,
     body: &[u8],
@@ -41,11 +41,16 @@ pub(super) async fn now(
         request =
             finding.await.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()));
     }
-    // A module may seem to be missing only because its folder cannot be read.
-    Some(request).filter(|request| !matches!(request, Request::Refuse(_)) || site.check_files())
+    match request {
+        Request::Later(problem) => site.problems.set(Cause::Processes, Some(problem)),
+        // A module may seem to be missing only because its folder cannot be read.
+        Request::Refuse(_) if !site.check_files() => {}
+        request => return Some(request),
+    }
+    None
 }
 
-/// As [`now`], but waits until the worker can read its files again.
+/// As [`now`], but waits until the problem is over.
 pub(super) async fn when_possible(
     site: &Arc<Site>,
     body: &[u8],
@@ -55,7 +60,10 @@ pub(super) async fn when_possible(
     loop {
         match now(site, body, signer, route).await {
             Some(request) => return request,
-            None => site.problems.until_over(Cause::Files).await,
+            None => {
+                site.problems.until_over(Cause::Files).await;
+                site.problems.until_over(Cause::Processes).await;
+            }
         }
     }
 }

@@ -1,12 +1,12 @@
 //! Letting go of a pool's deliveries: for good, or so that they come back later.
 
-use std::{cell::RefCell, collections::HashSet};
+use std::{cell::RefCell, collections::HashSet, time::Duration};
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use hostq_shared::{
     PoolName,
     layout::WAITS,
-    link::{BrokerError, Link, Outgoing},
+    link::{BrokerError, BrokerErrorKind, Link, Outgoing},
     topology::{Exchange, Route, wait_key},
     wire,
 };
@@ -31,13 +31,33 @@ impl Sessions {
                 Settlement::Requeue(delivery, headers) => {
                     let key = way_back(link, &declared, &delivery.pool, headers.not_before).await?;
                     let (body, _memory) = self.read_order(&delivery).await?;
-                    let copy = headers.add_to(Outgoing::raw(
-                        Exchange::Tasks,
-                        key,
-                        body,
-                        delivery.seal.clone(),
-                    ));
-                    publish_patiently(link, &[copy]).await?;
+                    let copy = |key| {
+                        [headers.add_to(Outgoing::raw(
+                            Exchange::Tasks,
+                            key,
+                            body.as_slice(),
+                            delivery.seal.clone(),
+                        ))]
+                    };
+                    match link.publish(copy(key.clone())).await {
+                        Ok(()) => {}
+                        // Waiting for room could take for ever, since this worker is what makes it.
+                        Err(error) if error.kind() == BrokerErrorKind::Full => {
+                            let soon = Some(wire::later(wire::now(), Duration::from_secs(1)));
+                            let key = way_back(
+                                link,
+                                &declared,
+                                &delivery.pool,
+                                soon.max(headers.not_before),
+                            )
+                            .await?;
+                            publish_patiently(link, &copy(key)).await?;
+                        }
+                        Err(error) if error.kind() == BrokerErrorKind::Blocked => {
+                            publish_patiently(link, &copy(key)).await?
+                        }
+                        Err(error) => return Err(error),
+                    }
                     delivery
                 }
             };

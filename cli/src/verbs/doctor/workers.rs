@@ -4,16 +4,13 @@ use std::{collections::BTreeMap, time::Duration};
 
 use hostq_producer::{Client, Error, Host, Key};
 use hostq_shared::{
-    link::{BrokerError, Link, Probe},
+    link::{BrokerError, CLOCK_TOLERANCE as TOLERANCE, Link, Probe},
     topology::Route,
     wire::{self, Chunk},
 };
 use jiff::Timestamp;
 
-use super::{
-    clock::{self, TOLERANCE},
-    finding::Finding,
-};
+use super::{clock, finding::Finding};
 use crate::show::{counted, some_of};
 
 const PATIENCE: Duration = Duration::from_secs(10);

@@ -7,7 +7,7 @@ mod roles;
 use std::{collections::HashSet, path::PathBuf};
 
 use anyhow::{Result, ensure};
-use hostq_shared::{HostName, NameError, PoolName, topology::EPHEMERAL_SUFFIX};
+use hostq_shared::{Broker, HostName, NameError, PoolName, link::Link, topology::EPHEMERAL_SUFFIX};
 use serde_json::json;
 
 use self::{
@@ -43,8 +43,8 @@ pub struct Args {
     /// What to print
     #[arg(long, value_enum, default_value_t = Format::Definitions)]
     format: Format,
-    /// Have the import make the virtual host. If it exists, that resets its description, tags and
-    /// default queue type
+    /// Have the import make the virtual host, where the broker cannot be asked whether it exists.
+    /// If it does, that resets its description, tags and default queue type
     #[arg(long)]
     create_vhost: bool,
     #[command(flatten)]
@@ -99,7 +99,19 @@ fn host(typed: &str) -> Result<Role> {
     Ok(Role::Host(name, pools))
 }
 
-pub fn main(args: Args, settings: &Settings) -> Result<Exit> {
+/// `None` if the broker does not say, as when it does not know the URL's user yet.
+async fn vhost_exists(broker: &Broker) -> Option<bool> {
+    let link = Link::new(broker.clone(), "hostq permissions");
+    let refusal = link.connect().await.err().map(|error| error.to_string());
+    link.close().await;
+    match refusal {
+        Some(said) if said.contains("NOT_ALLOWED") => Some(!said.contains("not found")),
+        Some(_) => None,
+        None => Some(true),
+    }
+}
+
+pub async fn main(args: Args, settings: &Settings) -> Result<Exit> {
     let Args { passwords, format, create_vhost, users } = args;
     let broker = settings.broker()?;
     let roles: Vec<Role> = (users.host.into_iter().chain(users.ephemeral))
@@ -114,7 +126,13 @@ pub fn main(args: Args, settings: &Settings) -> Result<Exit> {
 
     let mut definitions = topology(&broker, &roles);
     let vhost = broker.vhost();
-    if create_vhost {
+    // An import resets a virtual host that it names, so only a missing one is named.
+    let exists = if vhost == "/" || create_vhost {
+        Some(!create_vhost)
+    } else {
+        vhost_exists(&broker).await
+    };
+    if exists == Some(false) {
         definitions["vhosts"] = json!([{"name": vhost}]);
     }
     let accounts = roles.iter().map(|role| account(&passwords, &role.user(broker.names())));
@@ -126,7 +144,7 @@ pub fn main(args: Args, settings: &Settings) -> Result<Exit> {
             definitions["permissions"] = permissions.into();
             definitions["topic_permissions"] = topic_permissions.into();
             out.line(&format!("{definitions:#}"))?;
-            if !create_vhost && vhost != "/" {
+            if exists.is_none() {
                 show::note(format_args!(
                     "the import needs the virtual host {vhost}; for a new one, add --create-vhost"
                 ));
