@@ -3,6 +3,7 @@
 use std::fs;
 
 use hostq_tests::{Fleet, eventually, hostq_binary, is_running};
+use nix::fcntl::{AT_FDCWD, RenameFlags, renameat2};
 use serde_json::json;
 
 use crate::{
@@ -87,11 +88,17 @@ fn a_worker_that_cannot_read_its_trust_file_or_modules_rejects_nothing() {
     executable(&fleet, "modules/one", "#!/bin/sh\necho 1");
     join(&fleet, "web1", "--pool p --module-dir modules");
     for (file, problem) in [("key.pub", "its trust file"), ("modules", "its module directory")] {
-        fs::rename(fleet.path(file), fleet.path("aside")).unwrap();
+        // A link to itself cannot be read, even by root.
+        let [file, aside] = [file, "aside"].map(|name| fleet.path(name));
+        std::os::unix::fs::symlink(&file, &aside).unwrap();
+        let swap =
+            || renameat2(AT_FDCWD, &file, AT_FDCWD, &aside, RenameFlags::RENAME_EXCHANGE).unwrap();
+        swap();
         let submit = |target| fleet.run(["run", target, "-d", "-m", "one"]).success().line();
         let jobs = ["web1", "pool:p"].map(submit);
         await_problem(&fleet, "web1", problem);
-        fs::rename(fleet.path("aside"), fleet.path(file)).unwrap();
+        swap();
+        fs::remove_file(aside).unwrap();
         fleet.hostq(["wait"]).args(jobs).run().success();
         await_recovery(&fleet, "web1");
     }

@@ -2,6 +2,7 @@
 
 use std::{
     fs,
+    io::{ErrorKind, Read},
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     sync::{Arc, Mutex, PoisonError},
@@ -39,14 +40,20 @@ impl TrustFile {
         Self { path: None, known: Mutex::new((None, Arc::new(Trust::only(key)))) }
     }
 
-    /// A file that cannot be opened is an error, since it neither trusts nor revokes anyone.
+    /// Removing the file revokes every key. A file that cannot be read is an error, and revokes none.
     pub(crate) fn current(&self) -> Result<Arc<Trust>, String> {
         let mut known = self.known.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(path) = self.path.as_deref().filter(|path| stamp(path) != known.0) {
             thread::sleep(SETTLE);
-            fs::File::open(path).map_err(|error| {
-                format!("it cannot read its trust file {}: {error}", path.display())
-            })?;
+            match fs::File::open(path).and_then(|mut file| file.read(&mut [0])) {
+                Err(error) if error.kind() != ErrorKind::NotFound => {
+                    return Err(format!(
+                        "it cannot read its trust file {}: {error}",
+                        path.display()
+                    ));
+                }
+                _ => {}
+            }
             let (seen, (trust, fault)) = (stamp(path), Trust::read_good_lines(path));
             match fault {
                 Some(fault) => tracing::error!("{fault}; trusting only the lines that are good"),

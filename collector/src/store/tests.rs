@@ -78,8 +78,9 @@ fn stored_rows(store: &Store) -> Vec<Value> {
 fn folded_rows(fold: &JobFold) -> Vec<Value> {
     let row = |task| {
         let mut row = json!(fold.status(task));
-        // These two are about the present, which no store can keep.
-        row.as_object_mut().unwrap().retain(|field, _| field != "online" && field != "overdue");
+        // The first two are about the present, and the third has no column.
+        let is_stored = |field: &str| !["online", "overdue", "starts"].contains(&field);
+        row.as_object_mut().unwrap().retain(|field, _| is_stored(field));
         row
     };
     fold.task_numbers().map(row).collect()

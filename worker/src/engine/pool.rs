@@ -2,7 +2,7 @@
 
 use std::{
     collections::HashMap,
-    sync::Arc,
+    sync::{Arc, Weak},
     time::{Duration, Instant},
 };
 
@@ -21,8 +21,8 @@ use crate::{
 /// one such suspect at a time, so that the tasks which were only beside it are not lost with it.
 const SUSPECT_AT: u32 = 3;
 const LOST_AT: u32 = 5;
-/// A suspect starts this much later, once the suspects that came with it have been put back.
-const SUSPECT_DELAY: Duration = Duration::from_millis(150);
+/// A suspect starts this much later, so that the suspects that came with it have been seen.
+const SUSPECT_DELAY: Duration = Duration::from_millis(100);
 /// A task that cannot start within this goes back, for a worker that has room.
 const HOARD_LIMIT: Duration = Duration::from_millis(250);
 
@@ -40,6 +40,8 @@ pub(super) struct Pools {
     pub(super) held: HashMap<i64, Held>,
     /// Each with the outbox position that must be confirmed first.
     pub(super) unconfirmed: Vec<(i64, Settlement)>,
+    /// The suspects that are being put back. Each is dropped once it has been acknowledged.
+    leaving_suspects: Vec<Weak<PoolDelivery>>,
     pace: Pace,
     pub(super) appetite: u16,
 }
@@ -157,6 +159,9 @@ impl Turn<'_> {
         let wait_until = not_before.or(must_stay_apart.then(in_a_second));
         if !cancelled && (wait_until.is_some() || delivery.is_uncounted) {
             self.effects.settlements.push(Settlement::later(delivery, wait_until));
+            let leaving = &mut self.memory.pools.leaving_suspects;
+            leaving.retain(|delivery| delivery.strong_count() > 0);
+            leaving.extend(must_stay_apart.then(|| Arc::downgrade(delivery)));
             return Ok(());
         } else if headers.attempt > work.retries.saturating_add(1) {
             self.effects.settlements.push(Settlement::Ack(delivery.clone()));
@@ -169,7 +174,7 @@ impl Turn<'_> {
             deadline = self.keep_until(deadline);
         }
         let (stage, due) = match is_suspect(delivery) {
-            true => (Stage::Delayed, self.now.saturating_add_unsigned(milliseconds(SUSPECT_DELAY))),
+            true => (Stage::Delayed, self.after_suspect_delay()),
             false => (Stage::Ready, deadline),
         };
         let new = NewTask {
@@ -194,6 +199,21 @@ impl Turn<'_> {
             )?;
         }
         Ok(())
+    }
+
+    fn after_suspect_delay(&self) -> i64 {
+        self.now.saturating_add_unsigned(milliseconds(SUSPECT_DELAY))
+    }
+
+    /// Delays a suspect again while the worker still holds others, which would die with it.
+    pub(super) fn delay_suspect(&mut self, row: i64) -> Result<bool> {
+        let Pools { held, leaving_suspects, .. } = &mut self.memory.pools;
+        let has_company = leaving_suspects.iter().any(|delivery| delivery.strong_count() > 0);
+        let Some(held) = held.get_mut(&row).filter(|held| has_company && !held.is_acked) else {
+            return Ok(false);
+        };
+        held.since = Instant::now();
+        self.journal.delay_until(row, self.after_suspect_delay()).map(|()| true)
     }
 
     fn hold(&mut self, row: i64, delivery: &Arc<PoolDelivery>) {

@@ -81,7 +81,11 @@ impl Turn<'_> {
         } else if waiting.cancelled {
             self.end(&task, task.event_because(State::Cancelled, "cancelled before it started"))
         } else if waiting.stage == Stage::Delayed {
-            self.make_ready(&task, waiting.owned)
+            if self.delay_suspect(task.row)? {
+                Ok(())
+            } else {
+                self.make_ready(&task, waiting.owned)
+            }
         } else {
             let deadline = Timestamp::from_millisecond(task.spec.deadline).unwrap_or_default();
             let why = format!(

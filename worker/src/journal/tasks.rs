@@ -214,6 +214,10 @@ impl Journal {
         self.execute(sql, [row, due]).map(drop)
     }
 
+    pub(crate) fn delay_until(&self, row: i64, due: i64) -> Result<()> {
+        self.execute("UPDATE tasks SET due = ?2 WHERE id = ?1 AND state = 2", [row, due]).map(drop)
+    }
+
     pub(crate) fn put_behind_lock(&self, row: i64) -> Result<()> {
         self.execute("UPDATE tasks SET state = 1 WHERE id = ? AND state = 0", [row]).map(drop)
     }

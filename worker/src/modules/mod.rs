@@ -123,7 +123,11 @@ impl Modules {
             Module::Setup => {
                 args.parse().map_err(|error| error.to_string()).and_then(|args| facts::check(&args))
             }
-            Module::Ansible => return self.in_ansible(name, work).map(drop),
+            // The search takes its time, and the module may have been installed meanwhile.
+            Module::Ansible => match self.in_ansible(name, work) {
+                Err(_) if !self.may_search_for(work) => return self.accepts(work),
+                found => return found.map(drop),
+            },
             Module::Handler(_) if work.user.is_some() || work.cwd.is_some() => Err(format!(
                 "the handler {} runs inside the worker, so it takes no user or folder",
                 quoted(name)
