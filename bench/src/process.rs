@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use hostq_shared::machine::descendants;
+use hostq_system::machine::descendants;
 
 const TICKS_PER_SECOND: f64 = 100.0;
 

@@ -5,7 +5,7 @@ use std::{env, fs::File, os::unix::fs::FileExt, time::Instant};
 
 use anyhow::{Context, Result, ensure};
 use futures_util::StreamExt;
-use hostq_shared::{Key, Seal};
+use hostq_shared::{Key, Seal, Signing};
 use lapin::{
     BasicProperties, Channel, Connection, Consumer, ExchangeKind,
     options::{BasicPublishOptions, ExchangeDeclareOptions, QueueDeclareOptions},

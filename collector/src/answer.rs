@@ -2,9 +2,9 @@
 
 use std::{convert::Infallible, time::Duration};
 
+use hostq_link::{Inbox, Link, Outgoing};
 use hostq_shared::{
     limits,
-    link::{Inbox, Link, Outgoing},
     topology::{Exchange, reply_key},
     wire::Message,
 };

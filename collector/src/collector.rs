@@ -10,12 +10,9 @@ use std::{
     time::Duration,
 };
 
-use hostq_shared::{
-    link::{Entry, Link, Outage},
-    monitor,
-    topology::LOOKUP_KEY,
-    wire,
-};
+use hostq_link::{BrokerSettings, Link, Outage};
+use hostq_shared::{Entry, topology::LOOKUP_KEY, wire};
+use hostq_system::monitor;
 use tokio::{sync::mpsc, task::JoinSet, time::timeout};
 
 use crate::{

@@ -2,10 +2,8 @@
 
 use std::time::Duration;
 
-use hostq_shared::{
-    link::{BrokerError, Entry, Link, Position, StreamReader},
-    topology::Stream,
-};
+use hostq_link::{BrokerError, Link, Position, StreamReader};
+use hostq_shared::{Entry, topology::Stream};
 use tokio::time::timeout;
 
 use crate::store::{Bookmark, Cause, Gap};

@@ -14,4 +14,4 @@ mod thread;
 
 pub use collector::{Collector, Summary};
 pub use error::Error;
-pub use hostq_shared::{Broker, link::BrokerError};
+pub use hostq_link::{Broker, BrokerError};

@@ -5,13 +5,13 @@ use std::{
     time::Duration,
 };
 
+use hostq_link::{BrokerError, Link};
 use hostq_shared::{
     State,
-    link::{BrokerError, Link},
-    monitor::Monitor,
     topology::Stream,
-    wire,
+    wire::{self, STATES},
 };
+use hostq_system::monitor::Monitor;
 use prometheus_client::{
     metrics::{counter::Counter, family::Family, gauge::Gauge},
     registry::Registry,
@@ -59,7 +59,7 @@ impl Metrics {
     }
 
     pub(crate) fn summary(&self) -> Summary {
-        let open = State::ALL.into_iter().filter(|state| !state.is_final());
+        let open = STATES.into_iter().filter(|state| !state.is_final());
         let unfinished = open.map(|state| self.tasks_in(state).get().unsigned_abs()).sum();
         Summary { results: self.results.get(), unfinished, gaps: self.gaps.get() }
     }

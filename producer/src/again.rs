@@ -5,10 +5,10 @@ use std::{
     time::Duration,
 };
 
+use hostq_link::BrokerError;
 use hostq_shared::{
     HostName, JobId, State,
     fold::JobFold,
-    link::BrokerError,
     topology::Route,
     wire::{Json, Record, Work},
 };

@@ -6,10 +6,8 @@ use std::{
 };
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-use hostq_shared::{
-    link::{BrokerError, QueueState},
-    topology::Route,
-};
+use hostq_link::{BrokerError, QueueState};
+use hostq_shared::topology::Route;
 use jiff::Timestamp;
 
 use crate::{Client, roster::Contents};

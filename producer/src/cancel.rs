@@ -2,10 +2,10 @@
 
 use std::collections::{HashMap, HashSet};
 
+use hostq_link::{BrokerErrorKind, CLOCK_TOLERANCE, Outgoing};
 use hostq_shared::{
-    HostName, JobId, State,
+    HostName, JobId, Signing, State,
     fold::JobFold,
-    link::{BrokerErrorKind, CLOCK_TOLERANCE, Outgoing},
     topology::{CANCELS_KEY, Exchange, Route, Topic},
     wire::{self, Cancel, CancelRequested},
 };

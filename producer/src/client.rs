@@ -7,13 +7,9 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use hostq_shared::{
-    Broker, JobId, Key, PoolName, PublicKey,
-    fold::JobFold,
-    link::{BrokerError, Link, Outage},
-    machine,
-    trust::Trust,
-};
+use hostq_link::{Broker, BrokerError, Link, Outage};
+use hostq_shared::{JobId, Key, PoolName, PublicKey, Signing, fold::JobFold, trust::Trust};
+use hostq_system::machine;
 
 use crate::{
     Error,

@@ -2,10 +2,8 @@
 
 use std::time::Duration;
 
-use hostq_shared::{
-    JobId,
-    link::{BrokerErrorKind, Lock},
-};
+use hostq_link::{BrokerErrorKind, Lock};
+use hostq_shared::JobId;
 use tokio::time::{Instant, sleep};
 
 use crate::{Client, Error, Job, target::Target};

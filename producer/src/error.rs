@@ -1,6 +1,7 @@
 //! Everything that a call on the client can fail with.
 
-use hostq_shared::{JobId, KeyError, SettingsError, link::BrokerError};
+use hostq_link::{BrokerError, SettingsError};
+use hostq_shared::{JobId, KeyError};
 
 /// Why a call on a [`Client`](crate::Client) failed. A task that fails is not an error: it is a
 /// [`TaskStatus`](crate::TaskStatus) with a reason.

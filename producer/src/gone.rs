@@ -2,13 +2,8 @@
 
 use std::{collections::HashMap, time::Duration};
 
-use hostq_shared::{
-    State,
-    fold::JobFold,
-    link::{BrokerError, CLOCK_TOLERANCE},
-    topology::Route,
-    wire,
-};
+use hostq_link::{BrokerError, CLOCK_TOLERANCE};
+use hostq_shared::{State, fold::JobFold, topology::Route, wire};
 use jiff::Timestamp;
 
 use crate::{Client, availability::Queue};

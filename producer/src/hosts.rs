@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use hostq_link::Outgoing;
 use hostq_shared::{
     HostName, PoolName, State,
-    link::Outgoing,
     topology::{Exchange, RosterKey, Route},
     wire::{self, Drain, Forget},
 };

@@ -8,10 +8,8 @@ use std::{
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
-use hostq_shared::{
-    link::{BrokerError, BrokerErrorKind, Link, Outgoing},
-    topology::Route,
-};
+use hostq_link::{BrokerError, BrokerErrorKind, Link, Outgoing, broker_error};
+use hostq_shared::topology::Route;
 use tokio::sync::oneshot;
 
 struct Parcel {
@@ -46,7 +44,7 @@ impl Lanes {
         }
         confirmed.await.unwrap_or_else(|_| {
             let why = "cannot publish: the runtime that was sending it has shut down";
-            Err(BrokerError::new(BrokerErrorKind::Unreachable, why.into()))
+            Err(broker_error(BrokerErrorKind::Unreachable, why.into()))
         })
     }
 

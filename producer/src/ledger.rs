@@ -7,9 +7,9 @@ use std::{
     sync::{Mutex, PoisonError},
 };
 
+use hostq_link::Lock;
 use hostq_shared::{
-    JobId,
-    link::Lock,
+    JobId, Signing,
     wire::{Json, Note},
 };
 use serde_json::Value;

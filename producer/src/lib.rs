@@ -46,10 +46,10 @@ pub use availability::HOST_IS_OFFLINE;
 pub use cancel::Selection;
 pub use client::{Client, ClientBuilder};
 pub use error::Error;
+pub use hostq_link::{Broker, BrokerError, BrokerErrorKind, SettingsError};
 pub use hostq_shared::{
-    Broker, HostName, JobId, JobIdError, Key, KeyError, NameError, PoolName, SettingsError, State,
+    HostName, JobId, JobIdError, Key, KeyError, NameError, PoolName, State,
     fold::{AttemptError, Start, TaskStatus},
-    link::{BrokerError, BrokerErrorKind},
     wire::OutputStream,
 };
 pub use hosts::Host;

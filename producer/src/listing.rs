@@ -6,10 +6,10 @@ use std::{
     time::Duration,
 };
 
+use hostq_link::Position;
 use hostq_shared::{
-    HostName, JobId, State,
+    Entry, HostName, JobId, State,
     fold::JobFold,
-    link::{Entry, Position},
     topology::Topic,
     wire::{self, Message},
 };

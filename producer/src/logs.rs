@@ -7,10 +7,10 @@ use std::{
 };
 
 use futures_util::FutureExt;
+use hostq_link::{Inbox, Outgoing};
 use hostq_shared::{
     HostName, JobId, State,
     fold::TaskStatus,
-    link::{Inbox, Outgoing},
     topology::{Exchange, Route, ephemeral_key, reply_key},
     wire::{self, Chunk, LogRequest, Message, OutputStream},
 };

@@ -6,10 +6,9 @@ use std::{
     time::Duration,
 };
 
+use hostq_link::Probe;
 use hostq_shared::{
-    HostName,
-    link::Probe,
-    text,
+    HostName, text,
     topology::Route,
     wire::{self, Chunk},
 };

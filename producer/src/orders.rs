@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use hostq_link::Outgoing;
 use hostq_shared::{
     JobId, Key, Namespace, State, limits,
-    link::Outgoing,
     topology::{Exchange, Route, Topic},
     wire::{self, Assignment, Decided, Json, Message, Order, Record, Released},
 };

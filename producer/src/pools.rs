@@ -2,9 +2,9 @@
 
 use std::sync::PoisonError;
 
+use hostq_link::BrokerErrorKind;
 use hostq_shared::{
     PoolName,
-    link::BrokerErrorKind,
     text::{quoted, suggestion},
     topology::Route,
 };

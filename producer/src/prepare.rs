@@ -1,10 +1,10 @@
 //! Making a job ready to go: checking it, and finding its hosts or its earlier submit.
 
+use hostq_link::Outgoing;
 use hostq_shared::{
-    HostName, JobId,
+    HostName, JobId, Signing,
     fold::JobFold,
     limits,
-    link::Outgoing,
     topology::Topic,
     wire::{Json, Message, Record, RecordedHost},
 };

@@ -2,8 +2,9 @@
 
 use std::collections::HashMap;
 
+use hostq_link::{BrokerError, Link, StreamReader};
 use hostq_shared::{
-    link::{BrokerError, Entry, Link, StreamReader},
+    Entry,
     topology::{RosterKey, Route, Stream},
     wire::Message,
 };

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use hostq_link::{BrokerError, BrokerErrorKind, Outgoing, broker_error};
 use hostq_shared::{
-    JobId, State,
+    JobId, Signing, State,
     fold::JobFold,
-    link::{BrokerError, BrokerErrorKind, Outgoing},
     topology::{Exchange, Route, Topic},
     wire::{self, Record, Submitted},
 };
@@ -146,7 +146,7 @@ pub(crate) fn skips<'a>(
 pub(crate) fn unconfirmed(job: JobId) -> impl Fn(BrokerError) -> Error {
     move |cause| {
         let cause = match cause.kind() {
-            BrokerErrorKind::Missing => BrokerError::new(
+            BrokerErrorKind::Missing => broker_error(
                 cause.kind(),
                 format!("{cause}; its worker makes it again when it connects"),
             ),

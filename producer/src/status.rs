@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use hostq_link::BrokerError;
 use hostq_shared::{
     JobId, State,
     fold::{JobFold, TaskStatus},
-    link::BrokerError,
     topology::Route,
 };
 use jiff::Timestamp;

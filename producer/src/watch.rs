@@ -6,10 +6,10 @@ use std::{
 };
 
 use futures_util::{FutureExt, Stream};
+use hostq_link::BrokerError;
 use hostq_shared::{
     HostName, JobId, State,
     fold::{JobFold, TaskStatus},
-    link::BrokerError,
 };
 use tokio::{
     task::unconstrained,

@@ -31,6 +31,6 @@ pub(crate) fn end_all_but(spared: u32) {
 }
 
 fn children() -> Vec<Pid> {
-    let own = hostq_shared::machine::children_by_parent().remove(&getpid().as_raw());
+    let own = hostq_system::machine::children_by_parent().remove(&getpid().as_raw());
     own.into_iter().flatten().map(Pid::from_raw).collect()
 }

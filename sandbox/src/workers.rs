@@ -103,7 +103,7 @@ impl<'a> Workers<'a> {
             .env("HOSTQ_KEY", self.file("key"))
             .env("HOSTQ_NAMESPACE", "hostq")
             .env("HOSTQ_CONFIG", self.file("config.toml"));
-        for variable in hostq_shared::TLS_VARIABLES {
+        for variable in hostq_link::TLS_VARIABLES {
             command.env_remove(variable);
         }
     }

@@ -36,17 +36,16 @@ impl JobId {
         Timestamp::from_millisecond(self.milliseconds() as i64).unwrap_or(Timestamp::MAX)
     }
 
-    /// Another ID of the same moment, always the same one for the same `key`.
-    #[doc(hidden)]
-    pub fn derive(&self, key: &str) -> Self {
-        let hash = Sha256::new().chain_update(self.0).chain_update(key).finalize();
-        let random = std::array::from_fn(|index| hash[index]);
-        Self(Builder::from_unix_timestamp_millis(self.milliseconds(), &random).into_uuid())
-    }
-
     fn milliseconds(&self) -> u64 {
         (self.0.as_u128() >> 80) as u64
     }
+}
+
+/// Another ID of the same moment as `id`, always the same one for the same `key`.
+pub fn derive_id(id: JobId, key: &str) -> JobId {
+    let hash = Sha256::new().chain_update(id.0).chain_update(key).finalize();
+    let random = std::array::from_fn(|index| hash[index]);
+    JobId(Builder::from_unix_timestamp_millis(id.milliseconds(), &random).into_uuid())
 }
 
 impl FromStr for JobId {
@@ -142,8 +141,8 @@ mod tests {
     #[test]
     fn a_derived_id_is_repeatable_and_keeps_the_time() {
         let id: JobId = ID.parse().unwrap();
-        assert_eq!(id.derive("a"), id.derive("a").to_string().parse().unwrap());
-        assert_ne!(id.derive("a"), id.derive("b"));
-        assert_eq!(id.derive("a").time(), id.time());
+        assert_eq!(derive_id(id, "a"), derive_id(id, "a").to_string().parse().unwrap());
+        assert_ne!(derive_id(id, "a"), derive_id(id, "b"));
+        assert_eq!(derive_id(id, "a").time(), id.time());
     }
 }

@@ -89,24 +89,6 @@ impl Key {
         &self.public_line
     }
 
-    #[doc(hidden)]
-    pub fn from_seed(seed: &[u8; 32]) -> Self {
-        let signing = SigningKey::from_bytes(seed);
-        let public_line = PublicKey(signing.verifying_key().to_bytes()).to_string().into();
-        Self { signing: Arc::new(signing), public_line }
-    }
-
-    #[doc(hidden)]
-    pub fn public(&self) -> PublicKey {
-        PublicKey(self.signing.verifying_key().to_bytes())
-    }
-
-    #[doc(hidden)]
-    pub fn seal(&self, body: &[u8]) -> Seal {
-        let signature = self.signing.sign(&[CONTEXT, body].concat());
-        Seal { key: self.trust_line().into(), signature: BASE64.encode(signature.to_bytes()) }
-    }
-
     fn from_ssh(key: &PrivateKey, path: &Path) -> Result<Self, KeyError> {
         if key.algorithm() != Algorithm::Ed25519 {
             let found = key.algorithm();
@@ -115,6 +97,33 @@ impl Key {
         let pair =
             key.key_data().ed25519().ok_or_else(|| KeyError::NeedsPassphrase(path.into()))?;
         Ok(Self::from_seed(&pair.private.to_bytes()))
+    }
+}
+
+/// What hostq's own crates do with a [`Key`]. The public crates do not export this trait.
+pub trait Signing {
+    /// The key with this Ed25519 seed.
+    fn from_seed(seed: &[u8; 32]) -> Self;
+    /// Its public half.
+    fn public(&self) -> PublicKey;
+    /// Signs a message's body.
+    fn seal(&self, body: &[u8]) -> Seal;
+}
+
+impl Signing for Key {
+    fn from_seed(seed: &[u8; 32]) -> Self {
+        let signing = SigningKey::from_bytes(seed);
+        let public_line = PublicKey(signing.verifying_key().to_bytes()).to_string().into();
+        Self { signing: Arc::new(signing), public_line }
+    }
+
+    fn public(&self) -> PublicKey {
+        PublicKey(self.signing.verifying_key().to_bytes())
+    }
+
+    fn seal(&self, body: &[u8]) -> Seal {
+        let signature = self.signing.sign(&[CONTEXT, body].concat());
+        Seal { key: self.trust_line().into(), signature: BASE64.encode(signature.to_bytes()) }
     }
 }
 

@@ -1,27 +1,22 @@
-//! hostq's wire types, state fold, signing and broker link.
+//! hostq's protocol: messages, names, keys and the fold. It does no I/O but to read key files.
 //!
 //! This crate is the inside of hostq and changes with it. Depend on `hostq-producer` or
 //! `hostq-worker`: what they re-export from here is stable, and the rest is not.
 
-mod broker;
+mod entry;
 pub mod fold;
 pub mod glob;
 mod job_id;
 mod key;
-pub mod layout;
 pub mod limits;
-pub mod link;
-pub mod machine;
-pub mod monitor;
 mod names;
-pub mod signals;
 pub mod text;
 pub mod topology;
 pub mod trust;
 pub mod wire;
 
-pub use broker::{Broker, DEFAULT_URL, SettingsError, TLS_VARIABLES};
-pub use job_id::{JobId, JobIdError};
-pub use key::{Key, KeyError, PublicKey, Seal, digest};
+pub use entry::Entry;
+pub use job_id::{JobId, JobIdError, derive_id};
+pub use key::{Key, KeyError, PublicKey, Seal, Signing, digest};
 pub use names::{HostName, NameError, Namespace, PoolName};
 pub use wire::State;

@@ -79,7 +79,6 @@ name!(
 
 impl HostName {
     /// The name under which a submitter's own temporary worker answers.
-    #[doc(hidden)]
     pub fn localhost() -> Self {
         Self("localhost".into())
     }

@@ -144,7 +144,7 @@ fn parse_line(line: &str) -> Result<(PublicKey, Grant), String> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Key;
+    use crate::{Key, Signing};
 
     #[test]
     fn options_limit_a_key() {

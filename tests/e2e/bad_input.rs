@@ -1,9 +1,12 @@
 //! Input past a limit, and messages that no hostq would send.
 
-use hostq_shared::{JobId, Key};
+use hostq_shared::{JobId, Key, Signing};
 use hostq_tests::{
     Amqp, Fleet, eventually,
-    lapin::{BasicProperties, types::AMQPValue, types::FieldTable},
+    lapin::{
+        BasicProperties,
+        types::{AMQPValue, FieldTable},
+    },
 };
 use serde_json::{Value, json};
 

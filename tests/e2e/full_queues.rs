@@ -1,8 +1,8 @@
 //! Task queues under a policy that limits their length.
 
+use hostq_link::{BrokerErrorKind, Link, Outgoing};
 use hostq_shared::{
     JobId,
-    link::{BrokerErrorKind, Link, Outgoing},
     topology::{Exchange, Route},
     wire::Marker,
 };
@@ -58,7 +58,7 @@ fn a_full_queue_refuses_a_job_and_drops_none_that_it_took() {
 async fn a_full_queue_for_localhost_refuses_with_a_transient_error_of_its_own_kind() {
     let fleet = Fleet::new();
     set_policy(&fleet, TWO);
-    let broker = hostq_shared::Broker::new(&fleet.url()).unwrap();
+    let broker = hostq_link::Broker::new(&fleet.url()).unwrap();
     let link = Link::new(broker.namespace(fleet.namespace()).unwrap(), "test");
     let route = Route::Local(JobId::generate());
     link.declare_route(&route).await.unwrap();

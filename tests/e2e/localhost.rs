@@ -2,8 +2,9 @@
 
 use std::{fs, os::unix::fs::PermissionsExt};
 
+use hostq_link::Link;
 use hostq_producer::{Job, JobId, Key, State};
-use hostq_shared::{link::Link, topology::Route};
+use hostq_shared::{Signing, topology::Route};
 use hostq_tests::{Call, Fleet, Signal, eventually};
 use hostq_worker::Worker;
 use serde_json::json;

@@ -3,7 +3,7 @@
 use std::fs;
 
 use hostq_producer::JobId;
-use hostq_shared::digest;
+use hostq_shared::{derive_id, digest};
 use hostq_tests::{Background, Call, Fleet, Signal, eventually};
 use serde_json::Value;
 
@@ -129,10 +129,10 @@ handlers: [{name: later, ping: }]";
         "0.0/1/1/always/0/include0/0/try1 0",
         "0.0/1/handlers/0.0/try1 0",
     ];
-    assert_eq!(jobs, paths.map(|path| id.derive(path).to_string()));
+    assert_eq!(jobs, paths.map(|path| derive_id(id, path).to_string()));
 
     let known: JobId = "01940000-0000-7000-8000-000000000000".parse().unwrap();
-    assert_eq!(known.derive("0.0/0/0 0").to_string(), "01940000-0000-7125-a0dc-e883bbf3419e");
+    assert_eq!(derive_id(known, "0.0/0/0 0").to_string(), "01940000-0000-7125-a0dc-e883bbf3419e");
 }
 
 /// Copies the history's later messages that match `pattern`. The answer takes the copies so far.

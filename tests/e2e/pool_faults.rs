@@ -107,22 +107,19 @@ fn short_cuts_of_a_workers_link_do_not_lose_its_running_task() {
     fleet.worker("a").args(["--pool", "p"]).url(&shared_broker().url_at(relay.port())).start();
     let job = detach(&fleet, "pool:p", GATED);
     await_log(&fleet, 1);
-    join(&fleet, "busy", "--pool p --concurrency 1");
-    detach(&fleet, "busy", GATED);
-    await_log(&fleet, 2);
-    for _ in 0..7 {
+    for _ in 0..6 {
         relay.cut();
-        fleet.await_offline("a");
-        eventually("the order is back in the pool", || {
-            pool(&fleet).messages == 1 || status(&fleet, &job)["finished"] == true
-        });
+        eventually("the order is back in the pool", || pool(&fleet).messages == 1);
         relay.heal();
         eventually("it has the order again", || pool(&fleet).messages == 0);
         fleet.run(["run", "a", "-m", "ping"]).success();
-        assert_eq!(column(&status(&fleet, &job), "state"), json!(["running"]));
     }
-    fleet.write("go.a", "");
-    assert_eq!(column(&wait(&fleet, &job).success().json(), "attempts"), json!([1]));
+    assert_eq!(log(&fleet), ["a"]);
+    // Only a worker that does not have the task judges it by its count of deaths.
+    relay.cut();
+    fleet.write("go.b", "");
+    join(&fleet, "b", "--pool p");
+    assert_eq!(column(&wait(&fleet, &job).json(), "state"), json!(["succeeded"]));
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, thread, time::Duration};
 
-use hostq_shared::monitor;
+use hostq_system::monitor;
 use tokio::{runtime, sync::oneshot};
 use tokio_util::sync::CancellationToken;
 

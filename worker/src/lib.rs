@@ -47,5 +47,6 @@ mod worker;
 
 pub use error::Error;
 pub use handler::{Context, Failure};
-pub use hostq_shared::{Broker, HostName, JobId, JobIdError, NameError, SettingsError};
+pub use hostq_link::{Broker, SettingsError};
+pub use hostq_shared::{HostName, JobId, JobIdError, NameError};
 pub use worker::Worker;

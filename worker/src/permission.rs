@@ -1,11 +1,12 @@
 //! Whether a key may have this worker do some work.
 
 use hostq_shared::{
-    PublicKey, machine,
+    PublicKey,
     text::quoted,
     trust::{Grant, Trust},
     wire::{Action, Work},
 };
+use hostq_system::machine;
 
 use crate::modules::Modules;
 

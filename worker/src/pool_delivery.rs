@@ -8,11 +8,8 @@ use std::{
     sync::Arc,
 };
 
-use hostq_shared::{
-    PoolName, Seal,
-    link::{Delivery, Outgoing, Receipt},
-    wire::Event,
-};
+use hostq_link::{Delivery, Outgoing, Receipt};
+use hostq_shared::{PoolName, Seal, wire::Event};
 use jiff::Timestamp;
 
 const ATTEMPT_HEADER: &str = "x-hostq-attempt";

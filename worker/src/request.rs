@@ -1,5 +1,6 @@
 //! Judging a message from a task queue: what it asks, and whether its signer may ask it.
 
+use hostq_link::BrokerSettings;
 use hostq_shared::{
     JobId, PublicKey, digest, limits,
     topology::Route,

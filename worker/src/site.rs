@@ -6,10 +6,12 @@ use std::{
     sync::{Mutex, PoisonError},
 };
 
+use hostq_link::Broker;
 use hostq_shared::{
-    Broker, HostName, PoolName, limits, machine,
+    HostName, PoolName, limits,
     topology::{EPHEMERAL_SUFFIX, Route},
 };
+use hostq_system::machine;
 
 use crate::{
     Error, Worker,

@@ -7,6 +7,8 @@ use std::{
     time::{Duration, SystemTime},
 };
 
+use hostq_link::BrokerSettings;
+
 use crate::{disk, runner::Runner, site::Site};
 
 const TIDY_EVERY: Duration = Duration::from_secs(1);

@@ -2,7 +2,9 @@
 
 use std::{fmt, net::SocketAddr, path::PathBuf, time::Duration};
 
-use hostq_shared::{Broker, JobId, PublicKey, signals::asked_to_stop};
+use hostq_link::Broker;
+use hostq_shared::{JobId, PublicKey};
+use hostq_system::signals::asked_to_stop;
 use serde::{Serialize, de::DeserializeOwned};
 
 use crate::{Context, Error, Failure, handler, launch, modules::Modules, settings::Tuning};

@@ -3,7 +3,7 @@
 use std::{thread, time::Duration};
 
 use anyhow::Result;
-use hostq_shared::machine;
+use hostq_system::machine;
 use hostq_tests::{Background, Port, eventually_within};
 
 use super::throughput::{peer_rate, start_peer};

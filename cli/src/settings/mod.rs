@@ -11,11 +11,13 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail};
+use hostq_link::BrokerSettings;
 use hostq_producer::{Broker, Client, ClientBuilder, Error, Key, KeyError};
 
-pub use self::schema::{CollectorSettings, WorkerSettings};
 use self::schema::{Config, Urls};
 use crate::{logging::LogFormat, show};
+
+pub use self::schema::{CollectorSettings, WorkerSettings};
 
 const PASSPHRASE_TRIES: usize = 3;
 
@@ -59,7 +61,7 @@ impl Settings {
             Some(path) => file::read(&path)?,
             None => file::read_usual()?,
         };
-        let [ca, cert, key] = hostq_shared::TLS_VARIABLES.map(path_in);
+        let [ca, cert, key] = hostq_link::TLS_VARIABLES.map(path_in);
         let mut config = Config {
             url: flags.url.or(text_in("HOSTQ_URL")?).map(Urls::One),
             key: flags.key.or_else(|| path_in("HOSTQ_KEY")),
@@ -84,7 +86,7 @@ impl Settings {
         let mut broker = match &config.url {
             Some(Urls::One(url)) => Broker::new(url),
             Some(Urls::Several(urls)) => Broker::new(&urls.join(",")),
-            None => Broker::new(hostq_shared::DEFAULT_URL),
+            None => Broker::new(hostq_link::DEFAULT_URL),
         }?;
         if let Some(namespace) = &config.namespace {
             broker = broker.namespace(namespace)?;

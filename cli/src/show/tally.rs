@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, fmt};
 
 use hostq_producer::{State, TaskStatus, Watch};
+use hostq_shared::wire::STATES;
 
 use super::task;
 
@@ -11,7 +12,7 @@ pub struct Tally(pub BTreeMap<State, usize>);
 
 impl Tally {
     pub fn of_watch(watch: &Watch) -> Self {
-        Self(State::ALL.into_iter().map(|state| (state, watch.count(state))).collect())
+        Self(STATES.into_iter().map(|state| (state, watch.count(state))).collect())
     }
 
     pub(super) fn of_tasks(tasks: &[TaskStatus]) -> Self {

@@ -9,7 +9,7 @@ use std::{
 
 use anyhow::{Context, Result};
 use hostq_collector::{Collector, Error};
-use hostq_shared::signals::asked_to_stop;
+use hostq_system::signals::asked_to_stop;
 
 use crate::{
     exit::Exit,

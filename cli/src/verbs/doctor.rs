@@ -10,8 +10,8 @@ mod streams;
 mod workers;
 
 use anyhow::Result;
+use hostq_link::Link;
 use hostq_producer::{BrokerError, Error};
-use hostq_shared::link::Link;
 
 use self::{access::Access, finding::Report};
 use crate::{exit::Exit, settings::Settings};

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use hostq_producer::{HostName, JobFilter, JobSummary, State};
-use hostq_shared::text::shortened;
+use hostq_shared::{text::shortened, wire::STATES};
 use jiff::{Timestamp, tz::TimeZone};
 
 use crate::{
@@ -54,8 +54,8 @@ pub struct Args {
 }
 
 fn state() -> impl TypedValueParser<Value = State> {
-    let named = |name: String| State::ALL.into_iter().find(|state| state.as_str() == name);
-    PossibleValuesParser::new(State::ALL.map(State::as_str))
+    let named = |name: String| STATES.into_iter().find(|state| state.as_str() == name);
+    PossibleValuesParser::new(STATES.map(State::as_str))
         .try_map(move |name| named(name).ok_or("no such state"))
 }
 

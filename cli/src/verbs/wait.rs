@@ -4,8 +4,8 @@ use std::{collections::VecDeque, convert::Infallible, future::pending, time::Dur
 
 use anyhow::Result;
 use futures_util::future::join_all;
+use hostq_link::Outage;
 use hostq_producer::{BrokerErrorKind, Client, Error, TaskStatus, Watch};
-use hostq_shared::link::Outage;
 use tokio::time::Instant;
 
 use crate::{

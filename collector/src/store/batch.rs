@@ -4,10 +4,9 @@
 use std::collections::HashMap;
 
 use hostq_shared::{
-    HostName, JobId, PublicKey, digest,
+    Entry, HostName, JobId, PublicKey, digest,
     fold::{Context, task_facts},
     limits,
-    link::Entry,
     topology::Topic,
     wire::{self, Message, Part, Place, Record, RecordedHost},
 };

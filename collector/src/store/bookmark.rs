@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use hostq_shared::{digest, link::Entry, wire};
+use hostq_shared::{Entry, digest, wire};
 use jiff::Timestamp;
 use rusqlite::Connection;
 use serde::{Deserialize, Serialize};

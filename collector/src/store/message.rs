@@ -1,8 +1,7 @@
 //! The messages that are kept as they were published, and the parts that wait among them.
 
 use hostq_shared::{
-    PublicKey, limits,
-    link::Entry,
+    Entry, PublicKey, limits,
     wire::{Assembler, Message, Part},
 };
 use rusqlite::Connection;

@@ -16,14 +16,15 @@ use std::{
     time::Duration,
 };
 
-pub(crate) use bookmark::{Bookmark, Cause, Gap};
-use hostq_shared::{Namespace, State, link::Entry};
+use hostq_shared::{Entry, Namespace, State, wire::STATES};
 use jiff::Timestamp;
-pub(crate) use pages::Pages;
 use rusqlite::{Connection, OpenFlags, OptionalExtension, Params, Row, TransactionBehavior};
 
 use self::batch::Batch;
 use crate::error::Fault;
+
+pub(crate) use bookmark::{Bookmark, Cause, Gap};
+pub(crate) use pages::Pages;
 
 const PRUNE_JOBS: i64 = 256;
 const PRINT_BYTES: usize = 256 * 1024;
@@ -79,7 +80,7 @@ impl Store {
             let tasks = select.query_row([state.as_str()], |row| row.get(0)).optional()?;
             Ok((state, tasks.unwrap_or(0)))
         };
-        State::ALL.into_iter().map(count).collect()
+        STATES.into_iter().map(count).collect()
     }
 
     /// Deletes some jobs that have had no news for `keep`, and gives their number. One that is not

@@ -2,7 +2,7 @@ use std::{fs, os::unix::fs::PermissionsExt};
 
 use fastrand::Rng;
 use hostq_shared::{
-    JobId, Key,
+    JobId, Key, Signing,
     fold::JobFold,
     topology::Topic,
     wire::{self, Message, Note},

@@ -1,21 +1,21 @@
 //! Sends a step's work to its hosts: one job for each group whose work is the same.
 
-use std::collections::HashMap;
-use std::time::Duration;
+use std::{collections::HashMap, time::Duration};
 
 use futures_util::future::try_join_all;
 use hostq_producer::{JobId, State, TaskStatus};
-use hostq_shared::text::shortened;
+use hostq_shared::{derive_id, text::shortened};
 use serde_json::json;
 
-use super::Run;
-use super::fetch::lacks_output;
-use super::follow::{Absences, Followed};
-use super::frame::Turn;
-use super::outcome::{Form, Outcome};
-use super::plan::Request;
-use crate::inventory::LOCALHOST;
-use crate::{Error, Mistake};
+use super::{
+    Run,
+    fetch::lacks_output,
+    follow::{Absences, Followed},
+    frame::Turn,
+    outcome::{Form, Outcome},
+    plan::Request,
+};
+use crate::{Error, Mistake, inventory::LOCALHOST};
 
 /// If the play is killed while a task waits for its host, the task must not run hours later.
 const START_WITHIN: Duration = Duration::from_secs(3600);
@@ -84,7 +84,8 @@ impl Run<'_> {
         requests: &[&Request],
         group: &Group,
     ) -> Result<Vec<(usize, Outcome)>, Error> {
-        let (tape, request, id) = (&self.playbook.tape, requests[group[0].0], self.id.derive(&key));
+        let (tape, request, id) =
+            (&self.playbook.tape, requests[group[0].0], derive_id(self.id, &key));
         let mut job = match self.submit(turn, id, request, group).await {
             Err(Error::Client(
                 error @ (hostq_producer::Error::Invalid(_) | hostq_producer::Error::NoMatch(_)),

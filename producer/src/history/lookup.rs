@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
+use hostq_link::{Inbox, Link, Outgoing};
 use hostq_shared::{
     JobId,
     fold::JobFold,
-    link::{Inbox, Link, Outgoing},
     topology::{Exchange, LOOKUP_KEY, Topic, reply_key},
     wire::{Found, Lookup, Marker, Message},
 };

@@ -6,17 +6,13 @@ mod tail;
 
 use std::time::Duration;
 
-use hostq_shared::{
-    JobId,
-    fold::JobFold,
-    link::{BrokerError, Position},
-    topology::Stream,
-    wire,
-};
-pub(crate) use scan::{Scanner, read_to_the_end};
-pub(crate) use tail::{Subscription, Tail};
+use hostq_link::{BrokerError, Position};
+use hostq_shared::{JobId, fold::JobFold, topology::Stream, wire};
 
 use crate::{Client, Error};
+
+pub(crate) use scan::{Scanner, read_to_the_end};
+pub(crate) use tail::{Subscription, Tail};
 
 /// A job this young is found sooner by a scan than by asking.
 const YOUNG: Duration = Duration::from_secs(3);

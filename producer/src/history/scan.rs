@@ -2,10 +2,10 @@
 
 use std::{collections::HashMap, ops::ControlFlow, sync::Arc, time::Duration};
 
+use hostq_link::{BrokerError, BrokerErrorKind, Link, Position, broker_error};
 use hostq_shared::{
-    JobId,
+    Entry, JobId,
     fold::JobFold,
-    link::{BrokerError, BrokerErrorKind, Entry, Link, Position},
     topology::{MARKER_KEY, Stream, Topic},
     wire::Marker,
 };
@@ -111,7 +111,7 @@ impl Scanner {
         let (answer, answered) = oneshot::channel();
         let _ = self.requests.send(Request { fold, from, answer });
         answered.await.unwrap_or_else(|_| {
-            Err(BrokerError::new(
+            Err(broker_error(
                 BrokerErrorKind::Unreachable,
                 "the client's runtime has shut down".into(),
             ))

@@ -9,9 +9,9 @@ use std::{
     time::Duration,
 };
 
+use hostq_link::{BrokerError, Link, Position, StreamReader};
 use hostq_shared::{
-    JobId,
-    link::{BrokerError, Entry, Link, Position, StreamReader},
+    Entry, JobId,
     topology::{Stream, Topic},
 };
 use tokio::sync::mpsc;

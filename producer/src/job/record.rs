@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use hostq_link::BrokerSettings;
 use hostq_shared::{
     JobId, PoolName, limits,
     wire::{self, Json, Record, RecordedHost, Rollout, milliseconds},

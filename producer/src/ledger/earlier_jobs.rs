@@ -10,12 +10,8 @@ use std::{
 };
 
 use futures_util::future::try_join_all;
-use hostq_shared::{
-    JobId,
-    fold::JobFold,
-    link::{Entry, Position},
-    topology::Topic,
-};
+use hostq_link::Position;
+use hostq_shared::{Entry, JobId, fold::JobFold, topology::Topic};
 
 use crate::{
     Client, Error,

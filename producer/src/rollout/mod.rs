@@ -8,10 +8,10 @@ use std::{
     time::Duration,
 };
 
+use hostq_link::{BrokerErrorKind, Lock};
 use hostq_shared::{
     JobId, State,
     fold::JobFold,
-    link::{BrokerErrorKind, Lock},
     topology::Route,
     wire::{self, Record},
 };

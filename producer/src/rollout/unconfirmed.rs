@@ -5,7 +5,8 @@
 
 use std::{collections::HashSet, time::Duration};
 
-use hostq_shared::{State, fold::JobFold, link::BrokerError};
+use hostq_link::BrokerError;
+use hostq_shared::{State, fold::JobFold};
 use tokio::time::Instant;
 
 use crate::{Client, gone::Enqueued};

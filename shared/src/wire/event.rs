@@ -42,22 +42,22 @@ pub enum State {
     Skipped,
 }
 
-impl State {
-    #[doc(hidden)]
-    pub const ALL: [Self; 11] = [
-        Self::Held,
-        Self::Queued,
-        Self::Running,
-        Self::Succeeded,
-        Self::Failed,
-        Self::TimedOut,
-        Self::Cancelled,
-        Self::Lost,
-        Self::Expired,
-        Self::Rejected,
-        Self::Skipped,
-    ];
+/// Every state.
+pub const STATES: [State; 11] = [
+    State::Held,
+    State::Queued,
+    State::Running,
+    State::Succeeded,
+    State::Failed,
+    State::TimedOut,
+    State::Cancelled,
+    State::Lost,
+    State::Expired,
+    State::Rejected,
+    State::Skipped,
+];
 
+impl State {
     /// Whether the task is over.
     pub fn is_final(self) -> bool {
         !matches!(self, Self::Held | Self::Queued | Self::Running)

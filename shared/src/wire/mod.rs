@@ -12,7 +12,7 @@ mod time;
 mod work;
 
 pub use control::{Cancel, Drain, LogRequest, Marker, OutputStream, TaskSet};
-pub use event::{Event, Events, NewJournal, Rejection, State};
+pub use event::{Event, Events, NewJournal, Rejection, STATES, State};
 pub use json::{Bytes, Json};
 pub use order::{Assignment, Order};
 pub use parts::{Assembler, Part, split};

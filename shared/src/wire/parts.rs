@@ -87,7 +87,7 @@ impl Assembler {
 mod tests {
     use super::*;
     use crate::{
-        Key,
+        Key, Signing,
         wire::{Json, Note},
     };
 

@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 use hostq_shared::{
-    JobId, Key, Seal,
+    JobId, Key, Seal, Signing,
     fold::JobFold,
     limits, text,
     topology::{NO_JOB, Route, Topic},

@@ -2,10 +2,10 @@ use std::collections::BTreeSet;
 
 use fastrand::Rng;
 use hostq_shared::{
-    State,
+    Entry,
     fold::{JobFold, TaskStatus},
-    link::Entry,
     topology::Topic,
+    wire::STATES,
 };
 
 use crate::story::{job, new_journal, retold, story};
@@ -41,7 +41,7 @@ fn duplicated_and_reordered_messages_give_the_same_answer() {
         }
         states.extend(rows(&first).iter().map(|row| row.state));
     }
-    assert_eq!(states, State::ALL.into(), "the stories must reach every state");
+    assert_eq!(states, STATES.into(), "the stories must reach every state");
 }
 
 #[test]

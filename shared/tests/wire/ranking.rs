@@ -1,7 +1,7 @@
 //! Which of two contradicting messages wins.
 
 use hostq_shared::{
-    Key, State,
+    Key, Signing, State,
     fold::JobFold,
     topology::{NO_JOB, Topic},
 };

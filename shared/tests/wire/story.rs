@@ -2,10 +2,9 @@
 
 use fastrand::Rng;
 use hostq_shared::{
-    JobId, Key, State, digest,
-    link::Entry,
+    Entry, JobId, Key, Signing, State, digest,
     topology::Topic,
-    wire::{Event, Json, Message, Part, Rejection, TaskSet},
+    wire::{Event, Json, Message, Part, Rejection, STATES, TaskSet},
 };
 use jiff::Timestamp;
 use serde_json::{Value, json};
@@ -89,7 +88,7 @@ fn from_a_host(rng: &mut Rng) -> Entry {
 }
 
 fn event(rng: &mut Rng) -> Event {
-    let state = if rng.bool() { State::Running } else { pick(rng, &State::ALL) };
+    let state = if rng.bool() { State::Running } else { pick(rng, &STATES) };
     let rejection = |rng: &mut Rng| {
         let signer = rng.bool().then(|| key(rng.u8(..2)).public());
         Box::new(Rejection { signer, digest: Some(digest(b"order")) })

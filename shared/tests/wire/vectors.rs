@@ -4,7 +4,7 @@
 use std::{collections::BTreeSet, env, fs, path::PathBuf};
 
 use hostq_shared::{
-    Key, Seal,
+    Key, Seal, Signing,
     fold::JobFold,
     topology::Topic,
     wire::{Message, Versioned, Work},

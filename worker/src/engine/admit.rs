@@ -1,5 +1,6 @@
 //! Taking requests into the journal.
 
+use hostq_link::BrokerSettings;
 use hostq_shared::{
     JobId, PublicKey, limits, text,
     wire::{Cancel, Event, Message, NewJournal, Part, State, milliseconds},

@@ -23,8 +23,8 @@ use std::{
     time::Duration,
 };
 
-use hostq_shared::{JobId, PublicKey, link::Receipt, topology::Topic, wire::Part};
-pub(crate) use standing::Standing;
+use hostq_link::Receipt;
+use hostq_shared::{JobId, PublicKey, topology::Topic, wire::Part};
 use tokio::sync::{OwnedSemaphorePermit, mpsc::UnboundedSender, oneshot, watch};
 use uuid::Uuid;
 
@@ -38,6 +38,8 @@ use crate::{
     site::Site,
     steps::Ending,
 };
+
+pub(crate) use standing::Standing;
 
 pub(crate) enum Input {
     /// What a turn works on. It is kept until a turn has committed it.

@@ -7,9 +7,9 @@ use std::{
     time::{Duration, Instant},
 };
 
+use hostq_link::Receipt;
 use hostq_shared::{
     JobId,
-    link::Receipt,
     wire::{self, Event, Json, State},
 };
 use tokio_util::sync::CancellationToken;

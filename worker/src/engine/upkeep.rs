@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use hostq_link::BrokerSettings;
 use hostq_shared::wire::milliseconds;
 
 use super::turn::Turn;

@@ -6,6 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use hostq_link::BrokerSettings;
 use rusqlite::{Connection, ErrorCode, config::DbConfig};
 use uuid::Uuid;
 

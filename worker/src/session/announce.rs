@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
+use hostq_link::{BrokerError, Link, Outgoing};
 use hostq_shared::{
-    link::{BrokerError, Link, Outgoing},
     topology::{Exchange, RosterKey, Route},
     wire::{self, Announcement},
 };

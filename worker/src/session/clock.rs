@@ -7,11 +7,8 @@ use std::{
     time::{Duration, Instant},
 };
 
-use hostq_shared::{
-    link::{BrokerError, CLOCK_TOLERANCE, Link},
-    topology::Stream,
-    wire,
-};
+use hostq_link::{BrokerError, CLOCK_TOLERANCE, Link};
+use hostq_shared::{topology::Stream, wire};
 use jiff::Timestamp;
 use tokio::time::sleep;
 

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
+use hostq_link::{BrokerError, Inbox, Link, Outgoing, Receipt};
 use hostq_shared::{
     PublicKey, digest,
-    link::{BrokerError, Inbox, Link, Outgoing, Receipt},
     topology::{Exchange, ROLL_CALL_KEY, Route},
     wire::{Marker, Part},
 };

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use futures_util::future::try_join_all;
+use hostq_link::{BrokerError, BrokerErrorKind, Delivery, Inbox, Link, Outgoing};
 use hostq_shared::{
-    link::{BrokerError, BrokerErrorKind, Delivery, Inbox, Link, Outgoing},
     topology::{Exchange, Route, ephemeral_key, reply_key},
     wire::{Bytes, Chunk, LogRequest, OutputStream},
 };

@@ -17,10 +17,8 @@ use std::{
     time::{Duration, Instant},
 };
 
-use hostq_shared::{
-    link::{BrokerError, BrokerErrorKind, Link, Lock, Outage, Outgoing},
-    topology::Route,
-};
+use hostq_link::{BrokerError, BrokerErrorKind, Link, Lock, Outage, Outgoing, broker_error};
+use hostq_shared::topology::Route;
 use tokio::sync::{Notify, Semaphore, mpsc, oneshot, watch};
 
 use crate::{
@@ -158,7 +156,7 @@ impl Sessions {
             let name = &name;
             move |error: BrokerError| match error.kind() {
                 BrokerErrorKind::InUse => {
-                    BrokerError::new(error.kind(), format!("the name {name} is in use by {by}"))
+                    broker_error(error.kind(), format!("the name {name} is in use by {by}"))
                 }
                 _ => error,
             }

@@ -3,8 +3,9 @@
 use std::{sync::Arc, time::Duration};
 
 use futures_util::future::select_all;
+use hostq_link::{BrokerError, BrokerErrorKind, Delivery, Inbox, Link, StreamReader, broker_error};
 use hostq_shared::{
-    link::{BrokerError, BrokerErrorKind, Delivery, Entry, Inbox, Link, StreamReader},
+    Entry,
     topology::{Route, Stream},
     wire::{self, Message},
 };
@@ -181,7 +182,7 @@ impl Sessions {
         // Ending the session returns the order to its pool.
         let body = delivery.body.read().map_err(|error| {
             let why = format!("cannot read an order back from the disk: {error}");
-            BrokerError::new(BrokerErrorKind::Unreachable, why)
+            broker_error(BrokerErrorKind::Unreachable, why)
         })?;
         Ok((body, memory.expect("the semaphore is never closed")))
     }

@@ -1,9 +1,7 @@
 //! Declaring the worker's queues, and telling readers of one that had been deleted.
 
-use hostq_shared::{
-    link::{BrokerError, Link},
-    topology::Route,
-};
+use hostq_link::{BrokerError, Link};
+use hostq_shared::topology::Route;
 
 use super::Sessions;
 use crate::engine::{Input, Work};

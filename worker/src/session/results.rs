@@ -1,7 +1,7 @@
 //! Publishing the outbox, in messages that the broker takes.
 
+use hostq_link::{BrokerError, Link, Outgoing};
 use hostq_shared::{
-    link::{BrokerError, Link, Outgoing},
     text,
     topology::{Exchange, Topic},
     wire::{Event, Events, Message, State},

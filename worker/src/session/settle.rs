@@ -3,10 +3,9 @@
 use std::{cell::RefCell, collections::HashSet, time::Duration};
 
 use futures_util::{StreamExt, TryStreamExt, stream};
+use hostq_link::{BrokerError, BrokerErrorKind, Link, Outgoing, layout::WAITS};
 use hostq_shared::{
     PoolName,
-    layout::WAITS,
-    link::{BrokerError, BrokerErrorKind, Link, Outgoing},
     topology::{Exchange, Route, wait_key},
     wire,
 };

@@ -10,7 +10,8 @@ use std::{
     sync::LazyLock,
 };
 
-use hostq_shared::{machine, text::quoted};
+use hostq_shared::text::quoted;
+use hostq_system::machine;
 use nix::{
     sys::memfd::MFdFlags,
     unistd::{Pid, User, geteuid, getgrouplist},

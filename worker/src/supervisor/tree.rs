@@ -1,6 +1,6 @@
 //! Signalling every descendant of this process.
 
-use hostq_shared::machine;
+use hostq_system::machine;
 use nix::{
     sys::signal::{Signal, kill},
     unistd::Pid,

@@ -1,8 +1,8 @@
 //! What the broker user may do, found by trying it with messages that mean nothing.
 
+use hostq_link::{BrokerError, BrokerErrorKind, BrokerSettings, Link, Outgoing, Position};
 use hostq_shared::{
     HostName, JobId,
-    link::{BrokerError, BrokerErrorKind, Link, Outgoing, Position},
     topology::{Exchange, Route, Stream, reply_key},
     wire::Marker,
 };

@@ -1,9 +1,7 @@
 //! The broker: whether it answers, how, and who listens on it.
 
-use hostq_shared::{
-    link::{BrokerError, BrokerErrorKind, Link},
-    topology::{Exchange, LOOKUP_KEY, MARKER_KEY, Stream},
-};
+use hostq_link::{BrokerError, BrokerErrorKind, BrokerSettings, Link};
+use hostq_shared::topology::{Exchange, LOOKUP_KEY, MARKER_KEY, Stream};
 
 use super::{
     access::{Reach, if_allowed, reach},

@@ -1,9 +1,7 @@
 //! This machine's clock against the broker's.
 
-use hostq_shared::{
-    link::{BrokerError, CLOCK_TOLERANCE as TOLERANCE, Link},
-    wire,
-};
+use hostq_link::{BrokerError, CLOCK_TOLERANCE as TOLERANCE, Link};
+use hostq_shared::wire;
 
 use super::{access::Access, finding::Finding};
 

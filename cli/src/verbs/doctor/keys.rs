@@ -3,7 +3,7 @@
 use std::{fs, os::unix::fs::MetadataExt, path::Path};
 
 use hostq_producer::Key;
-use hostq_shared::trust::Trust;
+use hostq_shared::{Signing, trust::Trust};
 
 use super::finding::Finding;
 use crate::settings::Settings;

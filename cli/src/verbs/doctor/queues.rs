@@ -2,12 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use hostq_producer::Host;
-use hostq_shared::{
+use hostq_link::{
+    BrokerError, BrokerSettings, Link,
     layout::{Layout, OVERFLOW},
-    link::{BrokerError, Link},
-    topology::{Route, Stream},
 };
+use hostq_producer::Host;
+use hostq_shared::topology::{Route, Stream};
 
 use super::{access::if_allowed, finding::Finding};
 use crate::show::{counted, some_of};

@@ -1,9 +1,6 @@
 //! Whether the broker has streams, which hold the results and the roster.
 
-use hostq_shared::{
-    Broker,
-    link::{BrokerError, Link},
-};
+use hostq_link::{Broker, BrokerError, Link};
 
 use super::{access::if_allowed, finding::Finding};
 

@@ -2,9 +2,9 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
+use hostq_link::{BrokerError, CLOCK_TOLERANCE as TOLERANCE, Link, Probe};
 use hostq_producer::{Client, Error, Host, Key};
 use hostq_shared::{
-    link::{BrokerError, CLOCK_TOLERANCE as TOLERANCE, Link, Probe},
     topology::Route,
     wire::{self, Chunk},
 };

@@ -2,11 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use hostq_shared::{
-    Broker,
-    layout::Layout,
-    topology::{Exchange, Stream},
-};
+use hostq_link::{Broker, BrokerSettings, layout::Layout};
+use hostq_shared::topology::{Exchange, Stream};
 use serde_json::{Map, Value, json};
 
 use super::roles::Role;

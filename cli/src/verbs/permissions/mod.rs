@@ -7,7 +7,8 @@ mod roles;
 use std::{collections::HashSet, path::PathBuf};
 
 use anyhow::{Result, ensure};
-use hostq_shared::{Broker, HostName, NameError, PoolName, link::Link, topology::EPHEMERAL_SUFFIX};
+use hostq_link::{Broker, BrokerSettings, Link};
+use hostq_shared::{HostName, NameError, PoolName, topology::EPHEMERAL_SUFFIX};
 use serde_json::json;
 
 use self::{

@@ -3,9 +3,12 @@
 //! A worker may configure no queue that messages can reach. If it could, it would give that queue
 //! a dead-letter key in another host's name, which RabbitMQ checks against no topic permission.
 
-use hostq_shared::{
-    Broker, HostName, Namespace, PoolName,
+use hostq_link::{
+    Broker,
     layout::{Layout, WAITS},
+};
+use hostq_shared::{
+    HostName, Namespace, PoolName,
     topology::{
         CANCELS_KEY, EPHEMERAL_SUFFIX, Exchange, LOOKUP_KEY, MARKER_KEY, ROLL_CALL_KEY, Route,
     },

@@ -10,10 +10,10 @@ mod platform;
 use std::{fs, path::Path};
 
 use hostq_shared::{
-    machine,
     text::{quoted, suggestion},
     wire::Work,
 };
+use hostq_system::machine;
 use jiff::Zoned;
 use serde_json::{Map, Value, json};
 

@@ -5,16 +5,16 @@ use std::{
     time::Duration,
 };
 
-use jiff::Timestamp;
-use tokio::time::timeout;
-use uuid::Uuid;
-
-use super::{BrokerError, BrokerErrorKind, Link, Outgoing};
-use crate::{
+use hostq_shared::{
     HostName, JobId, Key,
     topology::{Exchange, Route, ephemeral_key, reply_key},
     wire::{Chunk, LogRequest, Message, OutputStream},
 };
+use jiff::Timestamp;
+use tokio::time::timeout;
+use uuid::Uuid;
+
+use crate::{BrokerError, BrokerErrorKind, Link, Outgoing};
 
 /// A question for workers: a request for the output of a job that does not exist. The `code` with
 /// which a worker declines shows whether it trusts the key, and whether its clock is past `expires`.

@@ -6,9 +6,8 @@ use std::{
     time::Duration,
 };
 
+use hostq_shared::{NameError, Namespace};
 use lapin::uri::{AMQPScheme, AMQPUri};
-
-use crate::{NameError, Namespace};
 
 /// Where the broker is, if no setting says.
 pub const DEFAULT_URL: &str = "amqp://127.0.0.1:5672";
@@ -95,24 +94,6 @@ impl Broker {
         Ok(self)
     }
 
-    /// [`Broker::tls_ca`] and [`Broker::tls_identity`], for whichever files are set.
-    #[doc(hidden)]
-    pub fn tls_files(
-        self,
-        ca: Option<&Path>,
-        certificate: Option<&Path>,
-        key: Option<&Path>,
-    ) -> Result<Self, SettingsError> {
-        let broker = ca.into_iter().try_fold(self, Self::tls_ca)?;
-        match (certificate, key) {
-            (Some(certificate), Some(key)) => broker.tls_identity(certificate, key),
-            (None, None) => Ok(broker),
-            _ => Err(SettingsError(
-                "a client certificate needs both tls.cert and tls.key, and only one is set".into(),
-            )),
-        }
-    }
-
     /// How long the history keeps results; 7 days by default. It caps start deadlines, and is how
     /// long a worker remembers tasks and keeps outputs. It applies to the history only when this
     /// program is the one that creates it.
@@ -134,29 +115,63 @@ impl Broker {
         self.classic_queues = classic;
         self
     }
+}
 
-    #[doc(hidden)]
-    pub fn names(&self) -> &Namespace {
+/// What hostq's own crates need of a [`Broker`]. The public crates do not export this trait.
+pub trait BrokerSettings: Sized {
+    /// [`Broker::tls_ca`] and [`Broker::tls_identity`], for whichever files are set.
+    fn tls_files(
+        self,
+        ca: Option<&Path>,
+        certificate: Option<&Path>,
+        key: Option<&Path>,
+    ) -> Result<Self, SettingsError>;
+    /// The namespace.
+    fn names(&self) -> &Namespace;
+    /// How long the history keeps results.
+    fn retention(&self) -> Duration;
+    /// The broker user of the first address.
+    fn user(&self) -> &str;
+    /// The virtual host of the first address.
+    fn vhost(&self) -> &str;
+    /// Whether every address is `amqps://`.
+    fn uses_tls(&self) -> bool;
+}
+
+impl BrokerSettings for Broker {
+    fn tls_files(
+        self,
+        ca: Option<&Path>,
+        certificate: Option<&Path>,
+        key: Option<&Path>,
+    ) -> Result<Self, SettingsError> {
+        let broker = ca.into_iter().try_fold(self, Self::tls_ca)?;
+        match (certificate, key) {
+            (Some(certificate), Some(key)) => broker.tls_identity(certificate, key),
+            (None, None) => Ok(broker),
+            _ => Err(SettingsError(
+                "a client certificate needs both tls.cert and tls.key, and only one is set".into(),
+            )),
+        }
+    }
+
+    fn names(&self) -> &Namespace {
         &self.namespace
     }
 
-    #[doc(hidden)]
-    pub fn retention(&self) -> Duration {
+    fn retention(&self) -> Duration {
         self.retention
     }
 
-    #[doc(hidden)]
-    pub fn user(&self) -> &str {
+    fn user(&self) -> &str {
         self.addresses.first().map_or("", |uri| &uri.authority.userinfo.username)
     }
 
-    #[doc(hidden)]
-    pub fn vhost(&self) -> &str {
+    fn vhost(&self) -> &str {
         self.addresses.first().map_or("/", |uri| &uri.vhost)
     }
 
-    #[doc(hidden)]
-    pub fn uses_tls(&self) -> bool {
+    fn uses_tls(&self) -> bool {
         self.addresses.iter().all(|uri| uri.scheme == AMQPScheme::AMQPS)
     }
 }

@@ -40,6 +40,11 @@ pub enum BrokerErrorKind {
     Full,
 }
 
+/// Makes an error. It is no method, since [`BrokerError`]'s methods are part of the stable API.
+pub fn broker_error(kind: BrokerErrorKind, message: String) -> BrokerError {
+    BrokerError { kind, message }
+}
+
 impl BrokerError {
     /// Which kind of failure this is.
     pub fn kind(&self) -> BrokerErrorKind {
@@ -52,14 +57,9 @@ impl BrokerError {
         matches!(self.kind, Unreachable | Blocked | Missing | Full)
     }
 
-    #[doc(hidden)]
-    pub fn new(kind: BrokerErrorKind, message: String) -> Self {
-        Self { kind, message }
-    }
-
     /// The same error, with what to do about it.
     pub(super) fn advising(self, advice: &str) -> Self {
-        Self::new(self.kind, format!("{self}; {advice}"))
+        broker_error(self.kind, format!("{self}; {advice}"))
     }
 
     /// Whether the message holds these words, where only the broker's words tell causes apart.
@@ -98,7 +98,7 @@ impl BrokerError {
             }
             _ => (Unreachable, error.to_string()),
         };
-        Self::new(kind, format!("cannot {doing}: {cause}"))
+        broker_error(kind, format!("cannot {doing}: {cause}"))
     }
 }
 
@@ -122,7 +122,7 @@ pub(super) async fn call<T>(
 ) -> Result<T, BrokerError> {
     match within(CALL_LIMIT, call).await {
         Some(outcome) => outcome.map_err(|error| BrokerError::during(doing, &error)),
-        None => Err(BrokerError::new(
+        None => Err(broker_error(
             BrokerErrorKind::Unreachable,
             format!("cannot {doing}: the broker did not answer within {CALL_LIMIT:?}"),
         )),

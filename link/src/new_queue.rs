@@ -1,11 +1,12 @@
 //! Telling readers that a task queue is being made anew, since tasks may have gone with the last.
 
-use super::{BrokerError, BrokerErrorKind, Link, Outgoing};
-use crate::{
+use hostq_shared::{
     PoolName,
     topology::{Exchange, RosterKey, Route},
     wire::{self, NewQueue},
 };
+
+use crate::{BrokerError, BrokerErrorKind, Link, Outgoing};
 
 impl Link {
     /// Declares a pool's queue. Nobody can tell whether a missing one was deleted or never made.

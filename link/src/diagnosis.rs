@@ -2,8 +2,11 @@
 
 use lapin::uri::{AMQPScheme, AMQPUri};
 
-use super::error::{BrokerError, BrokerErrorKind};
-use crate::broker::address;
+use crate::{
+    broker::address,
+    broker_error,
+    error::{BrokerError, BrokerErrorKind},
+};
 
 pub(super) fn explain(uri: &AMQPUri, error: &lapin::Error) -> BrokerError {
     let (address, user) = (address(uri), &uri.authority.userinfo.username);
@@ -27,7 +30,7 @@ pub(super) fn explain(uri: &AMQPUri, error: &lapin::Error) -> BrokerError {
     } else {
         (failure.kind(), format!("{said}; is that its AMQP port? For a TLS port, write amqps://"))
     };
-    BrokerError::new(kind, message)
+    broker_error(kind, message)
 }
 
 /// Whether something listens at the address, and did not finish the handshake.

@@ -1,11 +1,12 @@
 //! The arguments and bindings of every lasting queue, for whoever declares or checks them.
 
-use serde_json::Value;
-
-use crate::{
-    Broker, PoolName,
+use hostq_shared::{
+    PoolName,
     topology::{self, Exchange, Route, Stream},
 };
+use serde_json::Value;
+
+use crate::Broker;
 
 /// The seconds that a pool's task can wait on the broker in one go. Each queue has a single delay,
 /// so no task waits behind a longer one.

@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
+use hostq_shared::topology::Exchange;
 use lapin::options::{BasicConsumeOptions, QueueDeclareOptions};
 
-use super::{
-    BrokerError, BrokerErrorKind, Inbox, Link,
+use crate::{
+    BrokerError, BrokerErrorKind, Inbox, Link, broker_error,
     declare::{table, text},
     error::call,
 };
-use crate::topology::Exchange;
 
 /// Enough for a cluster of five to lose two nodes.
 const LOCK_SUFFIXES: [&str; 3] = ["", ":1", ":2"];
@@ -55,7 +55,7 @@ impl Link {
             }
         }
         let message = format!("cannot take the lock {name}: too many broker nodes are down");
-        Err(BrokerError::new(BrokerErrorKind::Unreachable, message))
+        Err(broker_error(BrokerErrorKind::Unreachable, message))
     }
 
     /// Whether an exclusive queue is on a node that is down. One that is in use is an error: the

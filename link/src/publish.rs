@@ -6,8 +6,8 @@ use deadpool::managed::PoolError;
 use futures_util::future::join_all;
 use lapin::{Channel, Confirmation, PublisherConfirm, options::BasicPublishOptions};
 
-use super::{
-    Link, Outgoing,
+use crate::{
+    Link, Outgoing, broker_error,
     channels::{blocked_error, unless_blocked},
     error::{BrokerError, BrokerErrorKind, call},
 };
@@ -27,7 +27,7 @@ impl Link {
     ) -> Result<(), BrokerError> {
         let mut channel = self.channels.get().await.map_err(|error| match error {
             PoolError::Backend(error) => error,
-            other => BrokerError::new(BrokerErrorKind::Unreachable, other.to_string()),
+            other => broker_error(BrokerErrorKind::Unreachable, other.to_string()),
         })?;
         if let Some(why) = channel.blocked.borrow().as_deref() {
             return Err(blocked_error(why));
@@ -38,7 +38,7 @@ impl Link {
         channel.awaits_confirms = false;
         match unrouted.as_slice() {
             [] => Ok(()),
-            [first, ..] => Err(BrokerError::new(
+            [first, ..] => Err(broker_error(
                 BrokerErrorKind::Missing,
                 format!("the broker has no queue for {first}"),
             )),
@@ -124,7 +124,7 @@ async fn confirmed(
         Confirmation::Ack(returned) => {
             Ok(returned.map(|back| back.delivery.routing_key.to_string()))
         }
-        _ => Err(BrokerError::new(
+        _ => Err(broker_error(
             BrokerErrorKind::Full,
             format!(
                 "cannot {doing}: its queue is full, or has just gone down; let the queue's worker \

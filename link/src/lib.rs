@@ -2,7 +2,10 @@
 //!
 //! A link connects when it is first used, and again on the first use after a failure. Publishing
 //! has a connection of its own, because one that the broker has blocked cannot even acknowledge.
+//!
+//! This crate is the inside of hostq. Only what `hostq-producer` and `hostq-worker` re-export is stable.
 
+mod broker;
 mod channels;
 mod clock;
 mod connection;
@@ -12,6 +15,7 @@ mod error;
 mod examine;
 mod exclusive;
 mod inbox;
+pub mod layout;
 mod new_queue;
 mod outage;
 mod outgoing;
@@ -24,19 +28,20 @@ mod transport;
 use std::sync::Arc;
 
 use futures_util::future::join_all;
+use hostq_shared::Namespace;
 
+use self::connection::Line;
+
+pub use broker::{Broker, BrokerSettings, DEFAULT_URL, SettingsError, TLS_VARIABLES};
 pub use clock::CLOCK_TOLERANCE;
 pub use declare::QueueState;
-pub use error::{BrokerError, BrokerErrorKind};
+pub use error::{BrokerError, BrokerErrorKind, broker_error};
 pub use exclusive::Lock;
 pub use inbox::{Delivery, Inbox, Receipt};
 pub use outage::Outage;
 pub use outgoing::Outgoing;
 pub use probe::Probe;
-pub use stream::{Entry, Position, StreamReader};
-
-use self::connection::Line;
-use crate::{Broker, Namespace};
+pub use stream::{Position, StreamReader};
 
 /// A cloneable handle on one broker.
 #[derive(Clone)]

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use futures_util::{FutureExt, future::BoxFuture};
+use hostq_shared::{Entry, topology::Stream, wire::Marker};
 use jiff::Timestamp;
 use lapin::types::AMQPValue;
 use tokio::{
@@ -10,12 +11,11 @@ use tokio::{
     time::{Instant, timeout, timeout_at},
 };
 
-use super::{
-    BrokerError, BrokerErrorKind, Delivery, Inbox, Link, Outgoing, Receipt,
+use crate::{
+    BrokerError, BrokerErrorKind, Delivery, Inbox, Link, Outgoing, Receipt, broker_error,
     error::{CALL_LIMIT, within},
     replica,
 };
-use crate::{Seal, topology::Stream, wire::Marker};
 
 const PREFETCH: u16 = 256;
 const ACK_EVERY: u16 = 64;
@@ -35,21 +35,6 @@ pub enum Position {
     Offset(u64),
     /// The start of the second that holds this time, by the broker's clock.
     Time(Timestamp),
-}
-
-/// One message of a stream.
-#[derive(Debug, Clone)]
-pub struct Entry {
-    /// Its place in the stream.
-    pub offset: u64,
-    /// Its routing key.
-    pub key: String,
-    /// Its body.
-    pub body: Vec<u8>,
-    /// Its signature, unverified.
-    pub seal: Option<Seal>,
-    /// When it was published, by the publisher's clock.
-    pub sent_at: Option<Timestamp>,
 }
 
 impl From<Delivery> for Entry {
@@ -115,7 +100,7 @@ impl StreamReader {
     pub async fn next_due(&mut self) -> Result<Entry, BrokerError> {
         within(CALL_LIMIT, self.next()).await.unwrap_or_else(|| {
             let message = format!("cannot read {}: it gave nothing for {CALL_LIMIT:?}", self.name);
-            Err(BrokerError::new(BrokerErrorKind::Unreachable, message))
+            Err(broker_error(BrokerErrorKind::Unreachable, message))
         })
     }
 

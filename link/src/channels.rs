@@ -6,7 +6,8 @@ use deadpool::managed::{self, Metrics, Pool, RecycleError, RecycleResult};
 use lapin::{Channel, options::ConfirmSelectOptions};
 use tokio::{sync::watch, time::timeout};
 
-use super::{
+use crate::{
+    broker_error,
     connection::Line,
     error::{BrokerError, BrokerErrorKind, call},
 };
@@ -86,5 +87,5 @@ pub(super) async fn unless_blocked<T>(
 pub(super) fn blocked_error(why: &str) -> BrokerError {
     let message =
         format!("the broker is blocked by an alarm ({why}) and takes no messages until it clears");
-    BrokerError::new(BrokerErrorKind::Blocked, message)
+    broker_error(BrokerErrorKind::Blocked, message)
 }

@@ -2,15 +2,15 @@
 
 use std::{sync::Arc, time::Duration};
 
+use hostq_shared::topology::Stream;
 use lapin::types::AMQPValue;
 use tokio::time::sleep;
 
-use super::{
-    BrokerError, Inbox, Link,
+use crate::{
+    BrokerError, BrokerSettings, Inbox, Link,
     connection::{Connection, Line},
     declare::{table, text},
 };
-use crate::topology::Stream;
 
 const OFFSET_ARGUMENT: &str = "x-stream-offset";
 /// How RabbitMQ ends its refusal to read a stream on a node that has no replica of it.

@@ -3,20 +3,20 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use futures_util::{FutureExt, StreamExt};
+use hostq_shared::Seal;
 use lapin::{
     Acker, Channel, Consumer,
     options::{BasicAckOptions, BasicCancelOptions, BasicConsumeOptions, BasicQosOptions},
     types::{AMQPValue, FieldTable, ShortString},
 };
 
-use super::{
-    Link,
+use crate::{
+    Link, broker_error,
     connection::Connection,
     declare::table,
     error::{BrokerError, BrokerErrorKind, call},
     outgoing::{KEY_HEADER, SIGNATURE_HEADER},
 };
-use crate::Seal;
 
 /// Longer header values are no key or signature, and would not fit a frame when passed on.
 const LONGEST_SEAL_HEADER: usize = 1024;
@@ -139,7 +139,7 @@ impl Inbox {
         match self.consumer.next().await {
             Some(Ok(delivery)) => Ok(self.convert(delivery)),
             Some(Err(error)) => Err(BrokerError::during(&format!("read {}", self.queue), &error)),
-            None => Err(BrokerError::new(
+            None => Err(broker_error(
                 BrokerErrorKind::Unreachable,
                 format!(
                     "the broker stopped delivering {}: it was deleted or went down, or a delivery \

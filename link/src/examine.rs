@@ -7,13 +7,14 @@ use tokio::{
     time::timeout,
 };
 
-use super::{
+use crate::{
     BrokerError, Link,
+    broker::Tls,
     declare::{arguments_of, table, text},
     error::CALL_LIMIT,
+    layout::Layout,
     transport,
 };
-use crate::{broker::Tls, layout::Layout};
 
 const LARGEST_GREETING: u32 = 8192;
 

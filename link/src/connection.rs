@@ -14,12 +14,14 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::{
+use crate::{
+    Broker,
+    broker::address,
+    broker_error,
     diagnosis::explain,
     error::{BrokerError, BrokerErrorKind, call, within},
     transport::{self, Socket},
 };
-use crate::{Broker, broker::address};
 
 const CONNECT_LIMIT: Duration = Duration::from_secs(7);
 /// How long an address has to itself before the next one is tried beside it.
@@ -132,7 +134,7 @@ impl Line {
         let kind = telling.map_or(BrokerErrorKind::Unreachable, BrokerError::kind);
         let mut messages: Vec<_> = failures.iter().map(BrokerError::to_string).collect();
         messages.sort();
-        Err(BrokerError::new(kind, messages.join("; ")))
+        Err(broker_error(kind, messages.join("; ")))
     }
 
     async fn open(&self, uri: &AMQPUri, delay: Duration) -> Result<Connection, BrokerError> {
@@ -154,7 +156,7 @@ impl Line {
                      descriptors, past which new connections hang",
                     address(uri)
                 );
-                return Err(BrokerError::new(BrokerErrorKind::Unreachable, message));
+                return Err(broker_error(BrokerErrorKind::Unreachable, message));
             }
         };
         let (report, blocked) = watch::channel(None);

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
+use hostq_shared::{topology::Stream, wire::Marker};
 use jiff::Timestamp;
 
-use super::{BrokerError, Link, Position};
-use crate::{topology::Stream, wire::Marker};
+use crate::{BrokerError, Link, Position};
 
 /// Clocks that are further apart than this make requests lapse and deadlines pass early.
 pub const CLOCK_TOLERANCE: Duration = Duration::from_secs(30);

@@ -2,9 +2,8 @@
 
 use std::{collections::HashMap, fs};
 
+use hostq_shared::text::quoted;
 use nix::unistd::{Uid, User, geteuid, gethostname};
-
-use crate::text::quoted;
 
 /// The kernel's name for this machine.
 pub fn host_name() -> String {

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 
-use super::{BrokerError, BrokerErrorKind};
+use crate::{BrokerError, BrokerErrorKind};
 
 /// The state of one retry loop.
 #[derive(Debug, Default)]

@@ -10,8 +10,12 @@ use lapin::{
 use rustls_pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
 use tokio::{net::TcpStream, task::spawn_blocking, time::timeout};
 
-use super::{BrokerError, BrokerErrorKind, diagnosis::explain};
-use crate::broker::{Tls, address};
+use crate::{
+    BrokerError, BrokerErrorKind,
+    broker::{Tls, address},
+    broker_error,
+    diagnosis::explain,
+};
 
 pub(super) type Socket = AsyncTcpStream<Compat<TcpStream>>;
 
@@ -24,7 +28,7 @@ pub(super) async fn connect(uri: &AMQPUri, tls: &Tls) -> Result<Socket, BrokerEr
             let made = spawn_blocking(move || connector(&tls)).await;
             Some(made.unwrap_or_else(|error| Err(error.to_string())).map_err(|why| {
                 let message = format!("cannot use TLS with the broker at {}: {why}", address(uri));
-                BrokerError::new(BrokerErrorKind::Tls, message)
+                broker_error(BrokerErrorKind::Tls, message)
             })?)
         }
     };

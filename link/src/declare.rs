@@ -2,6 +2,11 @@
 
 use std::time::Duration;
 
+use hostq_shared::{
+    PoolName,
+    topology::{self, Exchange, Route, Stream},
+    wire::Marker,
+};
 use lapin::{
     ExchangeKind,
     options::{ExchangeDeclareOptions, QueueBindOptions, QueueDeclareOptions, QueueDeleteOptions},
@@ -9,13 +14,7 @@ use lapin::{
 };
 use tokio::time::sleep;
 
-use super::{BrokerError, BrokerErrorKind, Link, Outgoing};
-use crate::{
-    PoolName,
-    layout::Layout,
-    topology::{self, Exchange, Route, Stream},
-    wire::Marker,
-};
+use crate::{BrokerError, BrokerErrorKind, Link, Outgoing, broker_error, layout::Layout};
 
 const DECLARE_RETRIES: usize = 4;
 const DECLARE_AGAIN_AFTER: Duration = Duration::from_millis(250);
@@ -61,9 +60,9 @@ impl Link {
     {
         match operation().await {
             Err(missing) if missing.kind() == BrokerErrorKind::Missing => {
-                Box::pin(self.declare_shared()).await.map_err(|error| {
-                    BrokerError::new(error.kind(), format!("{missing}; {error}"))
-                })?;
+                Box::pin(self.declare_shared())
+                    .await
+                    .map_err(|error| broker_error(error.kind(), format!("{missing}; {error}")))?;
                 operation().await
             }
             outcome => outcome,

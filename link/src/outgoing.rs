@@ -2,12 +2,11 @@
 
 use std::{sync::Arc, time::Duration};
 
+use hostq_shared::{Key, Seal, Signing, topology::Exchange, wire::Message};
 use lapin::{
     BasicProperties,
     types::{AMQPValue, FieldTable},
 };
-
-use crate::{Key, Seal, topology::Exchange, wire::Message};
 
 pub(super) const KEY_HEADER: &str = "x-hostq-key";
 pub(super) const SIGNATURE_HEADER: &str = "x-hostq-signature";
