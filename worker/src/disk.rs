@@ -4,7 +4,7 @@ use std::{fs, path::Path};
 
 use nix::{fcntl::posix_fallocate, sys::statvfs::statvfs};
 
-use crate::state_dir::{StateDir, private_file};
+use crate::{private_files::private_file, state_dir::StateDir};
 
 #[derive(Clone, Copy)]
 struct Space {
@@ -49,7 +49,7 @@ pub(crate) fn keep_reserve(state_dir: &StateDir) {
 }
 
 /// Gives the reserve back, and says whether there was one.
-pub(crate) fn spend_reserve(state_dir: &StateDir) -> bool {
+pub(crate) fn free_reserve(state_dir: &StateDir) -> bool {
     let spent = fs::remove_file(state_dir.reserve()).is_ok();
     if spent {
         tracing::warn!("the disk of {} is full; using the reserve", state_dir.path().display());
@@ -64,6 +64,6 @@ pub(crate) fn is_full(state_dir: &StateDir) -> bool {
 /// Gives the reserve back before a task's output would find the disk full.
 pub(crate) fn make_room(state_dir: &StateDir) {
     if is_full(state_dir) {
-        spend_reserve(state_dir);
+        free_reserve(state_dir);
     }
 }

@@ -5,20 +5,22 @@ use std::{sync::Arc, time::Duration};
 use tokio::{task::spawn_blocking, time::sleep};
 
 use crate::{
-    engine::{EngineHandle, Input},
-    problems::Cause,
-    runner::Runner,
-    site::Site,
+    engine::Input, engine_thread::EngineHandle, instance::Instance, problems::Cause,
+    runner::Processes,
 };
 
 const CHECK_EVERY: Duration = Duration::from_secs(1);
 
-pub(crate) async fn keep_checking(site: Arc<Site>, runner: Arc<Runner>, engine: EngineHandle) {
+pub(crate) async fn keep_checking(
+    instance: Arc<Instance>,
+    processes: Arc<Processes>,
+    engine: EngineHandle,
+) {
     let checking = async {
         loop {
             // This also keeps one blocking thread alive. With none, tokio would panic when the
             // machine allows no more threads, where with one it lets the work wait.
-            let checked = site.clone();
+            let checked = instance.clone();
             let is_in_place = spawn_blocking(move || {
                 checked.check_files();
                 checked.state_dir.is_in_place()
@@ -27,13 +29,13 @@ pub(crate) async fn keep_checking(site: Arc<Site>, runner: Arc<Runner>, engine: 
                 engine.send(Input::Wake);
             }
             sleep(CHECK_EVERY).await;
-            if site.problems.has(Cause::Processes) {
-                site.problems.set(Cause::Processes, runner.try_a_process().await.err());
+            if instance.problems.has(Cause::Processes) {
+                instance.problems.set(Cause::Processes, processes.try_a_process().await.err());
             }
         }
     };
     let waking = async {
-        let mut changes = site.problems.changes();
+        let mut changes = instance.problems.changes();
         while changes.changed().await.is_ok() {
             engine.send(Input::Wake);
         }

@@ -7,21 +7,23 @@ use tokio::{runtime, sync::oneshot};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    Error, Worker,
-    engine::{self, Input},
-    health,
+    Error, cleanup,
+    engine::Input,
+    engine_thread, health,
+    instance::{Instance, MOST_CONCURRENCY},
     journal::Journal,
-    runner::Runner,
-    session::Sessions,
-    site::{MOST_CONCURRENCY, Site},
-    tidy,
+    runner::{Processes, Runner},
+    session::Connection,
 };
 
-const STUCK_HANDLER_PATIENCE: Duration = Duration::from_secs(1);
+const STUCK_HANDLER_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// The worker gets a thread and a runtime to itself, so that nothing the caller's runtime is
 /// busy with can keep it from its heartbeats.
-pub(crate) async fn run(worker: Worker, stop: impl Future<Output = ()>) -> Result<(), Error> {
+pub(crate) async fn run(
+    make_instance: impl FnOnce() -> Result<Instance, Error> + Send + 'static,
+    stop: impl Future<Output = ()>,
+) -> Result<(), Error> {
     let (handlers, stopping) = (runtime::Handle::current(), CancellationToken::new());
     let _stop_if_dropped = stopping.clone().drop_guard();
     let (report, mut outcome) = oneshot::channel();
@@ -34,8 +36,8 @@ pub(crate) async fn run(worker: Worker, stop: impl Future<Output = ()>) -> Resul
                 .build();
             let runtime = runtime.map_err(Error::system("start a runtime"));
             let _ = report.send(runtime.and_then(|runtime| {
-                let outcome = runtime.block_on(work(worker, handlers, stopping));
-                runtime.shutdown_timeout(STUCK_HANDLER_PATIENCE);
+                let outcome = runtime.block_on(work(make_instance()?, handlers, stopping));
+                runtime.shutdown_timeout(STUCK_HANDLER_TIMEOUT);
                 outcome
             }));
         }
@@ -59,44 +61,45 @@ fn panicked() -> Error {
 }
 
 async fn work(
-    worker: Worker,
+    instance: Instance,
     handlers: runtime::Handle,
     stopping: CancellationToken,
 ) -> Result<(), Error> {
-    let site = Arc::new(Site::new(worker)?);
-    let journal = Journal::open(&site)?;
-    if let Some(address) = site.tuning.metrics {
+    let instance = Arc::new(instance);
+    let journal = Journal::open(&instance)?;
+    if let Some(address) = instance.settings.metrics {
         let monitor =
             monitor::bind(address).await.map_err(Error::system(format!("listen on {address}")))?;
-        let watched = site.clone();
-        tokio::spawn(monitor.serve(site.metrics.registry(), move || watched.health()));
+        let watched = instance.clone();
+        tokio::spawn(monitor.serve(instance.metrics.registry(), move || watched.health()));
     }
     let has_served_before = !journal.is_new;
-    let runner = Arc::new(Runner::new(site.clone(), handlers));
-    let (engine, mut ended) = engine::start(site.clone(), journal, runner.clone())?;
-    tokio::spawn(health::keep_checking(site.clone(), runner.clone(), engine.clone()));
-    tokio::spawn(tidy::keep_tidy(site.clone(), runner));
-    let sessions = Sessions::new(site.clone(), engine.clone(), has_served_before);
+    let processes = Arc::new(Processes::new(instance.clone()));
+    let runner = Runner { instance: instance.clone(), handlers, processes: processes.clone() };
+    let (engine, mut ended) = engine_thread::start(journal, runner)?;
+    tokio::spawn(health::keep_checking(instance.clone(), processes.clone(), engine.clone()));
+    tokio::spawn(cleanup::keep_clean(instance.clone(), processes));
+    let connection = Connection::new(instance.clone(), engine.clone(), has_served_before);
 
     let asking_to_stop = async {
         stopping.cancelled().await;
-        if site.is_local() {
+        if instance.is_local() {
             // Nobody is left to restart a temporary worker, but the broker may never come back.
-            let _ =
-                tokio::time::timeout(Duration::from_secs(24 * 3600), sessions.all_is_done()).await;
+            let _ = tokio::time::timeout(Duration::from_secs(24 * 3600), connection.all_is_done())
+                .await;
         }
         engine.send(Input::Stop);
         std::future::pending().await
     };
     let outcome = tokio::select! {
         outcome = &mut ended => outcome,
-        error = sessions.keep_connected() => {
+        error = connection.keep_connected() => {
             engine.send(Input::Stop);
             let _ = ended.await;
             Ok(Err(error))
         }
         never = asking_to_stop => never,
     };
-    sessions.close().await;
+    connection.close().await;
     outcome.unwrap_or_else(|_| Err(panicked()))
 }

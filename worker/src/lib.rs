@@ -19,11 +19,14 @@
 
 // A task's path: session (intake) → engine (journal, scheduler) → runner → supervisor → engine
 // (outbox) → session.
+mod cleanup;
 mod disk;
 mod engine;
+mod engine_thread;
 mod error;
 mod handler;
 mod health;
+mod instance;
 mod journal;
 mod launch;
 mod metrics;
@@ -31,17 +34,17 @@ mod modules;
 mod output;
 mod permission;
 mod pool_delivery;
+mod private_files;
 mod problems;
+mod repair;
 mod request;
 mod runner;
 mod session;
 mod settings;
-mod site;
 mod state_dir;
 mod steps;
 mod supervisor;
 mod task;
-mod tidy;
 mod trust_file;
 mod worker;
 

@@ -1,4 +1,4 @@
-//! A pool's order for as long as a worker holds it, and the ways to let go of it.
+//! An order that a pool's queue has delivered, and the ways to settle it with the broker.
 
 use std::{
     fs::File,
@@ -8,7 +8,7 @@ use std::{
     sync::Arc,
 };
 
-use hostq_link::{Delivery, Outgoing, Receipt};
+use hostq_link::{Delivery, Outgoing};
 use hostq_shared::{PoolName, Seal, wire::Event};
 use jiff::Timestamp;
 
@@ -16,6 +16,9 @@ const ATTEMPT_HEADER: &str = "x-hostq-attempt";
 const NOT_BEFORE_HEADER: &str = "x-hostq-not-before";
 const DEATHS_HEADER: &str = "x-hostq-deaths";
 const STARTED_HEADER: &str = "x-hostq-started";
+const SUSPECT_AT: u32 = 3;
+/// A task is `lost` once this many workers have died while they had it.
+pub(crate) const LOST_AT: u32 = 5;
 /// The broker limits the prefetch only by count, so larger orders wait on disk.
 const LARGEST_IN_MEMORY: usize = 64 * 1024;
 
@@ -25,7 +28,8 @@ pub(crate) struct PoolDelivery {
     pub(crate) rank: i32,
     pub(crate) body: Body,
     pub(crate) seal: Option<Seal>,
-    pub(crate) receipt: Receipt,
+    /// Tells it from the worker's other deliveries, on any connection.
+    pub(crate) tag: u64,
     pub(crate) headers: Headers,
     /// Whether it was redelivered by a classic queue. Such a queue keeps no count of deliveries, so
     /// the order must be published again for this death to be remembered.
@@ -60,7 +64,13 @@ pub(crate) enum Settlement {
 
 impl PoolDelivery {
     /// A large body goes to a file in `folder`.
-    pub(crate) fn new(pool: PoolName, rank: usize, delivery: Delivery, folder: &Path) -> Self {
+    pub(crate) fn new(
+        pool: PoolName,
+        rank: usize,
+        tag: u64,
+        delivery: Delivery,
+        folder: &Path,
+    ) -> Self {
         let count = |header| delivery.number(header).map(|count| count.clamp(0, 1 << 20) as u32);
         let returns = count("x-delivery-count");
         let headers = Headers {
@@ -79,8 +89,14 @@ impl PoolDelivery {
             is_uncounted: delivery.redelivered && returns.is_none(),
             body: Body::keep(delivery.body, folder),
             seal: delivery.seal,
-            receipt: delivery.receipt,
+            tag,
         }
+    }
+
+    /// Whether the task may be what killed its workers. A worker runs one suspect at a time, so
+    /// that the tasks which only ran beside it are not lost with it.
+    pub(crate) fn is_suspect(&self) -> bool {
+        self.headers.deaths >= SUSPECT_AT
     }
 }
 
@@ -139,15 +155,19 @@ impl Settlement {
         Self::Requeue(delivery.clone(), Headers { not_before, ..delivery.headers })
     }
 
-    /// Puts it back for the next attempt if `outcome` promises one, and otherwise acknowledges it.
+    /// Requeues it as the task's next attempt, which is due at `at`.
+    pub(crate) fn next_attempt(delivery: &Arc<PoolDelivery>, at: Timestamp) -> Self {
+        let attempt = delivery.headers.attempt + 1;
+        let headers = Headers { attempt, not_before: Some(at), deaths: 0, has_started: false };
+        Self::Requeue(delivery.clone(), headers)
+    }
+
+    /// For the delivery of an attempt that has already ended here, with this outcome.
     pub(crate) fn after(delivery: &Arc<PoolDelivery>, outcome: Option<&Event>) -> Self {
-        let attempt = delivery.headers.attempt;
-        match outcome.filter(|event| event.attempt == attempt).and_then(|event| event.retry_at) {
+        let outcome = outcome.filter(|event| event.attempt == delivery.headers.attempt);
+        match outcome.and_then(|event| event.retry_at) {
+            Some(at) => Self::next_attempt(delivery, at),
             None => Self::Ack(delivery.clone()),
-            not_before => Self::Requeue(
-                delivery.clone(),
-                Headers { attempt: attempt + 1, not_before, deaths: 0, has_started: false },
-            ),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Judging a message from a task queue: what it asks, and whether its signer may ask it.
+//! Checking a message from a task queue: what it asks, and whether its signer may ask it.
 
 use hostq_link::BrokerSettings;
 use hostq_shared::{
@@ -12,7 +12,7 @@ use hostq_shared::{
 };
 use serde::Deserialize;
 
-use crate::{modules::Unusable, permission, site::Site};
+use crate::{instance::Instance, modules::Unusable, permission};
 
 /// One order holds far fewer, so only a forged part could ask for more.
 const MOST_TASKS_REFUSED: usize = 100_000;
@@ -35,7 +35,7 @@ pub(crate) struct Refusal {
 
 /// Whose output a request may read: with a key, only that of the tasks which it signed. If none,
 /// the code and the reason.
-pub(crate) type Reach = Result<Option<PublicKey>, (&'static str, String)>;
+pub(crate) type LogAccess = Result<Option<PublicKey>, (&'static str, String)>;
 
 pub(crate) enum Request {
     Admit(Box<Admission>),
@@ -46,7 +46,7 @@ pub(crate) enum Request {
     /// With a key, only for the tasks that it signed.
     Cancel(Box<Cancel>, Option<PublicKey>),
     Drain(Box<Drain>),
-    Logs(Box<LogRequest>, Reach),
+    Logs(Box<LogRequest>, LogAccess),
     Marker(Box<Marker>),
     /// Its signer may ask it. The rest is for [`find_module`], which may block.
     FindModule(Box<Admission>),
@@ -70,18 +70,18 @@ struct OutlinedTask {
 }
 
 /// `signer` has been verified. `serves` says whether a target is the queue that the body came from.
-pub(crate) fn judge(
-    site: &Site,
+pub(crate) fn check(
+    instance: &Instance,
     trust: &Trust,
     body: &[u8],
     signer: Option<PublicKey>,
     serves: impl Fn(&Route) -> bool,
 ) -> Request {
     let is_ours = |namespace: &str, target: &Route| {
-        namespace == site.broker.names().as_str() && serves(target)
+        namespace == instance.broker.names().as_str() && serves(target)
     };
     // A key with limits may act only on its own tasks.
-    let reach =
+    let access =
         permission::grant_of(trust, signer).map(|grant| signer.filter(|_| !grant.is_unlimited()));
     let refuse = |job, job_size, tasks, why| refusal(signer, body, job, job_size, tasks, why);
     let ignore = |why: &str| {
@@ -90,18 +90,18 @@ pub(crate) fn judge(
     };
     match Message::decode(body) {
         Ok(Message::Order(order)) if is_ours(order.namespace.as_str(), &order.target) => {
-            match permitted(site, &order, signer, trust) {
+            match permitted(instance, &order, signer, trust) {
                 Ok(work) => {
                     let admission = Box::new(Admission { order: *order, work, signer });
-                    match site.modules.may_search_for(&admission.work) {
+                    match instance.modules.may_search_for(&admission.work) {
                         true => Request::FindModule(admission),
-                        false => find_module(site, admission, body),
+                        false => find_module(instance, admission, body),
                     }
                 }
                 Err(why) => refuse(order.job, order.job_size, numbers(&order), why),
             }
         }
-        Ok(Message::Part(part)) => match (reach, signer, &part.tasks) {
+        Ok(Message::Part(part)) => match (access, signer, &part.tasks) {
             _ if part.index >= part.count || part.count > limits::ORDER_PARTS => {
                 ignore("a part of no possible order")
             }
@@ -115,13 +115,13 @@ pub(crate) fn judge(
             _ => Request::Nothing,
         },
         Ok(Message::Cancel(cancel)) if is_ours(cancel.namespace.as_str(), &cancel.target) => {
-            match reach {
+            match access {
                 Ok(only_of) => Request::Cancel(cancel, only_of),
                 Err(why) => ignore(&format!("a cancel of job {}, since {why}", cancel.job)),
             }
         }
         Ok(Message::Drain(drain)) if is_ours(drain.namespace.as_str(), &drain.target) => {
-            match reach {
+            match access {
                 _ if drain.expires < wire::now() => ignore("a drain or enable that has lapsed"),
                 Ok(None) => Request::Drain(drain),
                 Ok(Some(_)) => ignore("a drain or enable from a key with limits"),
@@ -134,7 +134,7 @@ pub(crate) fn judge(
             let lapsed = (request.expires < wire::now()).then(|| {
                 Err((Chunk::LAPSED, "the request has lapsed; do the clocks agree?".into()))
             });
-            Request::Logs(request, lapsed.unwrap_or(reach.map_err(|why| (Chunk::UNTRUSTED, why))))
+            Request::Logs(request, lapsed.unwrap_or(access.map_err(|why| (Chunk::UNTRUSTED, why))))
         }
         Ok(Message::Marker(marker)) => Request::Marker(marker),
         Ok(_) => ignore("it is meant for another queue or namespace"),
@@ -160,9 +160,9 @@ pub(crate) fn judge(
 }
 
 /// Admits the order, if a module here can do its work.
-pub(crate) fn find_module(site: &Site, admission: Box<Admission>, body: &[u8]) -> Request {
+pub(crate) fn find_module(instance: &Instance, admission: Box<Admission>, body: &[u8]) -> Request {
     let Admission { order, work, signer } = &*admission;
-    match site.modules.accepts(work) {
+    match instance.modules.accepts(work) {
         Ok(()) => Request::Admit(admission),
         Err(Unusable::Shortage(problem)) => Request::Later(problem),
         Err(Unusable::Refused(why)) => {
@@ -188,7 +188,7 @@ fn refusal(
 }
 
 fn permitted(
-    site: &Site,
+    instance: &Instance,
     order: &Order,
     signer: Option<PublicKey>,
     trust: &Trust,
@@ -201,13 +201,13 @@ fn permitted(
             ),
             Err(untrusted) => untrusted,
         })?;
-    permission::check(trust, signer, &work, &site.modules)?;
+    permission::check(trust, signer, &work, &instance.modules)?;
     let for_hosts = work.lock.is_some() || work.priority != 0 || work.reboot.is_some();
     if !order.secrets.keys().eq(work.secret_env.iter().collect::<std::collections::BTreeSet<_>>()) {
         Err("its secrets are not those that its work names".into())
     } else if matches!(order.target, Route::Pool(_)) && (order.tasks.len() != 1 || for_hosts) {
         Err("a pool's order has one task, and no lock, priority or reboot".into())
-    } else if site.is_local() && work.reboot.is_some() {
+    } else if instance.is_local() && work.reboot.is_some() {
         Err("localhost cannot be rebooted".into())
     } else if order
         .tasks

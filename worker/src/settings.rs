@@ -2,8 +2,19 @@
 
 use std::{collections::BTreeMap, net::SocketAddr, path::PathBuf, time::Duration};
 
+use hostq_shared::{JobId, PublicKey};
+
+pub(crate) enum Kind {
+    Host { state_dir: PathBuf, trust_file: PathBuf },
+    Ephemeral { trust_file: PathBuf },
+    Local { scope: JobId, state_dir: PathBuf, submitter: PublicKey },
+}
+
 #[derive(Debug, Clone)]
-pub(crate) struct Tuning {
+pub(crate) struct Settings {
+    /// This and `pools` are as they were given. The `Instance` has them parsed.
+    pub(crate) name: Option<String>,
+    pub(crate) pools: Vec<String>,
     pub(crate) labels: BTreeMap<String, String>,
     pub(crate) concurrency: usize,
     pub(crate) output_cap: u64,
@@ -19,9 +30,11 @@ pub(crate) struct Tuning {
     pub(crate) folder: Option<PathBuf>,
 }
 
-impl Default for Tuning {
+impl Default for Settings {
     fn default() -> Self {
         Self {
+            name: None,
+            pools: Vec::new(),
             labels: BTreeMap::new(),
             concurrency: 8,
             output_cap: 1 << 30,

@@ -1,9 +1,9 @@
 //! The state directory: who has it, and what is where.
 
 use std::{
-    fs::{self, DirBuilder, File, OpenOptions, TryLockError},
+    fs::{self, File, TryLockError},
     io,
-    os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt},
+    os::unix::fs::MetadataExt,
     path::{self, Path, PathBuf},
     sync::{Mutex, PoisonError},
     thread,
@@ -16,6 +16,7 @@ use uuid::Uuid;
 
 use crate::{
     Error,
+    private_files::{create_private_folder, private_file},
     supervisor::{SlotFile, SlotRecord},
 };
 
@@ -27,16 +28,6 @@ pub(crate) struct StateDir {
     path: PathBuf,
     lock: Mutex<File>,
     temporary: Option<TempDir>,
-}
-
-pub(crate) fn create_private_folder(path: &Path) -> io::Result<()> {
-    DirBuilder::new().recursive(true).mode(0o700).create(path)
-}
-
-pub(crate) fn private_file() -> OpenOptions {
-    let mut options = OpenOptions::new();
-    options.read(true).write(true).create(true).mode(0o600);
-    options
 }
 
 /// Whether `path` still leads to a file that was opened through it.

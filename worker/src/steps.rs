@@ -1,14 +1,31 @@
-//! What follows each step of an attempt: the action, a reboot, the checks, a retry.
+//! What follows each step of an attempt: the action, a reboot, the checks.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
-use hostq_shared::wire::{self, Event, State, Work};
+use hostq_shared::{
+    limits,
+    wire::{self, Event, Json, State, Work},
+};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
-const FIRST_RETRY_DELAY: Duration = Duration::from_secs(1);
-const LONGEST_RETRY_DELAY: Duration = Duration::from_secs(3600);
+use crate::{
+    Failure,
+    supervisor::{mask_json, mask_text},
+    task::Task,
+};
+
+pub(crate) const CANCELLED: &str = "cancelled on request";
+
+/// One step to run.
+#[derive(Clone)]
+pub(crate) struct Run {
+    pub(crate) task: Task,
+    pub(crate) progress: Arc<Progress>,
+    pub(crate) cancel: CancellationToken,
+}
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -54,6 +71,32 @@ impl From<Event> for Ending {
     }
 }
 
+impl Ending {
+    /// The ending of something that ran inside the worker.
+    pub(crate) fn returned(task: &Task, outcome: Result<Json, Failure>) -> Ending {
+        let secrets = task.spec.secrets.values();
+        let outcome = outcome.and_then(|mut result| {
+            if secrets.len() > 0 {
+                result = mask_json(result.as_str(), secrets.clone()).map_err(Failure::permanent)?;
+            }
+            match result.as_str().len() {
+                ..=limits::RESULT => Ok(result),
+                size => Err(Failure::permanent(format!(
+                    "the result has {size} bytes, and the limit is {}",
+                    limits::RESULT
+                ))),
+            }
+        });
+        match outcome {
+            Ok(result) => Event { result: Some(result), ..task.event(State::Succeeded) }.into(),
+            Err(failure) => Ending {
+                event: task.event_because(State::Failed, mask_text(&failure.to_string(), secrets)),
+                is_permanent: failure.is_permanent(),
+            },
+        }
+    }
+}
+
 #[derive(Debug)]
 pub(crate) enum Next {
     Step(Step, Event),
@@ -83,9 +126,10 @@ pub(crate) fn after(
     work: &Work,
     progress: &Progress,
     ending: Ending,
+    now: Timestamp,
     reboot_timeout: Duration,
 ) -> Next {
-    let (event, now) = (&ending.event, wire::now());
+    let event = &ending.event;
     let action = progress.action.clone().unwrap_or_else(|| event.clone());
     let why = event.reason.as_deref().unwrap_or_default();
     // What goes wrong after the action is never a reason to run the action again.
@@ -122,8 +166,8 @@ pub(crate) fn after(
             let failure = (state == State::Failed && event.signal.is_none()).then(|| {
                 format!("the reboot command failed: {why} {}", event.stderr).trim_end().to_owned()
             });
-            let patience = work.timeout_ms.map_or(reboot_timeout, Duration::from_millis);
-            let until = if failure.is_some() { now } else { wire::later(now, patience) };
+            let limit = work.timeout_ms.map_or(reboot_timeout, Duration::from_millis);
+            let until = if failure.is_some() { now } else { wire::later(now, limit) };
             Next::Step(Step::AwaitBoot { from: progress.boot.clone(), until, failure }, action)
         }
         (Step::AwaitBoot { .. }, State::Succeeded) => checks(action),
@@ -140,39 +184,5 @@ pub(crate) fn after(
             let reason = format!("the check had not passed after try {tries}: {why}");
             end(State::Failed, Some(reason), Event { check_output, ..action })
         }
-    }
-}
-
-/// The wait before the next attempt, if one follows. `jitter` is from 0 to 1.
-pub(crate) fn retry_delay(work: &Work, ending: &Ending, jitter: f64) -> Option<Duration> {
-    let Event { state, attempt, .. } = ending.event;
-    if ending.is_permanent
-        || attempt > work.retries
-        || !matches!(state, State::Failed | State::TimedOut)
-    {
-        return None;
-    }
-    let first = work.retry_delay_ms.map_or(FIRST_RETRY_DELAY, Duration::from_millis);
-    let doubled = first.saturating_mul(2_u32.saturating_pow(attempt.saturating_sub(1)));
-    let delay = doubled.min(LONGEST_RETRY_DELAY.max(first));
-    Some(delay.saturating_add(delay.mul_f64(jitter / 4.0)))
-}
-
-#[cfg(test)]
-mod tests {
-    use hostq_shared::wire::Action;
-
-    use super::*;
-
-    #[test]
-    fn retries_back_off_to_an_hour_and_stop() {
-        let work = Work { retries: 100, ..Work::new(Action::Shell("false".into())) };
-        let delay = |attempt, state, jitter| {
-            retry_delay(&work, &Event::new(0, attempt, state).into(), jitter)
-        };
-        let seconds = |attempt| delay(attempt, State::Failed, 0.0).map(|delay| delay.as_secs());
-        assert_eq!([1, 2, 3, 100, 101].map(seconds), [Some(1), Some(2), Some(4), Some(3600), None]);
-        assert_eq!(delay(3, State::TimedOut, 1.0), Some(Duration::from_secs(5)));
-        assert_eq!([State::Lost, State::Cancelled].map(|state| delay(1, state, 0.0)), [None, None]);
     }
 }

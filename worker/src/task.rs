@@ -1,6 +1,6 @@
 //! A task, as the worker holds it while it runs.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use hostq_shared::{
     JobId, PublicKey,
@@ -8,7 +8,7 @@ use hostq_shared::{
 };
 
 /// What the tasks of one order share.
-pub(crate) struct Spec {
+pub(crate) struct OrderSpec {
     /// The order's row in the journal.
     pub(crate) row: i64,
     pub(crate) job: JobId,
@@ -26,7 +26,7 @@ pub(crate) struct Spec {
 pub(crate) struct Task {
     /// Its row in the journal.
     pub(crate) row: i64,
-    pub(crate) spec: Arc<Spec>,
+    pub(crate) spec: Arc<OrderSpec>,
     pub(crate) number: u32,
     pub(crate) item: Option<Arc<str>>,
     pub(crate) attempt: u32,
@@ -39,6 +39,11 @@ impl Task {
 
     pub(crate) fn event_because(&self, state: State, reason: impl Into<String>) -> Event {
         Event { reason: Some(reason.into()), ..self.event(state) }
+    }
+
+    pub(crate) fn timeout_reason(&self) -> String {
+        let limit = Duration::from_millis(self.spec.work.timeout_ms.unwrap_or(0));
+        format!("it passed its time limit of {limit:?}")
     }
 
     pub(crate) fn output_name(&self) -> String {

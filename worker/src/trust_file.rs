@@ -15,7 +15,7 @@ use hostq_shared::{PublicKey, trust::Trust};
 use crate::Error;
 
 /// A file that is rewritten in place is empty for a moment, which must not reject anyone's task.
-const SETTLE: Duration = Duration::from_millis(20);
+const REWRITE_PAUSE: Duration = Duration::from_millis(20);
 
 type Stamp = Option<(u64, u64, i64, i64)>;
 
@@ -44,7 +44,7 @@ impl TrustFile {
     pub(crate) fn current(&self) -> Result<Arc<Trust>, String> {
         let mut known = self.known.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(path) = self.path.as_deref().filter(|path| stamp(path) != known.0) {
-            thread::sleep(SETTLE);
+            thread::sleep(REWRITE_PAUSE);
             match fs::File::open(path).and_then(|mut file| file.read(&mut [0])) {
                 Err(error) if error.kind() != ErrorKind::NotFound => {
                     return Err(format!(

@@ -7,23 +7,21 @@ use hostq_shared::{JobId, PublicKey};
 use hostq_system::signals::asked_to_stop;
 use serde::{Serialize, de::DeserializeOwned};
 
-use crate::{Context, Error, Failure, handler, launch, modules::Modules, settings::Tuning};
-
-pub(crate) enum Kind {
-    Host { state_dir: PathBuf, trust_file: PathBuf },
-    Ephemeral { trust_file: PathBuf },
-    Local { scope: JobId, state_dir: PathBuf, submitter: PublicKey },
-}
+use crate::{
+    Context, Error, Failure, handler,
+    instance::Instance,
+    launch,
+    modules::Modules,
+    settings::{Kind, Settings},
+};
 
 /// A worker and its settings. Nothing is checked, and nothing starts, until it is run.
 #[must_use]
 pub struct Worker {
-    pub(crate) broker: Broker,
-    pub(crate) kind: Kind,
-    pub(crate) name: Option<String>,
-    pub(crate) pools: Vec<String>,
-    pub(crate) tuning: Tuning,
-    pub(crate) modules: Modules,
+    broker: Broker,
+    kind: Kind,
+    settings: Settings,
+    modules: Modules,
 }
 
 impl Worker {
@@ -54,36 +52,36 @@ impl Worker {
         folder: PathBuf,
     ) -> Self {
         let mut worker = Self::of(broker, Kind::Local { scope, state_dir, submitter });
-        worker.tuning.folder = Some(std::path::absolute(&folder).unwrap_or(folder));
+        worker.settings.folder = Some(std::path::absolute(&folder).unwrap_or(folder));
         worker
     }
 
     fn of(broker: Broker, kind: Kind) -> Self {
-        let (tuning, modules) = Default::default();
-        Self { broker, kind, name: None, pools: Vec::new(), tuning, modules }
+        let (settings, modules) = Default::default();
+        Self { broker, kind, settings, modules }
     }
 
     /// Its name; by default the machine's, or `<machine>-<random>.ephemeral` for an ephemeral worker.
     pub fn name(mut self, name: impl Into<String>) -> Self {
-        self.name = Some(name.into());
+        self.settings.name = Some(name.into());
         self
     }
 
     /// A label that targets can match, as `key=value`.
     pub fn label(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
-        self.tuning.labels.insert(key.into(), value.into());
+        self.settings.labels.insert(key.into(), value.into());
         self
     }
 
     /// A pool to serve. Of several, it prefers the one named first.
     pub fn pool(mut self, pool: impl Into<String>) -> Self {
-        self.pools.push(pool.into());
+        self.settings.pools.push(pool.into());
         self
     }
 
     /// How many tasks run at once; 8 by default.
     pub fn concurrency(mut self, tasks: usize) -> Self {
-        self.tuning.concurrency = tasks;
+        self.settings.concurrency = tasks;
         self
     }
 
@@ -125,56 +123,56 @@ impl Worker {
     /// The bytes kept of one output, past which it loses its middle; 1 GiB by default, and at most
     /// half the state budget.
     pub fn output_cap(mut self, bytes: u64) -> Self {
-        self.tuning.output_cap = bytes;
+        self.settings.output_cap = bytes;
         self
     }
 
     /// The size of the state directory past which the oldest finished outputs go; 4 GiB by default.
     pub fn state_budget(mut self, bytes: u64) -> Self {
-        self.tuning.state_budget = bytes;
+        self.settings.state_budget = bytes;
         self
     }
 
     /// The bytes of output that a result carries; 64 KiB by default, and at most 1 MiB.
     pub fn result_bytes(mut self, bytes: usize) -> Self {
-        self.tuning.result_bytes = bytes;
+        self.settings.result_bytes = bytes;
         self
     }
 
     /// How long a task has between being asked to end and being killed; 5 seconds by default.
     pub fn kill_grace(mut self, grace: Duration) -> Self {
-        self.tuning.kill_grace = grace;
+        self.settings.kill_grace = grace;
         self
     }
 
     /// How long a pool task runs before it is acknowledged and belongs to this worker; 20 minutes
     /// by default. Keep it below the broker's `consumer_timeout`.
     pub fn pool_hold(mut self, hold: Duration) -> Self {
-        self.tuning.pool_hold = hold;
+        self.settings.pool_hold = hold;
         self
     }
 
     /// The command that reboots the machine; `reboot` by default.
     pub fn reboot_command(mut self, argv: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        self.tuning.reboot_command = argv.into_iter().map(Into::into).collect();
+        self.settings.reboot_command = argv.into_iter().map(Into::into).collect();
         self
     }
 
     /// How long a task with no time limit waits for the machine to go down; 10 minutes by default.
     pub fn reboot_timeout(mut self, limit: Duration) -> Self {
-        self.tuning.reboot_timeout = limit;
+        self.settings.reboot_timeout = limit;
         self
     }
 
     /// The file whose content changes with each boot; by default the kernel's boot ID.
     pub fn boot_id_file(mut self, file: impl Into<PathBuf>) -> Self {
-        self.tuning.boot_id_file = file.into();
+        self.settings.boot_id_file = file.into();
         self
     }
 
     /// Serves `/metrics` and `/health` over HTTP; off by default.
     pub fn metrics(mut self, address: SocketAddr) -> Self {
-        self.tuning.metrics = Some(address);
+        self.settings.metrics = Some(address);
         self
     }
 
@@ -186,7 +184,8 @@ impl Worker {
     /// Works until `stop` is ready. A host's processes run on, for its next worker to adopt.
     /// Handlers get the grace period to finish.
     pub async fn run_until(self, stop: impl Future<Output = ()>) -> Result<(), Error> {
-        launch::run(self, stop).await
+        let Self { broker, kind, settings, modules } = self;
+        launch::run(|| Instance::new(broker, kind, settings, modules), stop).await
     }
 }
 
@@ -194,8 +193,8 @@ impl fmt::Debug for Worker {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter
             .debug_struct("Worker")
-            .field("name", &self.name)
-            .field("pools", &self.pools)
+            .field("name", &self.settings.name)
+            .field("pools", &self.settings.pools)
             .finish_non_exhaustive()
     }
 }

@@ -6,23 +6,23 @@ use hostq_shared::{
     wire::{Cancel, Event, Message, NewJournal, Part, State, milliseconds},
 };
 
-use super::{Joining, turn::Turn};
+use super::{input::JoinedBodySender, turn::Turn};
 use crate::{
-    journal::{Known, NewTask, Result, Stage},
+    journal::{KnownTask, NewTask, Result, Stage},
     request::{Admission, Refusal, Request},
 };
 
 impl Turn<'_> {
-    pub(super) fn obey(&mut self, request: &Request, redelivered: bool) -> Result<()> {
+    pub(super) fn apply_request(&mut self, request: &Request, redelivered: bool) -> Result<()> {
         match request {
             Request::Admit(admission) => self.admit(admission, redelivered)?,
             Request::Refuse(refusal) => return self.refuse(refusal, 1),
             Request::Cancel(cancel, only_of) => self.cancel(cancel, *only_of)?,
             Request::Joined(whole, signer, digest) => {
-                self.obey(whole, redelivered)?;
+                self.apply_request(whole, redelivered)?;
                 self.journal.remove_parts(*signer, digest, self.keep_until(self.now))?;
                 // The parts may hold secrets, even if the whole is rejected.
-                self.effects.must_scrub = true;
+                self.decisions.must_scrub = true;
             }
             Request::Drain(drain) => {
                 if self
@@ -33,7 +33,7 @@ impl Turn<'_> {
                     self.memory.drained = drain.drained;
                 }
             }
-            // The session has seen to these.
+            // These never touch the journal, or come as inputs of their own.
             Request::Part(..)
             | Request::Logs(..)
             | Request::Marker(_)
@@ -43,7 +43,7 @@ impl Turn<'_> {
                 return Ok(());
             }
         }
-        self.effects.must_sync = true;
+        self.decisions.must_sync = true;
         Ok(())
     }
 
@@ -51,25 +51,25 @@ impl Turn<'_> {
         &mut self,
         signer: PublicKey,
         part: &Part,
-        answer: &Joining,
+        answer: &JoinedBodySender,
     ) -> Result<()> {
         let joined = self.journal.add_part(signer, part, self.keep_until(self.now))?;
-        self.effects.joined.push((answer.clone(), joined));
-        self.effects.must_sync = true;
-        self.memory.upkeep.expect_parts();
+        self.decisions.joined.push((answer.clone(), joined));
+        self.decisions.must_sync = true;
+        self.memory.upkeep.without_parts_since = None;
         Ok(())
     }
 
     /// Tells readers which tasks are safe here, since the others went with the host's queue.
     pub(super) fn report_unstarted(&mut self) -> Result<()> {
         self.journal.unstarted(|job, job_size, task| {
-            self.report(job, job_size, &Event::new(task, 1, State::Queued));
+            self.report(job, job_size, &self.dated(Event::new(task, 1, State::Queued)));
         })
     }
 
-    /// How long after `time` something must be remembered.
+    /// The end of the retention period that begins at `time`.
     pub(super) fn keep_until(&self, time: i64) -> i64 {
-        time.saturating_add_unsigned(milliseconds(self.site.broker.retention()))
+        time.saturating_add_unsigned(milliseconds(self.instance.broker.retention()))
     }
 
     fn admit(
@@ -79,13 +79,13 @@ impl Turn<'_> {
     ) -> Result<()> {
         let order_row = self.journal.add_order(order, *signer, order.deadline.as_millisecond())?;
         let job = order.job.to_string();
-        let cancelled = self.journal.cancelled_ahead(&job, *signer)?;
+        let cancelled = self.journal.cancelled_before_arrival(&job, *signer)?;
         let was_for_another = order.journal.is_some_and(|journal| journal != self.journal.identity);
         let may_have_run = if order.journal.is_some() {
             was_for_another && (order.again || redelivered)
         } else {
             // A temporary worker has no identity on the roster, and may not be the first.
-            order.again || (redelivered && self.site.is_local() && !self.memory.has_caught_up)
+            order.again || (redelivered && self.instance.is_local() && !self.memory.has_caught_up)
         };
         let (stage, due) = match order.not_before.map(|time| time.as_millisecond()) {
             Some(time) if time > self.now => (Stage::Delayed, time),
@@ -125,32 +125,37 @@ impl Turn<'_> {
                 Some(_) if was_for_another || order.again => drop(self.report(
                     order.job,
                     order.job_size,
-                    &Event::new(number, 1, State::Queued),
+                    &self.dated(Event::new(number, 1, State::Queued)),
                 )),
                 Some(_) => {}
             }
         }
         if not_taken > 0 || order.tasks.is_empty() {
-            self.release(order_row, not_taken, !order.secrets.is_empty() || work.confidential);
+            self.count_finished(
+                order_row,
+                not_taken,
+                !order.secrets.is_empty() || work.confidential,
+            );
         }
         Ok(())
     }
 
     /// A duplicate starts nothing, and has the worker say again what it knows.
-    pub(super) fn repeat(&mut self, job: JobId, job_size: Option<u32>, known: &Known) {
+    pub(super) fn repeat(&mut self, job: JobId, job_size: Option<u32>, known: &KnownTask) {
         if let Some(outcome) = &known.outcome {
             self.report(job, job_size, outcome);
         }
         if let Some(running) = self.memory.running.get_mut(&known.row) {
-            running.announce_at.get_or_insert_with(std::time::Instant::now);
+            running.announce_at.get_or_insert(self.machine.instant());
         }
     }
 
-    /// A rejection takes no row, and says nothing of an attempt that has one.
+    /// A rejected task gets no row. If this attempt has one already, the rejected order was a bad
+    /// copy of a good one, and nothing is reported.
     pub(super) fn refuse(&mut self, refusal: &Refusal, attempt: u32) -> Result<()> {
         let task = refusal.tasks.first().filter(|_| refusal.tasks.len() == 1);
         tracing::warn!(job = %refusal.job, task, "rejected: {}", refusal.reason);
-        let is_earlier = |known: Known| known.stage == Stage::Ended && known.attempt < attempt;
+        let is_earlier = |known: KnownTask| known.stage == Stage::Ended && known.attempt < attempt;
         for &task in &refusal.tasks {
             if self.journal.known(refusal.job, task)?.is_none_or(is_earlier) {
                 let reason = Some(text::shortened(&refusal.reason, 2 * limits::LABEL).into());
@@ -158,9 +163,13 @@ impl Turn<'_> {
                 self.report(
                     refusal.job,
                     refusal.job_size,
-                    &Event { reason, rejection, ..Event::new(task, attempt, State::Rejected) },
+                    &self.dated(Event {
+                        reason,
+                        rejection,
+                        ..Event::new(task, attempt, State::Rejected)
+                    }),
                 );
-                self.effects.ended.push((State::Rejected, None));
+                self.decisions.ended.push((State::Rejected, None));
             }
         }
         Ok(())
@@ -171,7 +180,7 @@ impl Turn<'_> {
             for row in self.journal.cancel(cancel.job, range, only_of, self.keep_until(self.now))? {
                 if let Some(running) = self.memory.running.get_mut(&row) {
                     running.cancel_requested = true;
-                    self.effects.cancels.push(running.run.cancel.clone());
+                    self.decisions.cancels.push(running.run.cancel.clone());
                 }
             }
         }
@@ -179,7 +188,7 @@ impl Turn<'_> {
     }
 
     pub(super) fn introduce_journal(&mut self) -> Result<()> {
-        if self.site.route.is_some() && !self.site.is_local() && self.journal.introduce()? {
+        if self.instance.route.is_some() && !self.instance.is_local() && self.journal.introduce()? {
             self.report_of_host(
                 Message::from(NewJournal { journal: self.journal.identity }).encode(),
             );

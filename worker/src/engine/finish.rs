@@ -1,26 +1,25 @@
-//! What happens when a step ends: the next step, a retry, or the task's result.
+//! What happens when a step ends: the next step, or the end of the attempt.
 
 use std::{sync::Arc, time::Duration};
 
 use hostq_shared::{
     limits, text,
-    wire::{self, Event, Json, State},
+    wire::{Event, Json, State},
 };
-use uuid::Uuid;
 
-use super::turn::{Running, Turn};
+use super::{memory::Running, turn::Turn};
 use crate::{
     journal::Result,
     output,
-    runner::{CANCELLED, Run},
-    steps::{self, Ending, Next, Progress, Step},
+    pool_delivery::Settlement,
+    steps::{self, CANCELLED, Ending, Next, Progress, Run, Step},
     task::Task,
 };
 
 const LONGEST_REASON: usize = 8 * limits::LABEL;
 
 impl Turn<'_> {
-    pub(super) fn stepped(&mut self, row: i64, ending: Option<&Ending>) -> Result<()> {
+    pub(super) fn step_ended(&mut self, row: i64, ending: Option<&Ending>) -> Result<()> {
         let Some(running) = self.memory.running.remove(&row) else { return Ok(()) };
         let Run { task, progress, cancel } = running.run.clone();
         let is_cancelled = running.cancel_requested || cancel.is_cancelled();
@@ -32,21 +31,23 @@ impl Turn<'_> {
                 }
                 return self.put_back(&task);
             }
-            None if is_cancelled => task.event_because(State::Cancelled, CANCELLED).into(),
+            None if is_cancelled => {
+                self.dated(task.event_because(State::Cancelled, CANCELLED)).into()
+            }
             None => return self.next_step(running, progress.step.clone(), progress.action.clone()),
         };
-        let mut ending =
-            match steps::after(&task.spec.work, &progress, ending, self.site.tuning.reboot_timeout)
-            {
-                Next::Step(step, action) => return self.next_step(running, step, Some(action)),
-                Next::End(ending) => ending,
-            };
+        let (now, reboot_timeout) = (self.machine.now(), self.instance.settings.reboot_timeout);
+        let mut ending = match steps::after(&task.spec.work, &progress, ending, now, reboot_timeout)
+        {
+            Next::Step(step, action) => return self.next_step(running, step, Some(action)),
+            Next::End(ending) => ending,
+        };
         let was_cut_short = ending.event.state == State::Lost
             || (ending.event.state == State::Cancelled && is_cancelled);
         if task.spec.in_pool
             && was_cut_short
             && !running.cancel_requested
-            && self.run_again_in_pool(&task)?
+            && self.restart_pool_task(&task)?
         {
             self.report_interruption(&running.run, "its last start was cut short");
             return Ok(());
@@ -59,7 +60,9 @@ impl Turn<'_> {
             && !task.spec.work.confidential
             && output::is_whole_in(&ending.event)
         {
-            self.effects.spent_outputs.push(self.site.state_dir.outputs().join(task.output_name()));
+            self.decisions
+                .redundant_outputs
+                .push(self.instance.state_dir.outputs().join(task.output_name()));
         }
         self.end_attempt(&task, ending, running.cancel_requested)
     }
@@ -67,14 +70,17 @@ impl Turn<'_> {
     /// Tells readers that a start is over with no result, and that the task waits again.
     fn report_interruption(&mut self, Run { task, progress, .. }: &Run, why: &str) {
         let started_at = Some(progress.started_at);
-        self.tell(task, Event { started_at, ..task.event_because(State::Queued, why) });
+        self.report_task(
+            task,
+            self.dated(Event { started_at, ..task.event_because(State::Queued, why) }),
+        );
     }
 
     fn next_step(&mut self, running: Running, step: Step, action: Option<Event>) -> Result<()> {
         let (slot, started_at) = (running.run.progress.slot, running.run.progress.started_at);
         let progress = Progress {
             step,
-            run: Uuid::new_v4(),
+            run: self.machine.new_run_id(),
             slot,
             in_process: false,
             boot: self.boot_id(),
@@ -89,66 +95,46 @@ impl Turn<'_> {
 
     /// Returns a task that turns out never to have started to those that wait.
     pub(super) fn put_back(&mut self, task: &Task) -> Result<()> {
-        let owned = self.journal.unended(task.row)?.map_or(0, |waiting| waiting.owned);
-        self.make_ready(task, owned)?;
-        self.free_lock(task)
+        self.make_ready(task, self.times_owned(task)?)?;
+        self.unlock(task)
     }
 
-    pub(super) fn end_attempt(
-        &mut self,
-        task: &Task,
-        ending: Ending,
-        cancel_requested: bool,
-    ) -> Result<()> {
-        let delay = steps::retry_delay(&task.spec.work, &ending, fastrand::f64())
-            .filter(|_| !cancel_requested);
-        let retry_at = delay.map(|delay| wire::later(wire::now(), delay));
-        let event = Event { retry_at, ..ending.event };
-        // A pool task waits for its retry on the broker, unless the broker has let go of it.
-        match retry_at {
-            Some(retry_at)
-                if !task.spec.in_pool
-                    || self.journal.unended(task.row)?.is_some_and(|row| row.owned > 0) =>
-            {
-                // An ephemeral worker keeps the message, to hand the task back if it must leave.
-                match self.memory.pools.held.get_mut(&task.row) {
-                    Some(held) if self.site.is_ephemeral() => held.retry_at = Some(retry_at),
-                    _ => drop(self.memory.pools.held.remove(&task.row)),
-                }
-                let outcome = self.conclude(task, event)?;
-                self.journal.delay_for_retry(task.row, outcome.as_str(), retry_at.as_millisecond())
-            }
-            _ => self.end(task, event),
-        }
-    }
-
+    /// Gives a task its final result.
     pub(super) fn end(&mut self, task: &Task, event: Event) -> Result<()> {
-        self.settle_with(task.row, &event);
+        if let Some(delivery) = self.take_unacked_delivery(task, &event) {
+            self.after_confirm.push(Settlement::Ack(delivery));
+        }
+        self.close_row(task, event)
+    }
+
+    /// Reports an attempt as the last that this worker makes.
+    pub(super) fn close_row(&mut self, task: &Task, event: Event) -> Result<()> {
         let outcome = self.conclude(task, event)?;
         self.journal.end(task.row, outcome.as_str())?;
-        self.release_task(task);
+        self.count_task_finished(task);
         Ok(())
     }
 
     pub(super) fn end_unstarted(&mut self, row: i64, state: State, why: &str) -> Result<()> {
-        let Some(waiting) = self.journal.unended(row)? else { return Ok(()) };
-        let task = self.task(&waiting)?;
-        self.end(&task, task.event_because(state, why))
+        let Some(stored) = self.journal.unfinished(row)? else { return Ok(()) };
+        let task = self.task(&stored)?;
+        self.end(&task, self.dated(task.event_because(state, why)))
     }
 
-    pub(super) fn release_task(&mut self, task: &Task) {
-        self.release(
+    pub(super) fn count_task_finished(&mut self, task: &Task) {
+        self.count_finished(
             task.spec.row,
             1,
             !task.spec.secrets.is_empty() || task.spec.work.confidential,
         );
     }
 
-    fn conclude(&mut self, task: &Task, event: Event) -> Result<Json> {
+    /// Logs, counts and reports the end of an attempt, and gives the event as encoded.
+    pub(super) fn conclude(&mut self, task: &Task, event: Event) -> Result<Json> {
         let duration = event
             .started_at
             .and_then(|start| Duration::try_from(event.at.duration_since(start)).ok());
-        self.effects.ended.push((event.state, duration));
+        self.decisions.ended.push((event.state, duration));
         let (job, attempt, state) = (task.spec.job, task.attempt, event.state.as_str());
         if event.state == State::Succeeded {
             tracing::debug!(%job, task = task.number, attempt, "{state}");
@@ -160,12 +146,12 @@ impl Turn<'_> {
                 .unwrap_or_default();
             tracing::info!(%job, task = task.number, attempt, "{state}: {}", text::shortened(reason, limits::LABEL));
         }
-        self.free_lock(task)?;
-        Ok(self.tell(task, event))
+        self.unlock(task)?;
+        Ok(self.report_task(task, event))
     }
 
     /// Reports an event of a task, less what must stay on the host.
-    pub(super) fn tell(&mut self, task: &Task, mut event: Event) -> Json {
+    pub(super) fn report_task(&mut self, task: &Task, mut event: Event) -> Json {
         if task.spec.work.confidential {
             event.truncated |= !event.stdout.is_empty() || !event.stderr.is_empty();
             // Only a module's own words can quote what it was given.
@@ -184,7 +170,11 @@ impl Turn<'_> {
         self.report(task.spec.job, task.spec.job_size, &event)
     }
 
-    fn free_lock(&mut self, task: &Task) -> Result<()> {
-        task.spec.work.lock.as_deref().map_or(Ok(()), |lock| self.journal.wake_behind(lock))
+    fn unlock(&mut self, task: &Task) -> Result<()> {
+        task.spec
+            .work
+            .lock
+            .as_deref()
+            .map_or(Ok(()), |lock| self.journal.wake_first_waiting_for(lock))
     }
 }

@@ -1,4 +1,5 @@
-//! The engine: the one thread that owns the journal and makes every decision.
+//! The engine owns the journal and makes every decision. It has no broker, runner or clock of its
+//! own: it is given [`Input`]s, and acts through a [`Machine`].
 //!
 //! It works in turns. A turn takes all the input that has piled up, changes the journal in one
 //! transaction, and only after the commit lets anything happen outside: an ack, a spawn, a result.
@@ -6,131 +7,357 @@
 
 mod admit;
 mod finish;
-mod main_loop;
+mod input;
+mod machine;
+mod memory;
 mod outbox;
-mod pace;
-mod pool;
-mod repair;
+mod pool_deliveries;
+mod pool_intake;
+mod prefetch;
+mod retry;
 mod schedule;
-mod standing;
+mod status;
 mod stopping;
 mod turn;
 mod upkeep;
 
 use std::{
-    sync::{Arc, mpsc},
-    thread,
-    time::Duration,
+    sync::Arc,
+    time::{Duration, Instant},
 };
 
-use hostq_link::Receipt;
-use hostq_shared::{JobId, PublicKey, topology::Topic, wire::Part};
-use tokio::sync::{OwnedSemaphorePermit, mpsc::UnboundedSender, oneshot, watch};
-use uuid::Uuid;
+use rusqlite::ErrorCode;
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
 
-use self::main_loop::Engine;
+pub(crate) use self::{
+    input::{Input, TurnInput},
+    machine::{Effect, Machine, OutboxBatch},
+    status::WorkerStatus,
+};
+use self::{
+    memory::{Memory, Running},
+    outbox::Sending,
+    status::StatusSenders,
+    stopping::Stopping,
+    turn::{Conditions, Decisions, Turn},
+};
 use crate::{
-    Error,
-    journal::{Journal, Known},
-    pool_delivery::{PoolDelivery, Settlement},
-    request::Request,
-    runner::Runner,
-    site::Site,
-    steps::Ending,
+    Error, disk,
+    instance::Instance,
+    journal::{self, Journal},
+    pool_delivery::Settlement,
+    problems::Cause,
+    steps::Run,
 };
 
-pub(crate) use standing::Standing;
+/// With no broker for this long, the worker stops waiting for the cancels that it may have missed.
+const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(30);
+/// While tasks queue for a slot, results wait this long, so that more of them share a message.
+const LINGER: Duration = Duration::from_millis(20);
+const BUSY_TICK: Duration = Duration::from_millis(100);
+const SLOW_TICK: Duration = Duration::from_secs(1);
+const IDLE_TICK: Duration = Duration::from_secs(30);
 
-pub(crate) enum Input {
-    /// What a turn works on. It is kept until a turn has committed it.
-    Work(Work),
-    Connected(Outlets),
-    Disconnected,
-    /// The broker has confirmed the outbox up to this position.
-    Confirmed(i64),
-    /// One settlement has been carried out.
-    Settled,
-    /// The history may have lost recent results.
-    Resend,
-    /// The broker took back a delivery that had been held this long.
-    AckTimeout(Duration),
-    Ask(JobId, u32, oneshot::Sender<Option<Known>>),
-    /// Answers once nothing is unfinished and every result is out.
-    WhenIdle(oneshot::Sender<()>),
-    /// A problem has begun or ended.
-    Wake,
-    Stop,
+pub(crate) struct Engine<M> {
+    pub(crate) journal: Journal,
+    pub(crate) machine: M,
+    instance: Arc<Instance>,
+    memory: Memory,
+    pending: Vec<TurnInput>,
+    is_connected: bool,
+    sending: Sending,
+    /// How far the outbox has been confirmed, on this connection or an earlier one.
+    ever_confirmed: i64,
+    /// How many settlements are on their way to the broker.
+    unsettled: usize,
+    /// Since when the worker has been waiting to read its queue to the end, if it still is.
+    catching_up: Option<Instant>,
+    stopping: Option<Stopping>,
+    pool_hold: Duration,
+    senders: StatusSenders,
 }
 
-pub(crate) enum Work {
-    /// From the host's own queue, with a receipt, or from the stream of cancels.
-    Request {
-        request: Request,
-        redelivered: bool,
-        receipt: Option<Box<Receipt>>,
-    },
-    Part(PublicKey, Box<Part>, Joining),
-    PoolTask {
-        /// `None` if a problem of the worker's own keeps it from judging the order.
-        request: Option<Request>,
-        delivery: Arc<PoolDelivery>,
-        /// Its share of the memory for pools' orders, which is free again once a turn is done with it.
-        _memory: OwnedSemaphorePermit,
-    },
-    QueueWasDeleted,
-    /// All that waited in the host's queue at connect has been taken in.
-    CaughtUp,
-    /// A step has ended, or turns out never to have begun.
-    Stepped {
-        row: i64,
-        ending: Option<Box<Ending>>,
-    },
-}
-
-/// Where to say that a part is in the journal, with the whole order's body if that is now complete.
-pub(crate) type Joining = UnboundedSender<Option<String>>;
-
-/// The ways from the engine to the broker, for as long as one connection lasts.
-pub(crate) struct Outlets {
-    pub(crate) results: UnboundedSender<(i64, Vec<(Topic, String)>)>,
-    /// The last delivery from the host's queue that is safe in the journal.
-    pub(crate) journaled: watch::Sender<Option<Receipt>>,
-    pub(crate) settlements: UnboundedSender<Settlement>,
-}
-
-#[derive(Clone)]
-pub(crate) struct EngineHandle {
-    inputs: mpsc::Sender<Input>,
-    pub(crate) journal: Uuid,
-    pub(crate) standing: watch::Receiver<Standing>,
-    /// How many deliveries to hold from each pool.
-    pub(crate) appetite: watch::Receiver<u16>,
-}
-
-impl EngineHandle {
-    /// An engine that has ended needs to hear nothing.
-    pub(crate) fn send(&self, input: Input) {
-        let _ = self.inputs.send(input);
+impl<M: Machine> Engine<M> {
+    /// Reads what the last worker left running. [`Engine::adopt_running`] comes next.
+    pub(crate) fn recover(
+        instance: Arc<Instance>,
+        journal: Journal,
+        machine: M,
+    ) -> journal::Result<Self> {
+        let (drained, outbox_end) = (journal.is_drained()?, journal.outbox_end()?);
+        let (mut memory, since) =
+            (Memory { drained, outbox_end, ..Memory::default() }, machine.instant());
+        for (stored, progress) in journal.running()? {
+            let task = memory.task(&journal, &stored)?;
+            let run = Run { task, progress: Arc::new(progress), cancel: CancellationToken::new() };
+            if stored.cancelled {
+                run.cancel.cancel();
+            }
+            let (announce_at, cancel_requested) = (Some(since + BUSY_TICK), stored.cancelled);
+            memory
+                .running
+                .insert(stored.row, Running { run, since, announce_at, cancel_requested });
+        }
+        let engine = Self {
+            pool_hold: instance.settings.pool_hold,
+            ever_confirmed: journal.outbox_start()?,
+            instance,
+            journal,
+            machine,
+            memory,
+            pending: Vec::new(),
+            is_connected: false,
+            sending: Sending::default(),
+            unsettled: 0,
+            catching_up: Some(since),
+            stopping: None,
+            senders: StatusSenders::default(),
+        };
+        engine.update_status();
+        Ok(engine)
     }
-}
 
-type Outcome = oneshot::Receiver<Result<(), Error>>;
+    pub(crate) fn adopt_running(&mut self) {
+        for running in self.memory.running.values() {
+            self.machine.carry_out(Effect::Adopt(running.run.clone()));
+        }
+    }
 
-pub(crate) fn start(
-    site: Arc<Site>,
-    journal: Journal,
-    runner: Arc<Runner>,
-) -> Result<(EngineHandle, Outcome), Error> {
-    let (inputs, inbox) = mpsc::channel();
-    let identity = journal.identity;
-    let engine = Engine::new(site, journal, runner, inputs.clone())?;
-    let (standing, appetite) =
-        (engine.bulletin.standing.subscribe(), engine.bulletin.appetite.subscribe());
-    let (report, outcome) = oneshot::channel();
-    let main = move || drop(report.send(engine.run(&inbox)));
-    thread::Builder::new()
-        .name("hostq-engine".into())
-        .spawn(main)
-        .map_err(Error::system("start a thread"))?;
-    Ok((EngineHandle { inputs, journal: identity, standing, appetite }, outcome))
+    pub(crate) fn running(&self) -> impl Iterator<Item = &Run> {
+        self.memory.running.values().map(|running| &running.run)
+    }
+
+    pub(crate) fn status(&self) -> watch::Receiver<WorkerStatus> {
+        self.senders.status.subscribe()
+    }
+
+    /// How many deliveries to take from each pool.
+    pub(crate) fn prefetch(&self) -> watch::Receiver<u16> {
+        self.senders.prefetch.subscribe()
+    }
+
+    pub(crate) fn receive(&mut self, input: Input) {
+        match input {
+            Input::Turn(input) => {
+                if let TurnInput::CaughtUp = input {
+                    self.catching_up = None;
+                }
+                self.pending.push(input);
+            }
+            Input::Connected => {
+                (self.is_connected, self.sending) = (true, Sending::default());
+                self.catching_up = Some(self.machine.instant());
+            }
+            Input::Disconnected => self.forget_connection(),
+            Input::Confirmed(position) => {
+                self.sending.confirm(position, self.machine.instant());
+                self.ever_confirmed = self.ever_confirmed.max(position);
+            }
+            Input::Settled => self.unsettled = self.unsettled.saturating_sub(1),
+            Input::Resend => self.sending.resend(),
+            Input::AckTimeout(timeout) => self.pool_hold = self.pool_hold.min(timeout / 2),
+            Input::Wake => {}
+            Input::Stop => _ = self.stopping.get_or_insert(Stopping::begin(self.machine.instant())),
+        }
+    }
+
+    /// The broker will deliver again all that was not acknowledged, under new tags.
+    fn forget_connection(&mut self) {
+        (self.is_connected, self.sending, self.unsettled) = (false, Sending::default(), 0);
+        // Requests are kept so that a cancel takes effect at once. But while no turn can commit,
+        // each new connection would add another copy of them.
+        let can_commit = !self.instance.problems.has(Cause::Journal);
+        self.pending.retain_mut(|input| match input {
+            TurnInput::StepEnded { .. } | TurnInput::QueueWasDeleted => true,
+            TurnInput::PoolTask { .. } => false,
+            TurnInput::Request { tag, .. } => {
+                *tag = None;
+                can_commit
+            }
+            TurnInput::Part(..) | TurnInput::CaughtUp => can_commit,
+        });
+        self.memory.pools.deliveries.retain(|_, kept| kept.is_acked);
+        self.memory.pools.unconfirmed.clear();
+    }
+
+    /// Takes a turn, and gives how long the engine may then wait for input.
+    pub(crate) fn take_turn(&mut self) -> Result<Duration, Error> {
+        let (conditions, memory) = (self.conditions(), self.memory.clone());
+        let turn = Turn::new(&self.instance, &self.journal, &self.machine, memory, conditions);
+        let decided = turn.decide(&self.pending);
+        let error = match decided.and_then(|all| self.machine.commit(&self.journal).map(|()| all)) {
+            Ok((memory, decisions)) => {
+                self.memory = memory;
+                self.pending.clear();
+                return self.carry_out(decisions);
+            }
+            Err(error) => error,
+        };
+        self.journal.roll_back();
+        if let Some(failure) = journal::lasting_failure(&self.instance, &error) {
+            return Err(failure);
+        }
+        let is_full =
+            error.sqlite_error_code() == Some(ErrorCode::DiskFull) || self.machine.is_disk_full();
+        if is_full && disk::free_reserve(&self.instance.state_dir) {
+            return Ok(Duration::ZERO);
+        }
+        self.skip_turn(format!("it cannot write its journal: {error}"))
+    }
+
+    /// Does what can be done without writing the journal, and gives how long to wait then.
+    pub(crate) fn skip_turn(&mut self, problem: String) -> Result<Duration, Error> {
+        self.instance.problems.set(Cause::Journal, Some(problem));
+        self.update_status();
+        self.send_results(false)?;
+        // Other workers can run the pool tasks that have not started. A later turn discards their rows.
+        let Memory { pools, running, .. } = &mut self.memory;
+        let unstarted = pools
+            .deliveries
+            .extract_if(.., |row, kept| !kept.is_acked && !running.contains_key(row));
+        let mut settlements: Vec<_> =
+            unstarted.map(|(_, kept)| Settlement::hand_back(&kept.delivery)).collect();
+        self.pending.retain(|input| match input {
+            TurnInput::PoolTask { delivery, .. } => {
+                settlements.push(Settlement::hand_back(delivery));
+                false
+            }
+            _ => true,
+        });
+        self.settle(settlements);
+        Ok(SLOW_TICK)
+    }
+
+    /// Goes on with a stop that was asked for, and says whether the worker may now exit.
+    pub(crate) fn advance_stop(&mut self) -> bool {
+        let (is_sending, now) = (self.is_connected && !self.is_all_out(), self.machine.instant());
+        let advance =
+            |stop: &mut Stopping| stop.advance(&self.instance, &self.memory, is_sending, now);
+        self.stopping.as_mut().is_some_and(advance)
+    }
+
+    /// Whether no task is unfinished, and every result is out.
+    pub(crate) fn is_idle(&self) -> bool {
+        let has_tasks = !self.pending.is_empty() || !self.memory.running.is_empty();
+        !has_tasks && self.is_all_out() && matches!(self.journal.next_due(), Ok(None))
+    }
+
+    fn conditions(&mut self) -> Conditions {
+        let now = self.machine.instant();
+        self.catching_up.take_if(|since| !self.is_connected && now - *since > CATCH_UP_TIMEOUT);
+        // Only a turn can show that the journal works again, so its problem stops no turn.
+        let is_ready =
+            self.catching_up.is_none() && !self.instance.problems.has_any_but(Cause::Journal);
+        Conditions {
+            may_start: is_ready && self.stopping.is_none(),
+            is_taking_in: is_ready && self.is_connected,
+            is_stopping: self.stopping.is_some(),
+            pool_hold: self.pool_hold,
+            safely_out: self.sending.safely_out(now),
+        }
+    }
+
+    /// Gives how long the engine may then wait for input.
+    fn carry_out(&mut self, decisions: Decisions) -> Result<Duration, Error> {
+        if decisions.must_sync {
+            // After a failed fsync nobody knows what is on the disk, so there is no going on.
+            self.machine.sync(&mut self.journal).map_err(Error::system("sync the journal"))?;
+        }
+        if decisions.must_scrub
+            && let Err(error) = self.journal.scrub()
+        {
+            tracing::warn!("cannot clear ended tasks' secrets from the journal's log: {error}");
+        }
+        decisions.joined.into_iter().for_each(|(answer, body)| drop(answer.send(body)));
+        decisions.cancels.iter().for_each(CancellationToken::cancel);
+        for run in decisions.starts {
+            self.machine.carry_out(Effect::Start(run));
+        }
+        let may_linger = decisions.is_saturated && self.memory.pools.unconfirmed.is_empty();
+        let linger = self.send_results(may_linger)?;
+        if let Some(tag) = decisions.ack_through {
+            self.machine.carry_out(Effect::AckThrough(tag));
+        }
+        self.settle(decisions.settlements);
+        for folder in decisions.redundant_outputs {
+            self.machine.carry_out(Effect::RemoveOutput(folder));
+        }
+        for (state, duration) in decisions.ended {
+            self.instance.metrics.count(state, duration);
+        }
+        // A turn with nothing to write succeeds even on a full disk.
+        if self.instance.problems.has(Cause::Journal) && !self.machine.is_disk_full() {
+            self.instance.problems.set(Cause::Journal, None);
+        }
+        self.update_status();
+        Ok(if decisions.has_more {
+            Duration::ZERO
+        } else {
+            self.pause().min(linger.unwrap_or(IDLE_TICK))
+        })
+    }
+
+    /// Passes on these settlements, and those whose results the broker has confirmed.
+    fn settle(&mut self, settlements: Vec<Settlement>) {
+        if !self.is_connected {
+            return;
+        }
+        let unconfirmed = &mut self.memory.pools.unconfirmed;
+        let confirmed =
+            unconfirmed.extract_if(.., |(position, _)| *position <= self.sending.confirmed);
+        for settlement in settlements.into_iter().chain(confirmed.map(|(_, settlement)| settlement))
+        {
+            self.unsettled += 1;
+            self.machine.carry_out(Effect::Settle(settlement));
+        }
+    }
+
+    /// Sends the next batch, or says how much longer it lingers.
+    fn send_results(&mut self, may_linger: bool) -> Result<Option<Duration>, Error> {
+        let (now, end) = (self.machine.instant(), self.memory.outbox_end);
+        if !self.is_connected || !self.sending.has_unsent(end) {
+            return Ok(None);
+        }
+        let last_batch = self.sending.last_batch.filter(|_| may_linger);
+        let lingers = last_batch.and_then(|at| LINGER.checked_sub(now - at));
+        if lingers.is_none() {
+            match self.sending.next_batch(&self.instance, &self.journal, end, now) {
+                Ok(batch) => self.machine.carry_out(Effect::Publish(batch)),
+                Err(error) => match journal::lasting_failure(&self.instance, &error) {
+                    Some(failure) => return Err(failure),
+                    None => tracing::error!("cannot read the outbox: {error}"),
+                },
+            }
+        }
+        Ok(lingers)
+    }
+
+    /// The time until the next turn that is due with no input.
+    fn pause(&self) -> Duration {
+        let tick = match () {
+            () if !self.memory.pools.deliveries.is_empty() || self.stopping.is_some() => BUSY_TICK,
+            () if self.instance.problems.has(Cause::Journal) => SLOW_TICK,
+            () if self.catching_up.is_some() || self.instance.settings.metrics.is_some() => {
+                SLOW_TICK
+            }
+            () => IDLE_TICK,
+        };
+        let (now, next_due) = (self.machine.now().as_millisecond(), self.journal.next_due());
+        let due = next_due.ok().flatten().map(|due| due.saturating_sub(now).max(1).unsigned_abs());
+        let announcements = self.memory.running.values().filter_map(|running| running.announce_at);
+        let announcement = announcements.min().map(|at| at - self.machine.instant());
+        due.map(Duration::from_millis).into_iter().chain(announcement).fold(tick, Duration::min)
+    }
+
+    fn update_status(&self) {
+        self.instance.metrics.outbox_bytes.set(self.memory.outbox_end - self.ever_confirmed);
+        self.senders.update(&self.instance, &self.memory);
+    }
+
+    fn is_all_out(&self) -> bool {
+        self.sending.confirmed >= self.memory.outbox_end
+            && self.memory.pools.unconfirmed.is_empty()
+            && self.unsettled == 0
+    }
 }

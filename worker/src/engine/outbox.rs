@@ -7,10 +7,10 @@ use std::{
 
 use hostq_shared::{topology::Topic, wire::Events};
 
-use super::turn::MESSAGE_BYTES;
+use super::{machine::OutboxBatch, turn::MESSAGE_BYTES};
 use crate::{
+    instance::Instance,
     journal::{Journal, OutboxRow, Result},
-    site::Site,
 };
 
 const BATCH_BYTES: i64 = 1 << 20;
@@ -32,12 +32,12 @@ pub(super) struct Sending {
 }
 
 impl Sending {
-    pub(super) fn confirm(&mut self, position: i64) {
+    pub(super) fn confirm(&mut self, position: i64, now: Instant) {
         (self.confirmed, self.is_in_flight) = (position, false);
         match self.confirmed_at.back_mut() {
-            // Noted as of the end of its period, so that nothing counts as older than it is.
-            Some((until, last)) if *until > Instant::now() => *last = position,
-            _ => self.confirmed_at.push_back((Instant::now() + NOTE_EVERY, position)),
+            // Confirms share one entry, dated at the end of their period so that none ages early.
+            Some((until, last)) if *until > now => *last = position,
+            _ => self.confirmed_at.push_back((now + NOTE_EVERY, position)),
         }
     }
 
@@ -45,9 +45,9 @@ impl Sending {
         self.start_over = true;
     }
 
-    pub(super) fn safely_out(&mut self) -> i64 {
+    pub(super) fn safely_out(&mut self, now: Instant) -> i64 {
         while let Some((_, position)) =
-            self.confirmed_at.pop_front_if(|(at, _)| at.elapsed() > RESEND_AGE)
+            self.confirmed_at.pop_front_if(|(at, _)| now - *at > RESEND_AGE)
         {
             self.safely_out = self.safely_out.max(position);
         }
@@ -58,27 +58,27 @@ impl Sending {
         !self.is_in_flight && (self.sent < outbox_end || self.start_over)
     }
 
-    /// The next messages, and the position that they reach.
     pub(super) fn next_batch(
         &mut self,
-        site: &Site,
+        instance: &Instance,
         journal: &Journal,
         outbox_end: i64,
-    ) -> Result<(i64, Vec<(Topic, String)>)> {
+        now: Instant,
+    ) -> Result<OutboxBatch> {
         if std::mem::take(&mut self.start_over) {
             self.sent = 0;
         }
         let rows = journal.outbox_after(self.sent, BATCH_BYTES)?;
         self.sent = rows.last().map_or(outbox_end, |row| row.position);
-        (self.is_in_flight, self.last_batch) = (true, Some(Instant::now()));
+        (self.is_in_flight, self.last_batch) = (true, Some(now));
         let message = |row: OutboxRow| match row.job {
             Some((job, size)) => (
-                Topic::Tasks(job, site.name.clone()),
+                Topic::Tasks(job, instance.name.clone()),
                 Events::encode_around(job, journal.identity, size, &row.body),
             ),
-            None => (Topic::Host(site.name.clone()), row.body),
+            None => (Topic::Host(instance.name.clone()), row.body),
         };
-        Ok((self.sent, merge(rows).into_iter().map(message).collect()))
+        Ok(OutboxBatch { end: self.sent, messages: merge(rows).into_iter().map(message).collect() })
     }
 }
 

@@ -1,58 +1,34 @@
 //! One turn: a transaction, and what is to happen once it has committed.
+//!
+//! The files beside this one add the turn's decisions: `admit`, `schedule`, `finish`, `retry`,
+//! `pool_intake`, `pool_deliveries` and `upkeep`.
 
-use std::{
-    collections::HashMap,
-    path::PathBuf,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 
-use hostq_link::Receipt;
 use hostq_shared::{
     JobId,
-    wire::{self, Event, Json, State},
+    wire::{Event, Json, State},
 };
 use tokio_util::sync::CancellationToken;
 
-use super::{Joining, Work, pool::Pools, upkeep::Upkeep};
+use super::{
+    input::{JoinedBodySender, TurnInput},
+    machine::Machine,
+    memory::Memory,
+};
 use crate::{
-    journal::{Journal, OutboxRow, Result, Waiting},
+    instance::Instance,
+    journal::{Journal, OutboxRow, Result, TaskRow},
     pool_delivery::Settlement,
-    runner::Run,
-    site::Site,
-    task::{Spec, Task},
+    steps::Run,
+    task::Task,
 };
 
 /// The size past which a job's events go on in another row, and so in another message.
 /// Readers of the history hold some hundreds of messages at a time.
 pub(super) const MESSAGE_BYTES: usize = 64 * 1024;
 
-#[derive(Clone)]
-pub(super) struct Running {
-    pub(super) run: Run,
-    /// When this worker began or adopted the attempt.
-    pub(super) since: Instant,
-    /// When to say that it is running. One that ends before then saves a message.
-    pub(super) announce_at: Option<Instant>,
-    pub(super) cancel_requested: bool,
-}
-
-/// What the engine knows besides the journal. A turn works on a copy, so that one which fails
-/// leaves no trace here either.
-#[derive(Clone, Default)]
-pub(super) struct Memory {
-    pub(super) running: HashMap<i64, Running>,
-    pub(super) pools: Pools,
-    pub(super) drained: bool,
-    /// Until it has, a redelivery was first delivered to some earlier worker.
-    pub(super) has_caught_up: bool,
-    pub(super) outbox_end: i64,
-    pub(super) upkeep: Upkeep,
-    /// The last few orders, parsed.
-    pub(super) specs: Vec<Arc<Spec>>,
-}
-
-/// What a turn may count on.
+/// The engine's circumstances, which do not change during a turn.
 #[derive(Clone, Copy)]
 pub(super) struct Conditions {
     pub(super) may_start: bool,
@@ -64,16 +40,19 @@ pub(super) struct Conditions {
     pub(super) safely_out: i64,
 }
 
+/// What the engine is to do if the turn commits.
 #[derive(Default)]
-pub(super) struct Effects {
+pub(super) struct Decisions {
     pub(super) must_sync: bool,
+    /// Whether secrets were deleted, and must be cleared from SQLite's log too.
     pub(super) must_scrub: bool,
-    pub(super) ack_through: Option<Receipt>,
-    pub(super) joined: Vec<(Joining, Option<String>)>,
+    pub(super) ack_through: Option<u64>,
+    pub(super) joined: Vec<(JoinedBodySender, Option<String>)>,
     pub(super) starts: Vec<Run>,
     pub(super) cancels: Vec<CancellationToken>,
     pub(super) settlements: Vec<Settlement>,
-    pub(super) spent_outputs: Vec<PathBuf>,
+    /// The folders of outputs that their results hold in full.
+    pub(super) redundant_outputs: Vec<PathBuf>,
     pub(super) ended: Vec<(State, Option<Duration>)>,
     /// Another turn has work to do at once.
     pub(super) has_more: bool,
@@ -82,91 +61,82 @@ pub(super) struct Effects {
 }
 
 pub(super) struct Turn<'a> {
-    pub(super) site: &'a Site,
+    pub(super) instance: &'a Instance,
     pub(super) journal: &'a Journal,
+    pub(super) machine: &'a dyn Machine,
     pub(super) conditions: Conditions,
     pub(super) memory: Memory,
-    pub(super) effects: Effects,
+    pub(super) decisions: Decisions,
+    /// When the turn began, in milliseconds since the epoch.
     pub(super) now: i64,
     /// Read at most once a turn.
     pub(super) boot_id: Option<String>,
     /// Deliveries to settle once the broker has confirmed what this turn reports.
     pub(super) after_confirm: Vec<Settlement>,
     reports: Vec<OutboxRow>,
-    finished: HashMap<i64, (u32, bool)>,
+    /// For each order: how many of its tasks have finished, and whether it has secrets.
+    finished: BTreeMap<i64, (u32, bool)>,
 }
 
 impl<'a> Turn<'a> {
     pub(super) fn new(
-        site: &'a Site,
+        instance: &'a Instance,
         journal: &'a Journal,
+        machine: &'a dyn Machine,
         memory: Memory,
         conditions: Conditions,
     ) -> Self {
-        let (effects, after_confirm, reports, finished) = Default::default();
-        let now = wire::now().as_millisecond();
         Self {
-            site,
+            instance,
             journal,
+            machine,
             conditions,
             memory,
-            effects,
-            now,
+            decisions: Decisions::default(),
+            now: machine.now().as_millisecond(),
             boot_id: None,
-            after_confirm,
-            reports,
-            finished,
+            after_confirm: Vec::new(),
+            reports: Vec::new(),
+            finished: BTreeMap::new(),
         }
     }
 
-    pub(super) fn take(mut self, work: &[Work]) -> Result<(Memory, Effects)> {
+    /// Leaves the transaction open, for the caller to commit.
+    pub(super) fn decide(mut self, inputs: &[TurnInput]) -> Result<(Memory, Decisions)> {
         self.journal.begin()?;
-        for work in work {
-            match work {
-                Work::Request { request, redelivered, receipt } => {
-                    self.obey(request, *redelivered)?;
-                    self.effects.ack_through =
-                        receipt.as_deref().cloned().or(self.effects.ack_through.take());
+        for input in inputs {
+            match input {
+                TurnInput::Request { request, redelivered, tag } => {
+                    self.apply_request(request, *redelivered)?;
+                    self.decisions.ack_through = tag.or(self.decisions.ack_through);
                 }
-                Work::Part(signer, part, answer) => self.keep_part(*signer, part, answer)?,
-                Work::PoolTask { request, delivery, .. } => {
+                TurnInput::Part(signer, part, answer) => self.keep_part(*signer, part, answer)?,
+                TurnInput::PoolTask { request, delivery, .. } => {
                     self.take_from_pool(request.as_ref(), delivery)?
                 }
-                Work::QueueWasDeleted => self.report_unstarted()?,
-                Work::CaughtUp => {
+                TurnInput::QueueWasDeleted => self.report_unstarted()?,
+                TurnInput::CaughtUp => {
                     self.memory.has_caught_up = true;
                     self.introduce_journal()?
                 }
-                Work::Stepped { row, ending } => self.stepped(*row, ending.as_deref())?,
+                TurnInput::StepEnded { row, ending } => self.step_ended(*row, ending.as_deref())?,
             }
         }
         self.schedule()?;
-        self.tend_pools()?;
+        self.review_pool_deliveries()?;
         self.announce_running();
-        self.keep_up()?;
-        self.write_up()?;
-        self.journal.commit()?;
-        Ok((self.memory, self.effects))
+        self.do_upkeep()?;
+        self.write_collected()?;
+        Ok((self.memory, self.decisions))
     }
 
-    /// The task of a row, with its order's work.
-    pub(super) fn task(&mut self, waiting: &Waiting) -> Result<Task> {
-        const SPECS_KEPT: usize = 4;
-        let specs = &mut self.memory.specs;
-        let spec = match specs.iter().find(|spec| spec.row == waiting.order) {
-            Some(spec) => spec.clone(),
-            None => {
-                specs.truncate(SPECS_KEPT - 1);
-                specs.insert_mut(0, Arc::new(self.journal.spec(waiting.order)?)).clone()
-            }
-        };
-        Ok(Task {
-            row: waiting.row,
-            spec,
-            number: waiting.number,
-            item: waiting.item.clone(),
-            attempt: waiting.attempt,
-        })
+    pub(super) fn task(&mut self, stored: &TaskRow) -> Result<Task> {
+        self.memory.task(self.journal, stored)
+    }
+
+    /// Gives an event the time of the engine's clock.
+    pub(super) fn dated(&self, event: Event) -> Event {
+        Event { at: self.machine.now(), ..event }
     }
 
     /// Puts an event in the outbox, and gives it as encoded.
@@ -186,22 +156,23 @@ impl<'a> Turn<'a> {
         self.reports.push(OutboxRow { position: 0, job: None, body });
     }
 
-    /// Counts tasks of an order as no longer needing it.
-    pub(super) fn release(&mut self, order: i64, tasks: u32, has_secrets: bool) {
+    /// An order's work and secrets are deleted once all its tasks have been counted here.
+    pub(super) fn count_finished(&mut self, order: i64, tasks: u32, has_secrets: bool) {
         self.finished.entry(order).or_insert((0, has_secrets)).0 += tasks;
     }
 
-    fn write_up(&mut self) -> Result<()> {
-        for (order, (tasks, has_secrets)) in self.finished.drain() {
+    /// Writes what the turn has collected in memory, in few statements.
+    fn write_collected(&mut self) -> Result<()> {
+        for (order, (tasks, has_secrets)) in std::mem::take(&mut self.finished) {
             if self.journal.count_finished(order, tasks)? {
                 self.memory.specs.retain(|spec| spec.row != order);
-                self.effects.must_scrub |= has_secrets;
+                self.decisions.must_scrub |= has_secrets;
             }
         }
         for mut row in self.reports.drain(..) {
             self.memory.outbox_end += row.body.len() as i64;
             row.position = self.memory.outbox_end;
-            self.journal.post(&row)?;
+            self.journal.add_to_outbox(&row)?;
         }
         let position = self.memory.outbox_end;
         self.memory

@@ -11,17 +11,13 @@ use rusqlite::{Connection, ErrorCode, config::DbConfig};
 use uuid::Uuid;
 
 use super::{Journal, parsed, required};
-use crate::{
-    Error, disk,
-    site::Site,
-    state_dir::{is_at, private_file},
-};
+use crate::{Error, disk, instance::Instance, private_files::private_file, state_dir::is_at};
 
 const VERSION: u32 = 1;
 /// "hqjr"
 const APPLICATION_ID: u32 = 0x6871_6a72;
 
-const WAY_OUT: &str = "Restore it from a backup, or move it aside to start a new one. Its unfinished \
+const REMEDY: &str = "Restore it from a backup, or move it aside to start a new one. Its unfinished \
                        tasks are then reported as lost, and are not run again";
 
 enum Fault {
@@ -56,33 +52,33 @@ fn log_path(journal: &Path) -> PathBuf {
 }
 
 impl Journal {
-    pub(crate) fn open(site: &Site) -> Result<Self, Error> {
-        let path = site.state_dir.journal();
-        let opened = match open(&path, site) {
-            Err(Fault::Full(_)) if disk::spend_reserve(&site.state_dir) => open(&path, site),
+    pub(crate) fn open(instance: &Instance) -> Result<Self, Error> {
+        let path = instance.state_dir.journal();
+        let opened = match open(&path, instance) {
+            Err(Fault::Full(_)) if disk::free_reserve(&instance.state_dir) => open(&path, instance),
             opened => opened,
         };
         let why = match opened {
             Ok(journal) => return Ok(journal),
-            Err(Fault::Damaged(how)) => format!("it is damaged ({how}). {WAY_OUT}"),
+            Err(Fault::Damaged(how)) => format!("it is damaged ({how}). {REMEDY}"),
             Err(Fault::Other(why) | Fault::Full(why)) => why,
         };
         Err(Error::Journal { path, why })
     }
 
     /// Whether what is written now would be found by the next worker.
-    pub(crate) fn is_in_place(&self, site: &Site) -> bool {
-        let path = site.state_dir.journal();
+    pub(crate) fn is_in_place(&self, instance: &Instance) -> bool {
+        let path = instance.state_dir.journal();
         is_at(&self.log, &log_path(&path)) && path.exists()
     }
 
     /// Writes a journal whose files were removed back to its place, from the files still open.
-    pub(crate) fn restore(&mut self, site: &Site) -> Result<(), String> {
-        let path = site.state_dir.journal();
+    pub(crate) fn restore(&mut self, instance: &Instance) -> Result<(), String> {
+        let path = instance.state_dir.journal();
         let restored = put_in_place(&path, |draft| {
             Ok(self.db.execute("VACUUM INTO ?", [draft.to_string_lossy()]).map(drop)?)
         });
-        match restored.and_then(|()| open(&path, site)) {
+        match restored.and_then(|()| open(&path, instance)) {
             Ok(journal) => *self = journal,
             Err(Fault::Damaged(why) | Fault::Other(why) | Fault::Full(why)) => return Err(why),
         }
@@ -91,21 +87,21 @@ impl Journal {
 }
 
 /// The error to leave with, unless the failure is of the disk or the machine, and so may pass.
-pub(crate) fn lasting_failure(site: &Site, error: &rusqlite::Error) -> Option<Error> {
+pub(crate) fn lasting_failure(instance: &Instance, error: &rusqlite::Error) -> Option<Error> {
     use ErrorCode::*;
     let may_pass = matches!(
         error.sqlite_error_code(),
         Some(DiskFull | SystemIoFailure | ReadOnly | CannotOpen | PermissionDenied | OutOfMemory)
     );
-    let why = format!("it is damaged ({error}). {WAY_OUT}");
-    (!may_pass).then(|| Error::Journal { path: site.state_dir.journal(), why })
+    let why = format!("it is damaged ({error}). {REMEDY}");
+    (!may_pass).then(|| Error::Journal { path: instance.state_dir.journal(), why })
 }
 
-fn open(path: &Path, site: &Site) -> Result<Journal, Fault> {
+fn open(path: &Path, instance: &Instance) -> Result<Journal, Fault> {
     let is_new = !path.try_exists()?;
     if is_new {
-        site.state_dir.forget_slots();
-        put_in_place(path, |draft| create(draft, site))?;
+        instance.state_dir.forget_slots();
+        put_in_place(path, |draft| create(draft, instance))?;
     }
     check_header(path)?;
     let db = Connection::open(path)?;
@@ -127,13 +123,13 @@ fn open(path: &Path, site: &Site) -> Result<Journal, Fault> {
         db.query_row("SELECT identity, name, namespace FROM worker", [], |row| {
             Ok((required(parsed(row, 0))?, row.get(1)?, row.get(2)?))
         })?;
-    if name != site.name.as_str() || namespace != site.broker.names().as_str() {
+    if name != instance.name.as_str() || namespace != instance.broker.names().as_str() {
         return Err(Fault::Other(format!(
             "it belongs to the worker {name} in the namespace {namespace}; give each worker its own state directory"
         )));
     }
     let log = File::open(log_path(path))?;
-    File::open(site.state_dir.path())?.sync_all()?;
+    File::open(instance.state_dir.path())?.sync_all()?;
     Ok(Journal { db, log, identity, is_new })
 }
 
@@ -148,14 +144,15 @@ fn put_in_place(path: &Path, write: impl FnOnce(&Path) -> Result<(), Fault>) -> 
     Ok(fs::rename(draft, path)?)
 }
 
-fn create(draft: &Path, site: &Site) -> Result<(), Fault> {
+fn create(draft: &Path, instance: &Instance) -> Result<(), Fault> {
     let db = Connection::open(draft)?;
     db.execute_batch(&format!(
         "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; BEGIN; {}
          PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {VERSION}; COMMIT",
         include_str!("schema.sql")
     ))?;
-    let identity = [&Uuid::now_v7().to_string(), site.name.as_str(), site.broker.names().as_str()];
+    let identity =
+        [&Uuid::now_v7().to_string(), instance.name.as_str(), instance.broker.names().as_str()];
     db.execute("INSERT INTO worker (identity, name, namespace) VALUES (?, ?, ?)", identity)?;
     Ok(())
 }

@@ -13,7 +13,7 @@ pub(crate) use file::lasting_failure;
 pub(crate) use outbox::OutboxRow;
 use rusqlite::{Connection, Params, Row, types::Type};
 use serde::de::DeserializeOwned;
-pub(crate) use tasks::{Known, NewTask, Stage, Waiting};
+pub(crate) use tasks::{KnownTask, NewTask, Stage, TaskRow};
 use uuid::Uuid;
 
 pub(crate) type Result<T> = rusqlite::Result<T>;

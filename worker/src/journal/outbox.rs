@@ -22,7 +22,7 @@ impl Journal {
         required(self.first("SELECT coalesce(max(position), 0) FROM outbox", [], |row| row.get(0)))
     }
 
-    pub(crate) fn post(&self, row: &OutboxRow) -> Result<()> {
+    pub(crate) fn add_to_outbox(&self, row: &OutboxRow) -> Result<()> {
         let (job, size) =
             (row.job.map(|(job, _)| job.to_string()), row.job.and_then(|(_, size)| size));
         self.execute(

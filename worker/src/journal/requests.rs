@@ -36,7 +36,7 @@ impl Journal {
     }
 
     /// The tasks of `job` that were cancelled ahead of an order that `signer` signed.
-    pub(crate) fn cancelled_ahead(
+    pub(crate) fn cancelled_before_arrival(
         &self,
         job: &str,
         signer: Option<PublicKey>,

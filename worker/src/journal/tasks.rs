@@ -8,7 +8,7 @@ use hostq_shared::{
 use rusqlite::{Row, params};
 
 use super::{Journal, Result, json, parsed, required, text};
-use crate::{steps::Progress, task::Spec};
+use crate::{steps::Progress, task::OrderSpec};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Stage {
@@ -33,7 +33,7 @@ pub(crate) struct NewTask<'a> {
 }
 
 /// A task that has not ended.
-pub(crate) struct Waiting {
+pub(crate) struct TaskRow {
     pub(crate) row: i64,
     pub(crate) order: i64,
     pub(crate) number: u32,
@@ -45,7 +45,7 @@ pub(crate) struct Waiting {
 }
 
 /// What the journal knows of a task that it is asked about.
-pub(crate) struct Known {
+pub(crate) struct KnownTask {
     pub(crate) row: i64,
     pub(crate) stage: Stage,
     pub(crate) attempt: u32,
@@ -65,8 +65,8 @@ fn stage(row: &Row, column: usize) -> Result<Stage> {
     required(Ok(stages.get(row.get::<_, u8>(column)? as usize).copied()))
 }
 
-fn waiting(row: &Row) -> Result<Waiting> {
-    Ok(Waiting {
+fn waiting(row: &Row) -> Result<TaskRow> {
+    Ok(TaskRow {
         row: row.get(0)?,
         order: row.get(1)?,
         number: row.get(2)?,
@@ -108,10 +108,10 @@ impl Journal {
         Ok(self.db.last_insert_rowid())
     }
 
-    pub(crate) fn spec(&self, order: i64) -> Result<Spec> {
+    pub(crate) fn spec(&self, order: i64) -> Result<OrderSpec> {
         let sql = "SELECT job, job_size, signer, work, secrets, traceparent, deadline, in_pool FROM orders WHERE id = ?";
         required(self.first(sql, [order], |row| {
-            Ok(Spec {
+            Ok(OrderSpec {
                 row: order,
                 job: required(parsed(row, 0))?,
                 job_size: row.get(1)?,
@@ -150,12 +150,12 @@ impl Journal {
         Ok((added > 0).then(|| self.db.last_insert_rowid()))
     }
 
-    pub(crate) fn known(&self, job: JobId, task: u32) -> Result<Option<Known>> {
+    pub(crate) fn known(&self, job: JobId, task: u32) -> Result<Option<KnownTask>> {
         let sql = "SELECT tasks.id, state, attempt, owned > 0, signer, outcome FROM tasks
                    JOIN orders ON orders.id = order_id WHERE tasks.job = ? AND task = ?";
         self.first(sql, params![job.to_string(), task], |row| {
             let (signer, outcome) = (parsed(row, 4)?, json(row, 5)?);
-            Ok(Known {
+            Ok(KnownTask {
                 row: row.get(0)?,
                 stage: stage(row, 1)?,
                 attempt: row.get(2)?,
@@ -166,12 +166,12 @@ impl Journal {
         })
     }
 
-    pub(crate) fn unended(&self, row: i64) -> Result<Option<Waiting>> {
+    pub(crate) fn unfinished(&self, row: i64) -> Result<Option<TaskRow>> {
         self.first(waiting!("WHERE id = ? AND state < 4"), [row], waiting)
     }
 
     /// Every task that an earlier worker left running.
-    pub(crate) fn left_running(&self) -> Result<Vec<(Waiting, Progress)>> {
+    pub(crate) fn running(&self) -> Result<Vec<(TaskRow, Progress)>> {
         self.all(waiting!("WHERE state = 3"), [], |row| {
             Ok((waiting(row)?, required(json(row, 8))?))
         })
@@ -189,14 +189,14 @@ impl Journal {
     }
 
     /// The next tasks to start, in order.
-    pub(crate) fn ready(&self, most: usize) -> Result<Vec<Waiting>> {
+    pub(crate) fn ready(&self, most: usize) -> Result<Vec<TaskRow>> {
         let sql =
             waiting!("INDEXED BY tasks_ready WHERE state = 0 ORDER BY priority DESC, id LIMIT ?");
         self.all(sql, [most as i64], waiting)
     }
 
     /// Tasks that were cancelled, or whose delay or deadline is over.
-    pub(crate) fn due(&self, now: i64, most: usize) -> Result<Vec<Waiting>> {
+    pub(crate) fn due(&self, now: i64, most: usize) -> Result<Vec<TaskRow>> {
         let sql = waiting!("INDEXED BY tasks_due WHERE state < 3 AND due <= ? LIMIT ?");
         self.all(sql, [now, most as i64], waiting)
     }
@@ -218,12 +218,12 @@ impl Journal {
         self.execute("UPDATE tasks SET due = ?2 WHERE id = ?1 AND state = 2", [row, due]).map(drop)
     }
 
-    pub(crate) fn put_behind_lock(&self, row: i64) -> Result<()> {
+    pub(crate) fn wait_for_lock(&self, row: i64) -> Result<()> {
         self.execute("UPDATE tasks SET state = 1 WHERE id = ? AND state = 0", [row]).map(drop)
     }
 
     /// Makes the first task behind `lock` ready. It goes back if the lock is not free after all.
-    pub(crate) fn wake_behind(&self, lock: &str) -> Result<()> {
+    pub(crate) fn wake_first_waiting_for(&self, lock: &str) -> Result<()> {
         let sql =
             "UPDATE tasks SET state = 0 WHERE id = (SELECT id FROM tasks INDEXED BY tasks_locked
                    WHERE state = 1 AND lock = ? ORDER BY priority DESC, id LIMIT 1)";

@@ -4,7 +4,13 @@ use std::collections::BTreeMap;
 
 use hostq_shared::{text::quoted, wire::Json};
 
+use crate::{Failure, steps::Ending, task::Task};
+
 pub(crate) const NAME: &str = "ping";
+
+pub(crate) fn run(task: &Task, args: &Json) -> Ending {
+    Ending::returned(task, answer(args).map_err(Failure::permanent))
+}
 
 /// The result, or what is wrong with the arguments.
 pub(crate) fn answer(args: &Json) -> Result<Json, String> {

@@ -4,61 +4,31 @@ mod in_process;
 mod process;
 mod slots;
 
-use std::{
-    collections::HashSet,
-    path::{Path, PathBuf},
-    sync::{
-        Arc, Mutex, MutexGuard, PoisonError,
-        atomic::{AtomicBool, Ordering},
-    },
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use hostq_shared::wire::{self, Action, State, Work};
-pub(crate) use in_process::pinged;
 use jiff::Timestamp;
+pub(crate) use process::Processes;
 use tokio::runtime;
-use tokio_util::sync::CancellationToken;
 
-use self::slots::Slots;
+use self::in_process::{call_handler, gather_facts};
 use crate::{
-    modules::{Module, Unusable},
+    instance::Instance,
+    modules::{Module, Unusable, ping},
     problems::Cause,
-    site::Site,
-    steps::{Ending, Progress, Step},
-    task::Task,
+    steps::{CANCELLED, Ending, Run, Step},
 };
 
-pub(crate) const CANCELLED: &str = "cancelled on request";
 const LOOK_FOR_BOOT_EVERY: Duration = Duration::from_millis(200);
 
-/// One step to run.
-#[derive(Clone)]
-pub(crate) struct Run {
-    pub(crate) task: Task,
-    pub(crate) progress: Arc<Progress>,
-    pub(crate) cancel: CancellationToken,
-}
-
 pub(crate) struct Runner {
-    site: Arc<Site>,
-    handlers: runtime::Handle,
-    slots: Slots,
-    writing: Mutex<HashSet<PathBuf>>,
-    has_written: AtomicBool,
+    pub(crate) instance: Arc<Instance>,
+    /// The runtime of the program that embeds the worker.
+    pub(crate) handlers: runtime::Handle,
+    pub(crate) processes: Arc<Processes>,
 }
 
 impl Runner {
-    pub(crate) fn new(site: Arc<Site>, handlers: runtime::Handle) -> Self {
-        Self {
-            site,
-            handlers,
-            slots: Slots::default(),
-            writing: Mutex::default(),
-            has_written: false.into(),
-        }
-    }
-
     /// `None` means that the step never began, and may be begun again.
     pub(crate) async fn start(&self, run: &Run) -> Option<Ending> {
         let (task, work) = (&run.task, &run.task.spec.work);
@@ -66,26 +36,31 @@ impl Runner {
             (Step::AwaitBoot { from, until, failure }, _) => {
                 Some(self.await_boot(run, from, *until, failure).await)
             }
-            (Step::Action, Action::Module { name, args }) => match self.site.modules.find(name) {
-                Module::Handler(handler) => Some(self.call_handler(run, handler).await),
-                Module::Ping => Some(pinged(task, args)),
-                Module::Setup => Some(self.gather_facts(run, args.clone()).await),
+            (Step::Action, Action::Module { name, args }) => match self.instance.modules.find(name)
+            {
+                Module::Handler(handler) => {
+                    Some(call_handler(&self.instance, self.handlers.clone(), run, handler).await)
+                }
+                Module::Ping => Some(ping::run(task, args)),
+                Module::Setup => Some(gather_facts(&self.instance, run, args.clone()).await),
                 Module::Executable(path) => {
-                    self.start_process(run, Some(vec![path.to_string_lossy().into()])).await
+                    self.processes.start(run, Some(vec![path.to_string_lossy().into()])).await
                 }
                 Module::Ansible => {
-                    let (site, name, work) = (self.site.clone(), name.clone(), Work::clone(work));
-                    let finding =
-                        tokio::task::spawn_blocking(move || site.modules.in_ansible(&name, &work));
+                    let (instance, name, work) =
+                        (self.instance.clone(), name.clone(), Work::clone(work));
+                    let finding = tokio::task::spawn_blocking(move || {
+                        instance.modules.in_ansible(&name, &work)
+                    });
                     match finding
                         .await
                         .unwrap_or_else(|panic| Err(Unusable::Refused(panic.to_string())))
                     {
-                        Ok(argv) => self.start_process(run, Some(argv)).await,
+                        Ok(argv) => self.processes.start(run, Some(argv)).await,
                         // The module may be in a folder that cannot be read just now.
-                        Err(_) if !self.site.check_files() => None,
+                        Err(_) if !self.instance.check_files() => None,
                         Err(Unusable::Shortage(problem)) => {
-                            self.site.problems.set(Cause::Processes, Some(problem));
+                            self.instance.problems.set(Cause::Processes, Some(problem));
                             None
                         }
                         Err(Unusable::Refused(why)) => {
@@ -98,9 +73,9 @@ impl Runner {
                 let pause =
                     Duration::from_millis(work.until.as_ref().map_or(0, |check| check.every_ms));
                 run.cancel.run_until_cancelled(tokio::time::sleep(pause)).await?;
-                self.start_process(run, None).await
+                self.processes.start(run, None).await
             }
-            _ => self.start_process(run, None).await,
+            _ => self.processes.start(run, None).await,
         }
     }
 
@@ -113,7 +88,7 @@ impl Runner {
                     .event_because(State::Lost, "the worker stopped while its handler ran")
                     .into(),
             ),
-            _ => self.adopt_process(run).await,
+            _ => self.processes.adopt(run).await,
         }
     }
 
@@ -126,7 +101,7 @@ impl Runner {
     ) -> Ending {
         let ended = |state, why: &str| run.task.event_because(state, why).into();
         loop {
-            if self.site.boot_id() != from {
+            if self.instance.boot_id() != from {
                 return run.task.event(State::Succeeded).into();
             } else if let Some(failure) = failure {
                 return ended(State::Failed, failure);
@@ -142,28 +117,4 @@ impl Runner {
             }
         }
     }
-
-    fn writing(&self) -> MutexGuard<'_, HashSet<PathBuf>> {
-        self.writing.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    pub(crate) fn is_writing(&self, output: &Path) -> bool {
-        self.writing().contains(output)
-    }
-
-    /// Whether any output may have grown since the last call.
-    pub(crate) fn take_activity(&self) -> bool {
-        self.has_written.swap(false, Ordering::Relaxed) || !self.writing().is_empty()
-    }
-
-    pub(crate) fn retire_idle_supervisors(&self) {
-        self.slots.retire_idle();
-    }
-}
-
-fn timed_out(task: &Task) -> String {
-    format!(
-        "it passed its time limit of {:?}",
-        Duration::from_millis(task.spec.work.timeout_ms.unwrap_or(0))
-    )
 }

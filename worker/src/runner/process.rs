@@ -1,24 +1,29 @@
 //! From a step to a process, and from its exit to an event.
 
-use std::{env, fs, path::PathBuf, sync::atomic::Ordering, time::Duration};
+use std::{
+    collections::HashSet,
+    env, fs,
+    path::{Path, PathBuf},
+    sync::{
+        Arc, Mutex, MutexGuard, PoisonError,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
 
 use hostq_shared::wire::{Action, Bytes, Event, State};
 use nix::sys::signal::Signal;
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
-use super::{
-    CANCELLED, Run, Runner,
-    slots::{self, Fate},
-    timed_out,
-};
+use super::slots::{self, RunOutcome, Slots};
 use crate::{
     disk,
+    instance::{Instance, MOST_CONCURRENCY},
     modules::executable,
     output::{self, Output, STREAMS},
     problems::Cause,
-    site::MOST_CONCURRENCY,
-    steps::{Ending, Step},
+    steps::{CANCELLED, Ending, Run, Step},
     supervisor::{Exit, Launch, Program, Status, Stop},
     task::Task,
 };
@@ -26,52 +31,65 @@ use crate::{
 const DEFAULT_SHELL: &str = "/bin/sh";
 const TRIAL_SLOT: usize = MOST_CONCURRENCY;
 
-impl Runner {
-    pub(super) async fn start_process(
-        &self,
-        run: &Run,
-        module: Option<Vec<String>>,
-    ) -> Option<Ending> {
+pub(crate) struct Processes {
+    instance: Arc<Instance>,
+    slots: Slots,
+    /// The output folders of the tasks that are running.
+    writing: Mutex<HashSet<PathBuf>>,
+    has_written: AtomicBool,
+}
+
+impl Processes {
+    pub(crate) fn new(instance: Arc<Instance>) -> Self {
+        let (slots, writing, has_written) = Default::default();
+        Self { instance, slots, writing, has_written }
+    }
+
+    pub(super) async fn start(&self, run: &Run, module: Option<Vec<String>>) -> Option<Ending> {
         if run.progress.step != Step::Action {
             // An action goes back to wait with the other tasks. A later step must keep its slot.
-            run.cancel.run_until_cancelled(self.site.problems.until_over(Cause::Processes)).await;
+            run.cancel
+                .run_until_cancelled(self.instance.problems.until_over(Cause::Processes))
+                .await;
         }
         if run.cancel.is_cancelled() {
             return None;
         }
-        disk::make_room(&self.site.state_dir);
-        let slot = self.site.state_dir.slot(run.progress.slot);
-        self.see_through(
+        disk::make_room(&self.instance.state_dir);
+        let slot = self.instance.state_dir.slot(run.progress.slot);
+        self.wait_for(
             run,
             self.slots.run(run.progress.slot, &slot, self.launch(run, module), &run.cancel),
         )
         .await
     }
 
-    pub(super) async fn adopt_process(&self, run: &Run) -> Option<Ending> {
-        let slot = self.site.state_dir.slot(run.progress.slot);
-        self.see_through(run, slots::adopt(&slot, run.progress.run, &run.cancel)).await
+    pub(super) async fn adopt(&self, run: &Run) -> Option<Ending> {
+        let slot = self.instance.state_dir.slot(run.progress.slot);
+        self.wait_for(run, slots::adopt(&slot, run.progress.run, &run.cancel)).await
     }
 
     /// Finds out whether a process can be started, in a slot that no task uses.
     pub(crate) async fn try_a_process(&self) -> Result<(), String> {
-        let (path, cancel) = (self.site.state_dir.slot(TRIAL_SLOT), CancellationToken::new());
-        let output = self.site.state_dir.outputs().join("trial");
+        let (path, cancel) = (self.instance.state_dir.slot(TRIAL_SLOT), CancellationToken::new());
+        let output = self.instance.state_dir.outputs().join("trial");
         let launch = Launch { run: Uuid::new_v4(), output, ..Launch::default() };
         match self.slots.run(TRIAL_SLOT, &path, launch, &cancel).await {
-            Fate::Exited(Exit { status: Status::WorkerFault(why), .. }) => Err(format!("it {why}")),
+            RunOutcome::Exited(Exit { status: Status::WorkerFault(why), .. }) => {
+                Err(format!("it {why}"))
+            }
             _ => Ok(()),
         }
     }
 
     fn output_folder(&self, run: &Run) -> PathBuf {
         let suffix = if run.progress.step == Step::Action { "" } else { ".check" };
-        self.site.state_dir.outputs().join(run.task.output_name() + suffix)
+        self.instance.state_dir.outputs().join(run.task.output_name() + suffix)
     }
 
     fn launch(&self, run: &Run, module: Option<Vec<String>>) -> Launch {
-        let (task, spec, work, tuning) =
-            (&run.task, &run.task.spec, &run.task.spec.work, &self.site.tuning);
+        let (task, spec, work, settings) =
+            (&run.task, &run.task.spec, &run.task.spec.work, &self.instance.settings);
         let shell = work.executable.clone().unwrap_or_else(|| DEFAULT_SHELL.into());
         let in_shell = |text: Option<&String>| {
             Program::Argv(vec![shell.clone(), "-c".into(), text.cloned().unwrap_or_default()])
@@ -98,14 +116,14 @@ impl Runner {
             }
             (Step::Check(_), _) => (in_shell(work.until.as_ref().map(|check| &check.shell)), None),
             (Step::Reboot | Step::AwaitBoot { .. }, _) => {
-                (Program::Argv(tuning.reboot_command.clone()), None)
+                (Program::Argv(settings.reboot_command.clone()), None)
             }
         };
         let own = [
             ("HOSTQ_JOB", Some(spec.job.to_string())),
             ("HOSTQ_TASK", Some(task.number.to_string())),
             ("HOSTQ_ATTEMPT", Some(task.attempt.to_string())),
-            ("HOSTQ_HOST", Some(self.site.name.to_string())),
+            ("HOSTQ_HOST", Some(self.instance.name.to_string())),
             ("HOSTQ_ITEM", task.item.as_deref().map(String::from)),
             ("TRACEPARENT", spec.traceparent.clone()),
         ];
@@ -117,44 +135,50 @@ impl Runner {
             run: run.progress.run,
             program,
             stdin,
-            inherited_env: self.site.is_local().then(|| env::vars_os().collect()),
+            inherited_env: self.instance.is_local().then(|| env::vars_os().collect()),
             env: own.chain(jobs_env.map(|(name, value)| (name.clone(), value.clone()))).collect(),
-            base_folder: tuning.folder.clone().map(Into::into),
+            base_folder: settings.folder.clone().map(Into::into),
             cwd: of_job.and_then(|work| work.cwd.clone()),
             user: of_job.and_then(|work| work.user.clone()),
             timeout: Some(work.timeout_ms.map(Duration::from_millis))
-                .and_then(|limit| limit.or(of_job.is_none().then_some(tuning.reboot_timeout))),
-            grace: tuning.kill_grace,
+                .and_then(|limit| limit.or(of_job.is_none().then_some(settings.reboot_timeout))),
+            grace: settings.kill_grace,
             output: self.output_folder(run),
-            output_cap: tuning.output_cap.min(tuning.state_budget / 2),
-            reserve: self.site.state_dir.reserve(),
+            output_cap: settings.output_cap.min(settings.state_budget / 2),
+            reserve: self.instance.state_dir.reserve(),
             secrets: spec.secrets.values().cloned().collect(),
         }
     }
 
-    async fn see_through(&self, run: &Run, fate: impl Future<Output = Fate>) -> Option<Ending> {
+    async fn wait_for(
+        &self,
+        run: &Run,
+        outcome: impl Future<Output = RunOutcome>,
+    ) -> Option<Ending> {
         let folder = self.output_folder(run);
         // During a check, the action's output is still that of a running task.
-        let of_action = self.site.state_dir.outputs().join(run.task.output_name());
+        let of_action = self.instance.state_dir.outputs().join(run.task.output_name());
         self.writing().extend([folder.clone(), of_action.clone()]);
-        let ending = self.conclude(run, fate.await, folder.clone()).await;
+        let ending = self.conclude(run, outcome.await, folder.clone()).await;
         self.writing().retain(|open| *open != folder && *open != of_action);
         ending.map(Ending::from)
     }
 
-    async fn conclude(&self, run: &Run, fate: Fate, folder: PathBuf) -> Option<Event> {
+    async fn conclude(&self, run: &Run, outcome: RunOutcome, folder: PathBuf) -> Option<Event> {
         let lost = |why: &str| (run.task.event_because(State::Lost, why), None);
-        let (mut event, printed) = match fate {
-            Fate::Exited(Exit { status: Status::WorkerFault(why), .. }) => {
-                self.site.problems.set(Cause::Processes, Some(format!("it {why}")));
+        let (mut event, printed) = match outcome {
+            RunOutcome::Exited(Exit { status: Status::WorkerFault(why), .. }) => {
+                self.instance.problems.set(Cause::Processes, Some(format!("it {why}")));
                 return None;
             }
-            Fate::Exited(exit) => (exit_event(&run.task, &exit), Some(exit.printed)),
-            _ if self.site.boot_id() != run.progress.boot => lost("the machine went down under it"),
-            Fate::Unknown => {
+            RunOutcome::Exited(exit) => (exit_event(&run.task, &exit), Some(exit.printed)),
+            _ if self.instance.boot_id() != run.progress.boot => {
+                lost("the machine went down under it")
+            }
+            RunOutcome::Unknown => {
                 lost("its supervisor was killed, so how it ended, or whether it has, is unknown")
             }
-            Fate::NotBegun => return None,
+            RunOutcome::NotBegun => return None,
         };
         let is_action = run.progress.step == Step::Action;
         let is_module = is_action && matches!(run.task.spec.work.action, Action::Module { .. });
@@ -162,7 +186,7 @@ impl Runner {
             return Some(event);
         }
         self.has_written.store(true, Ordering::Relaxed);
-        let (room, bare) = (self.site.tuning.result_bytes, event.clone());
+        let (room, bare) = (self.instance.settings.result_bytes, event.clone());
         let spec = run.task.spec.clone();
         let reading = tokio::task::spawn_blocking(move || {
             let outputs = [0, 1].map(|index| {
@@ -178,6 +202,23 @@ impl Runner {
             event
         });
         Some(reading.await.unwrap_or(Event { truncated: true, ..bare }))
+    }
+
+    fn writing(&self) -> MutexGuard<'_, HashSet<PathBuf>> {
+        self.writing.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(crate) fn is_writing(&self, output: &Path) -> bool {
+        self.writing().contains(output)
+    }
+
+    /// Whether any output may have grown since the last call.
+    pub(crate) fn take_activity(&self) -> bool {
+        self.has_written.swap(false, Ordering::Relaxed) || !self.writing().is_empty()
+    }
+
+    pub(crate) fn retire_idle_supervisors(&self) {
+        self.slots.retire_idle();
     }
 }
 
@@ -198,7 +239,7 @@ fn exit_event(task: &Task, exit: &Exit) -> Event {
     let survives =
         if exit.status == Status::Unkillable { ", but it outlasted SIGKILL" } else { "" };
     let (state, reason) = match exit.stopped {
-        Some(Stop::Timeout) => (State::TimedOut, Some(timed_out(task) + survives)),
+        Some(Stop::Timeout) => (State::TimedOut, Some(task.timeout_reason() + survives)),
         Some(Stop::Cancel) => (State::Cancelled, Some(format!("{CANCELLED}{survives}"))),
         None if exit_code == Some(0) => (State::Succeeded, None),
         None => (State::Failed, Some(why)),

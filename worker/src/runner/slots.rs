@@ -32,7 +32,7 @@ const LOOK_FOR_EXIT_EVERY: Duration = Duration::from_millis(50);
 const LOOK_FOR_LOCK_EVERY: Duration = Duration::from_millis(2);
 
 /// What became of a run, by its slot's account.
-pub(super) enum Fate {
+pub(super) enum RunOutcome {
     Exited(Exit),
     /// It was about to be spawned, or had been, and its supervisor is gone.
     Unknown,
@@ -66,10 +66,10 @@ impl Slots {
         path: &Path,
         launch: Launch,
         cancel: &CancellationToken,
-    ) -> Fate {
+    ) -> RunOutcome {
         let failed = |error| {
             let why = format!("cannot start a supervisor: {error}");
-            Fate::Exited(Exit::unstarted(Status::WorkerFault(why)))
+            RunOutcome::Exited(Exit::unstarted(Status::WorkerFault(why)))
         };
         let (run, request) = (launch.run, frame(&Some(launch)));
         // A run that was noted in a removed file would look to the next worker as if it never began.
@@ -84,19 +84,19 @@ impl Slots {
             (Ok(supervisor), Ok(request)) => (supervisor, request),
             (Err(error), _) | (_, Err(error)) => return failed(error),
         };
-        match converse(&mut supervisor.socket, request, cancel).await {
+        match send_and_wait(&mut supervisor.socket, request, cancel).await {
             Ok(reply) => {
                 if !reply.is_retiring {
                     self.idle().insert(slot, (supervisor, Instant::now()));
                 }
-                Fate::Exited(reply.exit)
+                RunOutcome::Exited(reply.exit)
             }
             Err(error) => {
                 drop(supervisor);
                 match adopt(path, run, cancel).await {
                     // A supervisor that dies before its first run would die again.
-                    Fate::NotBegun if is_fresh => failed(error),
-                    fate => fate,
+                    RunOutcome::NotBegun if is_fresh => failed(error),
+                    outcome => outcome,
                 }
             }
         }
@@ -132,7 +132,7 @@ async fn spawn(path: &Path) -> io::Result<Supervisor> {
     Ok(Supervisor { socket: UnixStream::from_std(ours)?, slot_file })
 }
 
-async fn converse(
+async fn send_and_wait(
     supervisor: &mut UnixStream,
     request: Vec<u8>,
     cancel: &CancellationToken,
@@ -154,7 +154,7 @@ async fn converse(
 }
 
 /// Waits for a supervisor that has no worker to exit, which it does once its run is over.
-pub(super) async fn adopt(path: &Path, run: Uuid, cancel: &CancellationToken) -> Fate {
+pub(super) async fn adopt(path: &Path, run: Uuid, cancel: &CancellationToken) -> RunOutcome {
     let record = async {
         let slot = SlotFile::open(path)?;
         while !slot.try_lock()? {
@@ -166,11 +166,13 @@ pub(super) async fn adopt(path: &Path, run: Uuid, cancel: &CancellationToken) ->
         slot.read()
     };
     match record.await {
-        Ok(Some(record)) if record.run == run => record.exit.map_or(Fate::Unknown, Fate::Exited),
-        Ok(_) => Fate::NotBegun,
+        Ok(Some(record)) if record.run == run => {
+            record.exit.map_or(RunOutcome::Unknown, RunOutcome::Exited)
+        }
+        Ok(_) => RunOutcome::NotBegun,
         Err(error) => {
             tracing::error!("cannot read {}: {error}", path.display());
-            Fate::Unknown
+            RunOutcome::Unknown
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Keeping the host on the roster.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use hostq_link::{BrokerError, Link, Outgoing};
 use hostq_shared::{
@@ -9,11 +9,11 @@ use hostq_shared::{
 };
 use tokio::{
     sync::watch,
-    time::{Instant, sleep, sleep_until},
+    time::{sleep, sleep_until},
 };
 
-use super::{Failure, Sessions, publish_patiently};
-use crate::engine::{Input, Standing};
+use super::connection::{Announced, Connection, UntilError, publish_until_taken};
+use crate::engine::{Input, WorkerStatus};
 
 /// Well within the time for which the roster keeps an announcement.
 const ANNOUNCE_EVERY: Duration = Duration::from_secs(7 * 24 * 3600);
@@ -24,74 +24,66 @@ const ROLL_CALL_PAUSE: Duration = Duration::from_secs(1);
 const SHORTEST_REPEAT_PAUSE: Duration = Duration::from_secs(30);
 const LONGEST_REPEAT_PAUSE: Duration = Duration::from_secs(3600);
 
-/// The last announcement that the broker confirmed.
-pub(super) struct Announced {
-    standing: Standing,
-    at: Instant,
-    /// How long after it a reconnect may repeat it.
-    pause: Duration,
-}
-
-impl Sessions {
+impl Connection {
     /// Announces whatever is new, and gives the time at which the next announcement is due.
     pub(super) async fn announce_news(
         &self,
         link: &Link,
-        standing: &mut watch::Receiver<Standing>,
+        status: &mut watch::Receiver<WorkerStatus>,
     ) -> Result<Instant, BrokerError> {
         let repeat_at = |last: &Announced| {
-            (last.standing == *standing.borrow_and_update()).then_some(last.at + last.pause)
+            (last.status == *status.borrow_and_update()).then_some(last.at + last.pause)
         };
         let repeat_at = self.announced.borrow().as_ref().and_then(repeat_at);
         match repeat_at.filter(|due| *due > Instant::now()) {
             Some(due) => Ok(due),
-            None => self.announce(link, standing).await,
+            None => self.announce(link, status).await,
         }
     }
 
     async fn announce(
         &self,
         link: &Link,
-        standing: &mut watch::Receiver<Standing>,
+        status: &mut watch::Receiver<WorkerStatus>,
     ) -> Result<Instant, BrokerError> {
-        let (standing, at) = (standing.borrow_and_update().clone(), Instant::now());
-        let Some(Route::Host(name)) = &self.site.route else { return Ok(at + ANNOUNCE_EVERY) };
+        let (status, at) = (status.borrow_and_update().clone(), Instant::now());
+        let Some(Route::Host(name)) = &self.instance.route else { return Ok(at + ANNOUNCE_EVERY) };
         let announcement = Announcement {
             at: wire::now(),
             version: env!("CARGO_PKG_VERSION").into(),
             journal: self.engine.journal,
-            labels: self.site.tuning.labels.clone(),
-            pools: self.site.pools.clone(),
-            drained: standing.drained,
-            problem: standing.problem.clone(),
+            labels: self.instance.settings.labels.clone(),
+            pools: self.instance.pools.clone(),
+            drained: status.drained,
+            problem: status.problem.clone(),
         };
         let message = Outgoing::new(Exchange::Hosts, RosterKey::Host(name.clone()), announcement);
         // Taken first, since after a failure nobody knows which announcement the roster has.
         let last = self.announced.take();
-        publish_patiently(link, &[message]).await?;
+        publish_until_taken(link, &[message]).await?;
         let pause = match last {
-            Some(last) if last.standing == standing && last.at.elapsed() < last.pause * 2 => {
+            Some(last) if last.status == status && last.at.elapsed() < last.pause * 2 => {
                 (last.pause * 2).min(LONGEST_REPEAT_PAUSE)
             }
             _ => SHORTEST_REPEAT_PAUSE,
         };
-        self.announced.replace(Some(Announced { standing, at, pause }));
+        self.announced.replace(Some(Announced { status, at, pause }));
         Ok(at + ANNOUNCE_EVERY)
     }
 
     pub(super) async fn keep_announcing(
         &self,
         link: &Link,
-        mut standing: watch::Receiver<Standing>,
+        mut status: watch::Receiver<WorkerStatus>,
         mut due: Instant,
-    ) -> Failure {
+    ) -> UntilError {
         loop {
             let is_roll_call = tokio::select! {
-                Ok(()) = standing.changed() => false,
-                () = sleep_until(due) => false,
+                Ok(()) = status.changed() => false,
+                () = sleep_until(due.into()) => false,
                 () = self.roll_call.notified() => true,
             };
-            due = self.announce(link, &mut standing).await?;
+            due = self.announce(link, &mut status).await?;
             if is_roll_call {
                 self.engine.send(Input::Resend);
                 sleep(ROLL_CALL_PAUSE).await;

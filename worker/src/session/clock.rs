@@ -4,6 +4,7 @@
 
 use std::{
     cell::Cell,
+    convert::Infallible,
     time::{Duration, Instant},
 };
 
@@ -12,7 +13,6 @@ use hostq_shared::{topology::Stream, wire};
 use jiff::Timestamp;
 use tokio::time::sleep;
 
-use super::Failure;
 use crate::problems::{Cause, Problems};
 
 const LOOK_FOR_A_CHANGE_EVERY: Duration = Duration::from_secs(1);
@@ -45,7 +45,11 @@ impl BrokerClock {
     }
 
     /// Clears the problem once the clocks agree.
-    pub(super) async fn keep_checking(&self, link: &Link, problems: &Problems) -> Failure {
+    pub(super) async fn keep_checking(
+        &self,
+        link: &Link,
+        problems: &Problems,
+    ) -> Result<Infallible, BrokerError> {
         loop {
             let _ = problems.changes().wait_for(|all| all.contains_key(&Cause::Clock)).await;
             let (since, then) = (Instant::now(), wire::now());

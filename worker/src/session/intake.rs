@@ -13,11 +13,14 @@ use tokio::{
     time::timeout,
 };
 
-use super::{Failure, Sessions, judge, logs, publish_patiently};
+use super::{
+    check,
+    connection::{Connection, UntilError, publish_until_taken},
+    logs,
+};
 use crate::{
-    engine::{Input, Work},
+    engine::{Input, TurnInput},
     request::Request,
-    site::Site,
 };
 
 /// With the size of an order or a part, this bounds the worker's memory.
@@ -25,32 +28,32 @@ const PREFETCH: u16 = 64;
 /// An ack costs the broker an fsync, so it waits for others, and lets a quick result go first.
 const ACK_WITHIN: Duration = Duration::from_millis(50);
 
-impl Sessions {
+impl Connection {
     pub(super) async fn open_host_queue(&self, link: &Link) -> Result<Option<Inbox>, BrokerError> {
-        let Some(route) = &self.site.route else { return Ok(None) };
+        let Some(route) = &self.instance.route else { return Ok(None) };
         link.consume(&route.queue(link.namespace()), PREFETCH).await.map(Some)
     }
 
     /// The worker sends a marker through its own queue. When that comes back it has taken in the
     /// backlog, and with it every cancel that was sent while it was away.
-    pub(super) async fn take_in(&self, link: &Link, inbox: Option<Inbox>) -> Failure {
-        let Some((mut inbox, route)) = inbox.zip(self.site.route.as_ref()) else {
-            self.engine.send(Input::Work(Work::CaughtUp));
+    pub(super) async fn take_in(&self, link: &Link, inbox: Option<Inbox>) -> UntilError {
+        let Some((mut inbox, route)) = inbox.zip(self.instance.route.as_ref()) else {
+            self.engine.send(Input::Turn(TurnInput::CaughtUp));
             return std::future::pending().await;
         };
         let (caught_up, flushed) = (Marker::fresh(), Marker::fresh());
         let marking = async {
             let mark = |marker: &Marker| [Outgoing::new(Exchange::Tasks, route, marker.clone())];
-            publish_patiently(link, &mark(&caught_up)).await?;
+            publish_until_taken(link, &mark(&caught_up)).await?;
             let _ = self.flush_wanted.subscribe().wait_for(|wanted| *wanted).await;
-            publish_patiently(link, &mark(&flushed)).await?;
+            publish_until_taken(link, &mark(&flushed)).await?;
             std::future::pending().await
         };
         let reading = async {
             loop {
                 let delivery = inbox.next().await?;
-                let request = match judge::delivery(
-                    &self.site,
+                let request = match check::delivery(
+                    &self.instance,
                     &delivery.body,
                     delivery.seal.as_ref(),
                     route,
@@ -59,7 +62,7 @@ impl Sessions {
                 {
                     Request::Marker(marker) => {
                         if *marker == caught_up {
-                            self.engine.send(Input::Work(Work::CaughtUp));
+                            self.engine.send(Input::Turn(TurnInput::CaughtUp));
                         } else if *marker == flushed {
                             self.flushed.notify_one();
                         } else if delivery.key == ROLL_CALL_KEY {
@@ -67,17 +70,17 @@ impl Sessions {
                         }
                         Request::Nothing
                     }
-                    Request::Logs(request, reach) => {
+                    Request::Logs(request, access) => {
                         // One at a time, which bounds the memory that chunks take.
-                        logs::answer(&self.site, &self.engine, link, &request, reach).await;
+                        logs::answer(&self.instance, &self.engine, link, &request, access).await;
                         Request::Nothing
                     }
                     Request::Part(signer, part) => self.join(signer, part, route).await,
                     request => request,
                 };
-                let (redelivered, receipt) =
-                    (delivery.redelivered, Some(Box::new(delivery.receipt)));
-                self.engine.send(Input::Work(Work::Request { request, redelivered, receipt }));
+                let (redelivered, tag) = (delivery.redelivered, Some(delivery.receipt.number));
+                self.receipts.borrow_mut().of_host.push_back(delivery.receipt);
+                self.engine.send(Input::Turn(TurnInput::Request { request, redelivered, tag }));
             }
         };
         tokio::select! {
@@ -86,14 +89,14 @@ impl Sessions {
         }
     }
 
-    /// Has the engine keep a part, and judges the whole order if that is now complete. The parts
+    /// Has the engine keep a part, and checks the whole order if that is now complete. The parts
     /// stay in the journal until the engine obeys the whole.
     async fn join(&self, signer: PublicKey, part: Box<Part>, route: &Route) -> Request {
         let (promised, (answer, mut answered)) = (part.digest.clone(), mpsc::unbounded_channel());
-        self.engine.send(Input::Work(Work::Part(signer, part, answer)));
+        self.engine.send(Input::Turn(TurnInput::Part(signer, part, answer)));
         let whole = match answered.recv().await {
             Some(Some(body)) if digest(body.as_bytes()) == promised => {
-                judge::when_possible(&self.site, body.as_bytes(), Some(signer), route).await
+                check::when_possible(&self.instance, body.as_bytes(), Some(signer), route).await
             }
             Some(Some(_)) => Request::Nothing,
             Some(None) => return Request::Nothing,
@@ -102,25 +105,22 @@ impl Sessions {
         };
         Request::Joined(whole.into(), signer, promised)
     }
-}
 
-/// One ack covers all that the engine has journaled since the last.
-pub(super) async fn acknowledge(
-    site: &Site,
-    mut receipts: watch::Receiver<Option<Receipt>>,
-) -> Failure {
-    // A temporary worker leaves the moment that its last result is out.
-    let patience = if site.is_local() { Duration::ZERO } else { ACK_WITHIN };
-    let mut acknowledged = 0;
-    while receipts.changed().await.is_ok() {
-        let enough = acknowledged + u64::from(PREFETCH / 4);
-        let is_enough = |last: &Option<Receipt>| last.as_ref().is_some_and(|r| r.number >= enough);
-        let _ = timeout(patience, receipts.wait_for(is_enough)).await;
-        let receipt = receipts.borrow_and_update().clone();
-        if let Some(receipt) = receipt {
-            acknowledged = receipt.number;
-            receipt.ack_through().await;
+    /// One ack covers all that the engine has journaled since the last.
+    pub(super) async fn acknowledge(&self, mut tags: watch::Receiver<u64>) -> UntilError {
+        // A temporary worker leaves the moment that its last result is out.
+        let delay = if self.instance.is_local() { Duration::ZERO } else { ACK_WITHIN };
+        let mut acknowledged = 0;
+        while tags.changed().await.is_ok() {
+            let enough = acknowledged + u64::from(PREFETCH / 4);
+            let _ = timeout(delay, tags.wait_for(|tag| *tag >= enough)).await;
+            acknowledged = *tags.borrow_and_update();
+            let is_covered = |receipt: &mut Receipt| receipt.number <= acknowledged;
+            let next = || self.receipts.borrow_mut().of_host.pop_front_if(is_covered);
+            if let Some(receipt) = std::iter::from_fn(next).last() {
+                receipt.ack_through().await;
+            }
         }
+        std::future::pending().await
     }
-    std::future::pending().await
 }

@@ -8,33 +8,34 @@ use hostq_shared::{
     topology::{Exchange, Route, ephemeral_key, reply_key},
     wire::{Bytes, Chunk, LogRequest, OutputStream},
 };
-use tokio::sync::oneshot;
 
-use super::{Failure, Sessions, judge, results::size_limit_in};
+use super::{
+    check,
+    connection::{Connection, UntilError},
+    results::size_limit_in,
+};
 use crate::{
-    engine::{EngineHandle, Input},
-    journal::{Known, Stage},
+    engine_thread::EngineHandle,
+    instance::Instance,
+    journal::{KnownTask, Stage},
     output::{self, Output},
-    request::{Reach, Request},
-    site::Site,
+    request::{LogAccess, Request},
     task::output_name,
 };
 
 const CHUNK_BYTES: usize = 512 * 1024;
 
 pub(super) async fn answer(
-    site: &Arc<Site>,
+    instance: &Arc<Instance>,
     engine: &EngineHandle,
     link: &Link,
     request: &LogRequest,
-    reach: Reach,
+    access: LogAccess,
 ) {
-    let mut code = reach.as_ref().err().map(|(code, _)| code.to_string());
+    let mut code = access.as_ref().err().map(|(code, _)| code.to_string());
     let reading = async {
-        let only_of = reach.map_err(|(_, why)| why)?;
-        let (answer, known) = oneshot::channel();
-        engine.send(Input::Ask(request.job, request.task, answer));
-        let known = known.await.ok().flatten();
+        let only_of = access.map_err(|(_, why)| why)?;
+        let known = engine.look_up(request.job, request.task).await;
         if only_of.is_some() && only_of != known.as_ref().and_then(|known| known.signer) {
             code = Some(Chunk::LIMITED.into());
             if known.is_some() {
@@ -42,14 +43,14 @@ pub(super) async fn answer(
             }
         }
         let known = known.ok_or("it does not have the task")?;
-        let (site, request) = (site.clone(), request.clone());
-        tokio::task::spawn_blocking(move || read(&site, &request, &known))
+        let (instance, request) = (instance.clone(), request.clone());
+        tokio::task::spawn_blocking(move || read(&instance, &request, &known))
             .await
             .map_err(|error| error.to_string())?
     };
     let mut chunk =
         reading.await.unwrap_or_else(|why| Chunk { error: Some(why), code, ..Chunk::default() });
-    let key = reply_key(request.reply, Some(&site.name));
+    let key = reply_key(request.reply, Some(&instance.name));
     while let Err(error) =
         link.publish([Outgoing::new(Exchange::Replies, &key, chunk.clone())]).await
     {
@@ -63,20 +64,20 @@ pub(super) async fn answer(
     }
 }
 
-impl Sessions {
+impl Connection {
     /// An ephemeral worker has no queue of its own, so it listens for requests to its name and to
     /// its pools. With a broker user that may not, it works all the same.
     pub(super) async fn listen_for_requests(
         &self,
         link: &Link,
     ) -> Result<Vec<(Route, Inbox)>, BrokerError> {
-        if !self.site.is_ephemeral() {
+        if !self.instance.is_ephemeral() {
             return Ok(Vec::new());
         }
-        let pools = self.site.pools.iter().cloned().map(Route::Pool);
+        let pools = self.instance.pools.iter().cloned().map(Route::Pool);
         let listen =
             async |target: Route| Ok((target.clone(), link.listen(&ephemeral_key(&target)).await?));
-        let targets = pools.chain([Route::Host(self.site.name.clone())]);
+        let targets = pools.chain([Route::Host(self.instance.name.clone())]);
         match try_join_all(targets.map(listen)).await {
             Err::<_, BrokerError>(error) if error.kind() == BrokerErrorKind::Refused => {
                 Ok(Vec::new())
@@ -89,14 +90,14 @@ impl Sessions {
         &self,
         link: &Link,
         inboxes: Vec<(Route, Inbox)>,
-    ) -> Failure {
-        let answering = async |(target, mut inbox): (Route, Inbox)| -> Failure {
+    ) -> UntilError {
+        let answering = async |(target, mut inbox): (Route, Inbox)| -> UntilError {
             loop {
                 let Delivery { body, seal, .. } = inbox.next().await?;
-                if let Request::Logs(request, reach) =
-                    judge::delivery(&self.site, &body, seal.as_ref(), &target).await
+                if let Request::Logs(request, access) =
+                    check::delivery(&self.instance, &body, seal.as_ref(), &target).await
                 {
-                    answer(&self.site, &self.engine, link, &request, reach).await;
+                    answer(&self.instance, &self.engine, link, &request, access).await;
                 }
             }
         };
@@ -105,14 +106,14 @@ impl Sessions {
     }
 }
 
-fn read(site: &Site, request: &LogRequest, known: &Known) -> Result<Chunk, String> {
+fn read(instance: &Instance, request: &LogRequest, known: &KnownTask) -> Result<Chunk, String> {
     let outcome = known.outcome.as_ref().filter(|_| known.stage != Stage::Running);
     let has_started = matches!(known.stage, Stage::Running | Stage::Ended);
     let attempt =
         if has_started { known.attempt } else { outcome.map_or(0, |event| event.attempt) };
     let offset = if attempt == request.attempt { request.offset } else { 0 };
     let over = known.stage == Stage::Ended && outcome.is_none_or(|event| event.is_result());
-    let folder = site.state_dir.outputs().join(output_name(request.job, request.task, attempt));
+    let folder = instance.state_dir.outputs().join(output_name(request.job, request.task, attempt));
     let (size, (offset, data)) = match outcome {
         Some(event) if output::is_whole_in(event) && !folder.exists() => {
             let text =

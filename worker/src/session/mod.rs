@@ -1,89 +1,49 @@
 //! The worker's side of the broker: one session for each connection, for as long as it runs.
 
 mod announce;
+mod check;
 mod clock;
+mod connection;
 mod intake;
-mod judge;
 mod logs;
 mod pools;
 mod queues;
 mod results;
 mod settle;
 
-use std::{
-    cell::{Cell, RefCell},
-    convert::Infallible,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
-use hostq_link::{BrokerError, BrokerErrorKind, Link, Lock, Outage, Outgoing, broker_error};
+use hostq_link::{BrokerError, BrokerErrorKind, Link, Lock, Outage, broker_error};
 use hostq_shared::topology::Route;
-use tokio::sync::{Notify, Semaphore, mpsc, oneshot, watch};
+use tokio::sync::{mpsc, watch};
 
-use crate::{
-    Error,
-    engine::{EngineHandle, Input, Outlets},
-    site::Site,
-};
+pub(crate) use self::connection::Connection;
+use self::connection::UntilError;
+use crate::{Error, engine::Input, engine_thread::BrokerSenders};
 
 /// The name of a worker that was killed a moment ago takes a moment to come free.
-const NAME_PATIENCE: Duration = Duration::from_secs(2);
+const NAME_TIMEOUT: Duration = Duration::from_secs(2);
 
-type Failure = Result<Infallible, BrokerError>;
-
-pub(crate) struct Sessions {
-    site: Arc<Site>,
-    engine: EngineHandle,
-    link: RefCell<Option<Link>>,
-    /// Since when a different worker has had the name. It is never set once this one has had it.
-    name_taken_since: Cell<Option<Instant>>,
-    has_had_name: Cell<bool>,
-    expects_its_queue: Cell<bool>,
-    announced: RefCell<Option<announce::Announced>>,
-    broker_clock: clock::BrokerClock,
-    order_memory: Arc<Semaphore>,
-    roll_call: Notify,
-    /// Whether a temporary worker wants to know when it has read its queue to the end.
-    flush_wanted: watch::Sender<bool>,
-    flushed: Notify,
-}
-
-impl Sessions {
-    pub(crate) fn new(site: Arc<Site>, engine: EngineHandle, has_served_before: bool) -> Self {
-        let (link, name_taken_since, has_had_name, roll_call, flush_wanted, flushed) =
-            Default::default();
-        Self {
-            site,
-            engine,
-            link,
-            name_taken_since,
-            has_had_name,
-            expects_its_queue: has_served_before.into(),
-            announced: RefCell::default(),
-            broker_clock: clock::BrokerClock::default(),
-            order_memory: Semaphore::new(pools::ORDER_MEMORY).into(),
-            roll_call,
-            flush_wanted,
-            flushed,
-        }
-    }
-
+impl Connection {
     /// Returns only if the worker's name belongs to another.
     pub(crate) async fn keep_connected(&self) -> Error {
         let mut outage = Outage::default();
         loop {
-            let link =
-                Link::new(self.site.broker.clone(), &format!("hostq worker {}", self.site.name));
+            let link = Link::new(
+                self.instance.broker.clone(),
+                &format!("hostq worker {}", self.instance.name),
+            );
             self.link.replace(Some(link.clone()));
             let Err(error) = self.session(&link, &mut outage).await;
-            self.site.metrics.link_up.set(0);
+            self.instance.metrics.link_up.set(0);
             self.engine.send(Input::Disconnected);
             if let Some(timeout) = pools::ack_timeout_in(&error) {
                 self.engine.send(Input::AckTimeout(timeout));
             }
             link.close().await;
-            if self.name_taken_since.get().is_some_and(|since| since.elapsed() > NAME_PATIENCE) {
+            self.receipts.borrow_mut().of_host.clear();
+            self.receipts.borrow_mut().of_pools.clear();
+            if self.name_taken_since.get().is_some_and(|since| since.elapsed() > NAME_TIMEOUT) {
                 return Error::InUse(error.to_string());
             }
             outage.wait(&error).await;
@@ -100,18 +60,16 @@ impl Sessions {
     pub(crate) async fn all_is_done(&self) {
         self.flush_wanted.send_replace(true);
         self.flushed.notified().await;
-        let (waiter, idle) = oneshot::channel();
-        self.engine.send(Input::WhenIdle(waiter));
-        let _ = idle.await;
+        self.engine.until_idle().await;
     }
 
-    async fn session(&self, link: &Link, outage: &mut Outage) -> Failure {
+    async fn session(&self, link: &Link, outage: &mut Outage) -> UntilError {
         link.connect().await.inspect_err(|_| self.name_taken_since.set(None))?;
         let mut locks = self.take_name(link).await?;
         self.declare_queues(link).await?;
-        let mut standing = self.engine.standing.clone();
+        let mut status = self.engine.status.clone();
         // Before consuming, so that a host which is online is on the roster.
-        let next_announcement = self.announce_news(link, &mut standing).await?;
+        let next_announcement = self.announce_news(link, &mut status).await?;
         let (host_queue, cancels, requests) = tokio::try_join!(
             self.open_host_queue(link),
             self.catch_up_on_cancels(link),
@@ -120,11 +78,11 @@ impl Sessions {
 
         let (results, batches) = mpsc::unbounded_channel();
         let (settlements, to_settle) = mpsc::unbounded_channel();
-        let (journaled, receipts) = watch::channel(None);
-        self.engine.send(Input::Connected(Outlets { results, journaled, settlements }));
-        self.site.metrics.link_up.set(1);
+        let (ack_through, tags) = watch::channel(0);
+        self.engine.connect(BrokerSenders { results, ack_through, settlements });
+        self.instance.metrics.link_up.set(1);
         outage.over();
-        tracing::info!("{} is connected to {}", self.site.name, self.site.broker);
+        tracing::info!("{} is connected to {}", self.instance.name, self.instance.broker);
 
         let name_lost = async {
             match &mut locks {
@@ -135,9 +93,9 @@ impl Sessions {
         tokio::select! {
             failure = name_lost => failure,
             failure = self.take_in(link, host_queue) => failure,
-            failure = intake::acknowledge(&self.site, receipts) => failure,
+            failure = self.acknowledge(tags) => failure,
             failure = self.send_results(link, batches) => failure,
-            failure = self.keep_announcing(link, standing, next_announcement) => failure,
+            failure = self.keep_announcing(link, status, next_announcement) => failure,
             failure = self.answer_requests(link, requests) => failure,
             failure = self.serve_pools(link, cancels) => failure,
             failure = self.settle(link, to_settle) => failure,
@@ -147,7 +105,7 @@ impl Sessions {
     /// Two locks: the name's, and one that only a worker with this journal takes. While the second
     /// is held, the holder is this worker's own dead connection, which the broker will time out.
     async fn take_name(&self, link: &Link) -> Result<Option<[Lock; 2]>, BrokerError> {
-        let name = match &self.site.route {
+        let name = match &self.instance.route {
             Some(Route::Host(name)) => name.to_string(),
             Some(local) => local.to_string(),
             None => return Ok(None),
@@ -170,26 +128,10 @@ impl Sessions {
             link.lock(&name).await.map_err(in_use("another worker")).inspect_err(|error| {
                 let gives_up = error.kind() == BrokerErrorKind::InUse
                     && !self.has_had_name.get()
-                    && !self.site.is_local();
+                    && !self.instance.is_local();
                 self.name_taken_since.set(gives_up.then(|| earlier.unwrap_or_else(Instant::now)));
             })?;
         self.has_had_name.set(true);
         Ok(Some([shared, own]))
-    }
-}
-
-/// Waits out an alarm on the same connection, since a new one would be blocked as well, and
-/// leaving this one would hand back every pool task.
-async fn publish_patiently(link: &Link, messages: &[Outgoing]) -> Result<(), BrokerError> {
-    let mut alarm = Outage::default();
-    loop {
-        match link.publish_declaring(messages).await {
-            Err(error)
-                if matches!(error.kind(), BrokerErrorKind::Blocked | BrokerErrorKind::Full) =>
-            {
-                alarm.wait(&error).await
-            }
-            outcome => return outcome.inspect(|()| alarm.over()),
-        }
     }
 }

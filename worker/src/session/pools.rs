@@ -14,15 +14,16 @@ use tokio::{
     time::interval,
 };
 
-use super::{Failure, Sessions, judge};
+use super::{
+    check,
+    connection::{Connection, ORDER_MEMORY, UntilError},
+};
 use crate::{
-    engine::{Input, Work},
+    engine::{Input, TurnInput},
     pool_delivery::PoolDelivery,
     request::Request,
 };
 
-/// The bytes of pools' orders that may be on their way to the journal, or back to the broker.
-pub(super) const ORDER_MEMORY: usize = 4 << 20;
 const CHECK_PREFERENCE_EVERY: Duration = Duration::from_millis(250);
 /// An acknowledgement is due after `pool_hold`, but can wait for a full disk or a broker's alarm.
 const ACK_MARGIN: Duration = Duration::from_secs(30 * 60);
@@ -34,13 +35,13 @@ pub(super) fn ack_timeout_in(error: &BrokerError) -> Option<Duration> {
     milliseconds.parse().ok().map(Duration::from_millis)
 }
 
-impl Sessions {
+impl Connection {
     /// Reads the cancels so far, before any pool task is taken.
     pub(super) async fn catch_up_on_cancels(
         &self,
         link: &Link,
     ) -> Result<Option<StreamReader>, BrokerError> {
-        if self.site.pools.is_empty() {
+        if self.instance.pools.is_empty() {
             return Ok(None);
         }
         let mut cancels = Vec::new();
@@ -59,16 +60,25 @@ impl Sessions {
         let Ok(Message::Cancel(cancel)) = Message::decode_delivery(&entry.body) else {
             return None;
         };
-        Some(cancel.target)
-            .filter(|target| matches!(target, Route::Pool(pool) if self.site.pools.contains(pool)))
+        Some(cancel.target).filter(
+            |target| matches!(target, Route::Pool(pool) if self.instance.pools.contains(pool)),
+        )
     }
 
     async fn pass_on_cancel(&self, entry: &Entry, pool: &Route) {
-        let request = judge::delivery(&self.site, &entry.body, entry.seal.as_ref(), pool).await;
-        self.engine.send(Input::Work(Work::Request { request, redelivered: false, receipt: None }));
+        let request = check::delivery(&self.instance, &entry.body, entry.seal.as_ref(), pool).await;
+        self.engine.send(Input::Turn(TurnInput::Request {
+            request,
+            redelivered: false,
+            tag: None,
+        }));
     }
 
-    pub(super) async fn serve_pools(&self, link: &Link, cancels: Option<StreamReader>) -> Failure {
+    pub(super) async fn serve_pools(
+        &self,
+        link: &Link,
+        cancels: Option<StreamReader>,
+    ) -> UntilError {
         let Some(mut cancels) = cancels else { return std::future::pending().await };
         let cancelling = async {
             loop {
@@ -78,10 +88,10 @@ impl Sessions {
                 }
             }
         };
-        // Receiving never waits for judging, or large orders would pile up in memory meanwhile.
-        let (received, mut to_judge) = mpsc::unbounded_channel();
-        let judging = async {
-            while let Some(delivery) = to_judge.recv().await {
+        // Receiving never waits for checking, or large orders would pile up in memory meanwhile.
+        let (received, mut to_check) = mpsc::unbounded_channel();
+        let checking = async {
+            while let Some(delivery) = to_check.recv().await {
                 self.pass_on_task(link, delivery).await?;
             }
             std::future::pending().await
@@ -90,8 +100,8 @@ impl Sessions {
             biased;
             failure = cancelling => failure,
             failure = self.receive(link, &received) => failure,
-            failure = judging => failure,
-            failure = self.broker_clock.keep_checking(link, &self.site.problems) => failure,
+            failure = checking => failure,
+            failure = self.broker_clock.keep_checking(link, &self.instance.problems) => failure,
         }
     }
 
@@ -99,23 +109,28 @@ impl Sessions {
         &self,
         link: &Link,
         received: &mpsc::UnboundedSender<PoolDelivery>,
-    ) -> Failure {
-        let take = |rank: usize, delivery| {
-            let (pool, folder) = (self.site.pools[rank].clone(), self.site.state_dir.path());
-            let _ = received.send(PoolDelivery::new(pool, rank, delivery, folder));
+    ) -> UntilError {
+        let take = |rank: usize, delivery: Delivery| {
+            let (pool, folder) =
+                (self.instance.pools[rank].clone(), self.instance.state_dir.path());
+            let mut receipts = self.receipts.borrow_mut();
+            receipts.last_pool_tag += 1;
+            let tag = receipts.last_pool_tag;
+            receipts.of_pools.insert(tag, delivery.receipt.clone());
+            let _ = received.send(PoolDelivery::new(pool, rank, tag, delivery, folder));
         };
-        let mut appetite = self.engine.appetite.clone();
+        let mut prefetch = self.engine.prefetch.clone();
         let mut consumers: Vec<Option<(u16, Inbox)>> =
-            self.site.pools.iter().map(|_| None).collect();
+            self.instance.pools.iter().map(|_| None).collect();
         let mut preference_check = interval(CHECK_PREFERENCE_EVERY);
         loop {
-            let prefetch = *appetite.borrow_and_update();
-            self.adjust_consumers(link, &mut consumers, prefetch, &take).await?;
+            let wanted = *prefetch.borrow_and_update();
+            self.adjust_consumers(link, &mut consumers, wanted, &take).await?;
             loop {
                 tokio::select! {
                     biased;
-                    Ok(()) = appetite.changed() => break,
-                    _ = preference_check.tick(), if self.site.pools.len() > 1 => break,
+                    Ok(()) = prefetch.changed() => break,
+                    _ = preference_check.tick(), if self.instance.pools.len() > 1 => break,
                     (rank, delivery) = next_of_any(&mut consumers) => take(rank, delivery?),
                 }
             }
@@ -131,9 +146,9 @@ impl Sessions {
         mut prefetch: u16,
         take: &impl Fn(usize, Delivery),
     ) -> Result<(), BrokerError> {
-        for (rank, (pool, consumer)) in self.site.pools.iter().zip(consumers).enumerate() {
+        for (rank, (pool, consumer)) in self.instance.pools.iter().zip(consumers).enumerate() {
             let queue = Route::Pool(pool.clone()).queue(link.namespace());
-            let is_last = rank + 1 == self.site.pools.len();
+            let is_last = rank + 1 == self.instance.pools.len();
             let has_backlog = !is_last
                 && prefetch > 0
                 && link.inspect(&queue).await?.is_some_and(|state| state.messages > 0);
@@ -141,7 +156,7 @@ impl Sessions {
                 inbox.stop(|delivery| take(rank, delivery)).await?;
             }
             if consumer.is_none() && prefetch > 0 {
-                let ack_timeout = self.site.tuning.pool_hold.saturating_add(ACK_MARGIN);
+                let ack_timeout = self.instance.settings.pool_hold.saturating_add(ACK_MARGIN);
                 let inbox = link.consume_with_ack_timeout(&queue, prefetch, ack_timeout).await?;
                 *consumer = Some((prefetch, inbox));
             }
@@ -154,21 +169,21 @@ impl Sessions {
 
     async fn pass_on_task(&self, link: &Link, delivery: PoolDelivery) -> Result<(), BrokerError> {
         let (body, memory) = self.read_order(&delivery).await?;
-        let mut request = match judge::signer(&body, delivery.seal.as_ref()) {
+        let mut request = match check::signer(&body, delivery.seal.as_ref()) {
             Ok(signer) => {
-                judge::now(&self.site, &body, signer, &Route::Pool(delivery.pool.clone())).await
+                check::now(&self.instance, &body, signer, &Route::Pool(delivery.pool.clone())).await
             }
             Err(ignored) => Some(ignored),
         };
         if let Some(Request::Admit(admission)) = &request
             && let deadline = admission.order.deadline
             && deadline < wire::now()
-            && !self.broker_clock.confirms(link, &self.site.problems, deadline).await?
+            && !self.broker_clock.confirms(link, &self.instance.problems, deadline).await?
         {
             request = None;
         }
         let delivery = Arc::new(delivery);
-        self.engine.send(Input::Work(Work::PoolTask { request, delivery, _memory: memory }));
+        self.engine.send(Input::Turn(TurnInput::PoolTask { request, delivery, _memory: memory }));
         Ok(())
     }
 

@@ -3,12 +3,12 @@
 use hostq_link::{BrokerError, Link};
 use hostq_shared::topology::Route;
 
-use super::Sessions;
-use crate::engine::{Input, Work};
+use super::connection::Connection;
+use crate::engine::{Input, TurnInput};
 
-impl Sessions {
+impl Connection {
     pub(super) async fn declare_queues(&self, link: &Link) -> Result<(), BrokerError> {
-        if let Some(route) = &self.site.route {
+        if let Some(route) = &self.instance.route {
             let queue = route.queue(link.namespace());
             let was_deleted = matches!(route, Route::Host(_))
                 && self.expects_its_queue.get()
@@ -18,7 +18,7 @@ impl Sessions {
                     "the queue {queue} was gone, with any tasks that waited in it; `hostq jobs --state \
                      queued` finds their jobs, and `hostq resume` sends them again"
                 );
-                self.engine.send(Input::Work(Work::QueueWasDeleted));
+                self.engine.send(Input::Turn(TurnInput::QueueWasDeleted));
                 // `hostq hosts forget` deletes the queue, and takes the host off the roster.
                 self.announced.take();
                 link.note_new_queue(route).await?;
@@ -26,7 +26,7 @@ impl Sessions {
             link.declare_route(route).await?;
             self.expects_its_queue.set(true);
         }
-        for pool in &self.site.pools {
+        for pool in &self.instance.pools {
             link.declare_pool(pool).await?;
         }
         Ok(())

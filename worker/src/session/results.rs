@@ -3,32 +3,35 @@
 use hostq_link::{BrokerError, Link, Outgoing};
 use hostq_shared::{
     text,
-    topology::{Exchange, Topic},
+    topology::Exchange,
     wire::{Event, Events, Message, State},
 };
 use tokio::sync::mpsc;
 
-use super::{Failure, Sessions, publish_patiently};
-use crate::{engine::Input, output::shorten};
+use super::connection::{Connection, UntilError, publish_until_taken};
+use crate::{
+    engine::{Input, OutboxBatch},
+    output::shorten,
+};
 
-impl Sessions {
+impl Connection {
     pub(super) async fn send_results(
         &self,
         link: &Link,
-        mut batches: mpsc::UnboundedReceiver<(i64, Vec<(Topic, String)>)>,
-    ) -> Failure {
-        while let Some((position, batch)) = batches.recv().await {
+        mut batches: mpsc::UnboundedReceiver<OutboxBatch>,
+    ) -> UntilError {
+        while let Some(batch) = batches.recv().await {
             let publish = async |limit| {
-                let messages = batch.iter().flat_map(|(topic, body)| {
+                let messages = batch.messages.iter().flat_map(|(topic, body)| {
                     let outgoing = move |body| Outgoing::raw(Exchange::Results, topic, body, None);
                     within(body.clone(), limit).into_iter().map(outgoing)
                 });
-                publish_patiently(link, &messages.collect::<Vec<_>>()).await
+                publish_until_taken(link, &messages.collect::<Vec<_>>()).await
             };
             if let Err(error) = publish(usize::MAX).await {
                 publish(size_limit_in(&error).ok_or(error)?).await?;
             }
-            self.engine.send(Input::Confirmed(position));
+            self.engine.send(Input::Confirmed(batch.end));
         }
         std::future::pending().await
     }

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::Exit;
-use crate::state_dir::private_file;
+use crate::private_files::private_file;
 
 const VERSION: u32 = 1;
 /// The file is written out in full when it is made, so that later writes need no free space.

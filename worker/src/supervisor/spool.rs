@@ -12,7 +12,7 @@ use hostq_shared::wire::OutputStream;
 use crate::{
     disk,
     output::segment_path,
-    state_dir::{create_private_folder, private_file},
+    private_files::{create_private_folder, private_file},
 };
 
 /// The head has half the cap, and these share the other half.

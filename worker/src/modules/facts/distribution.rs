@@ -4,7 +4,7 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use super::read;
+use super::file::read;
 
 /// The ID in os-release, Ansible's name for it, and its family.
 const KNOWN: [(&str, &str, &str); 15] = [

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, path::Path};
 
 use serde_json::{Value, json};
 
-use super::read;
+use super::file::read;
 
 pub(super) fn facts() -> Value {
     let (processors, memory) = (read("/proc/cpuinfo"), read("/proc/meminfo"));

@@ -4,7 +4,7 @@ use std::fs;
 
 use serde_json::{Value, json};
 
-use super::read;
+use super::file::read;
 
 /// The `*.fact` files that hold JSON or INI. One that is a program is not run.
 pub(super) fn facts(folder: &str) -> Value {

@@ -2,12 +2,11 @@
 
 mod account;
 mod distribution;
+mod file;
 mod hardware;
 mod local;
 mod network;
 mod platform;
-
-use std::{fs, path::Path};
 
 use hostq_shared::{
     text::{quoted, suggestion},
@@ -96,10 +95,6 @@ fn matches(pattern: &str, name: &str) -> bool {
             middle.split('*').try_fold(name, |name, part| Some(name.split_once(part)?.1))
         })
         .is_some()
-}
-
-fn read(path: impl AsRef<Path>) -> String {
-    fs::read_to_string(path).unwrap_or_default().trim().into()
 }
 
 #[cfg(test)]

@@ -5,7 +5,7 @@ use std::net::Ipv4Addr;
 use nix::ifaddrs::getifaddrs;
 use serde_json::{Value, json};
 
-use super::read;
+use super::file::read;
 
 pub(super) fn facts() -> Value {
     let mut facts = json!({"default_ipv4": {}});

@@ -5,7 +5,7 @@ use std::{env, path::Path};
 use jiff::{Zoned, tz::TimeZone};
 use serde_json::{Value, json};
 
-use super::read;
+use super::file::read;
 
 pub(super) fn facts() -> Value {
     let kernel = |name: &str| read(format!("/proc/sys/kernel/{name}"));

@@ -1,4 +1,4 @@
-//! What a worker is, once its settings have been checked.
+//! A running worker's checked settings, and the state that its parts share.
 
 use std::{
     fs, io,
@@ -14,27 +14,25 @@ use hostq_shared::{
 use hostq_system::machine;
 
 use crate::{
-    Error, Worker,
+    Error,
     metrics::Metrics,
     modules::Modules,
     problems::{Cause, Problems},
-    settings::Tuning,
+    settings::{Kind, Settings},
     state_dir::StateDir,
     trust_file::TrustFile,
-    worker::Kind,
 };
 
 pub(crate) const MOST_CONCURRENCY: usize = 4096;
 const MOST_LABELS: usize = 256;
 
-/// What every part of a running worker shares.
-pub(crate) struct Site {
+pub(crate) struct Instance {
     pub(crate) broker: Broker,
     pub(crate) name: HostName,
     /// Its own queue; an ephemeral worker has none.
     pub(crate) route: Option<Route>,
     pub(crate) pools: Vec<PoolName>,
-    pub(crate) tuning: Tuning,
+    pub(crate) settings: Settings,
     pub(crate) state_dir: StateDir,
     pub(crate) trust: TrustFile,
     pub(crate) modules: Modules,
@@ -43,16 +41,21 @@ pub(crate) struct Site {
     last_boot_id: Mutex<String>,
 }
 
-impl Site {
+impl Instance {
     /// Checks the settings, and takes the state directory.
-    pub(crate) fn new(worker: Worker) -> Result<Self, Error> {
-        let Worker { broker, kind, name, pools: pool_names, tuning, mut modules } = worker;
+    pub(crate) fn new(
+        broker: Broker,
+        kind: Kind,
+        settings: Settings,
+        mut modules: Modules,
+    ) -> Result<Self, Error> {
+        let name = settings.name.clone();
         let mut pools: Vec<PoolName> = Vec::new();
-        for pool in pool_names {
+        for pool in &settings.pools {
             let pool = pool.parse().map_err(Error::settings)?;
             pools.extend((!pools.contains(&pool)).then_some(pool));
         }
-        let bad_label = tuning.labels.iter().find(|(key, value)| {
+        let bad_label = settings.labels.iter().find(|(key, value)| {
             key.is_empty()
                 || key.contains([',', '='])
                 || value.contains(',')
@@ -60,15 +63,15 @@ impl Site {
         });
         let faults = [
             (
-                !(1..=MOST_CONCURRENCY).contains(&tuning.concurrency),
+                !(1..=MOST_CONCURRENCY).contains(&settings.concurrency),
                 format!("the concurrency must be 1 to {MOST_CONCURRENCY}"),
             ),
             (
-                tuning.result_bytes > limits::RESULT,
+                settings.result_bytes > limits::RESULT,
                 format!("result_bytes is past the limit of {}", limits::RESULT),
             ),
-            (tuning.reboot_command.is_empty(), "the reboot command is empty".into()),
-            (tuning.labels.len() > MOST_LABELS, format!("the limit is {MOST_LABELS} labels")),
+            (settings.reboot_command.is_empty(), "the reboot command is empty".into()),
+            (settings.labels.len() > MOST_LABELS, format!("the limit is {MOST_LABELS} labels")),
             (
                 bad_label.is_some(),
                 format!("a label needs a key, no comma and at most {} bytes", limits::LABEL),
@@ -83,9 +86,9 @@ impl Site {
         }
         modules.check()?;
         // Without it, a task that ran before a power cut could pass for one that never started.
-        let boot_id = read_boot_id(&tuning.boot_id_file).map_err(Error::system(format!(
+        let boot_id = read_boot_id(&settings.boot_id_file).map_err(Error::system(format!(
             "read the boot ID from {}",
-            tuning.boot_id_file.display()
+            settings.boot_id_file.display()
         )))?;
 
         let host_name = |name: String| match name.parse::<HostName>().map_err(Error::settings)? {
@@ -129,7 +132,7 @@ impl Site {
             name,
             route,
             pools,
-            tuning,
+            settings,
             state_dir,
             trust,
             modules,
@@ -151,7 +154,7 @@ impl Site {
     /// A read that fails gives the last ID, since no process outlives a real boot.
     pub(crate) fn boot_id(&self) -> String {
         let mut last = self.last_boot_id.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Ok(boot_id) = read_boot_id(&self.tuning.boot_id_file) {
+        if let Ok(boot_id) = read_boot_id(&self.settings.boot_id_file) {
             *last = boot_id;
         }
         last.clone()

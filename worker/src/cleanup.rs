@@ -9,42 +9,43 @@ use std::{
 
 use hostq_link::BrokerSettings;
 
-use crate::{disk, runner::Runner, site::Site};
+use crate::{disk, instance::Instance, runner::Processes};
 
-const TIDY_EVERY: Duration = Duration::from_secs(1);
+const CLEAN_EVERY: Duration = Duration::from_secs(1);
 /// With no new output, only age can make a difference.
-const TIDY_WHEN_QUIET: u64 = 600;
+const ROUNDS_WHEN_QUIET: u64 = 600;
 
-pub(crate) async fn keep_tidy(site: Arc<Site>, runner: Arc<Runner>) {
+pub(crate) async fn keep_clean(instance: Arc<Instance>, processes: Arc<Processes>) {
     for round in 0.. {
-        runner.retire_idle_supervisors();
-        disk::keep_reserve(&site.state_dir);
-        if runner.take_activity() || round % TIDY_WHEN_QUIET == 0 {
-            let (site, runner) = (site.clone(), runner.clone());
+        processes.retire_idle_supervisors();
+        disk::keep_reserve(&instance.state_dir);
+        if processes.take_activity() || round % ROUNDS_WHEN_QUIET == 0 {
+            let (instance, processes) = (instance.clone(), processes.clone());
             let began = tokio::time::Instant::now();
-            let _ = tokio::task::spawn_blocking(move || tidy(&site, &runner)).await;
+            let _ = tokio::task::spawn_blocking(move || remove_old_outputs(&instance, &processes))
+                .await;
             // A folder of very many outputs must not keep a core busy.
             tokio::time::sleep(began.elapsed() * 20).await;
         }
-        tokio::time::sleep(TIDY_EVERY).await;
+        tokio::time::sleep(CLEAN_EVERY).await;
     }
 }
 
 /// Removes finished outputs, oldest first, while they are too old or too many for the space.
-fn tidy(site: &Site, runner: &Runner) {
-    let folders = fs::read_dir(site.state_dir.outputs()).into_iter().flatten().flatten();
+fn remove_old_outputs(instance: &Instance, processes: &Processes) {
+    let folders = fs::read_dir(instance.state_dir.outputs()).into_iter().flatten().flatten();
     let mut outputs: Vec<(SystemTime, u64, PathBuf)> =
         folders.map(|folder| measure(folder.path())).collect();
     outputs.sort();
-    let journal = fs::metadata(site.state_dir.journal()).map_or(0, |file| file.len());
+    let journal = fs::metadata(instance.state_dir.journal()).map_or(0, |file| file.len());
     let used = journal + outputs.iter().map(|(_, bytes, _)| bytes).sum::<u64>();
-    let lacking = disk::shortfall(site.state_dir.path());
-    let mut excess = used.saturating_sub(site.tuning.state_budget).max(lacking);
+    let lacking = disk::shortfall(instance.state_dir.path());
+    let mut excess = used.saturating_sub(instance.settings.state_budget).max(lacking);
     for (written, bytes, folder) in outputs {
         let age = written.elapsed().unwrap_or_default();
-        if excess == 0 && age < site.broker.retention() {
+        if excess == 0 && age < instance.broker.retention() {
             break;
-        } else if !runner.is_writing(&folder) && fs::remove_dir_all(&folder).is_ok() {
+        } else if !processes.is_writing(&folder) && fs::remove_dir_all(&folder).is_ok() {
             tracing::debug!("removed the output {}", folder.display());
             excess = excess.saturating_sub(bytes);
         }

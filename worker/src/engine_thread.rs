@@ -1,0 +1,197 @@
+//! Running the engine on a thread, with the real clock, disk, runner and broker.
+
+use std::{
+    fs, io,
+    sync::{Arc, mpsc},
+    thread,
+    time::{Duration, Instant},
+};
+
+use hostq_shared::{JobId, wire};
+use jiff::Timestamp;
+use tokio::{
+    runtime,
+    sync::{mpsc::UnboundedSender, oneshot, watch},
+};
+use tracing::Instrument;
+use uuid::Uuid;
+
+use crate::{
+    Error, disk,
+    engine::{Effect, Engine, Input, Machine, OutboxBatch, TurnInput, WorkerStatus},
+    instance::Instance,
+    journal::{self, Journal, KnownTask},
+    pool_delivery::Settlement,
+    repair::{Repair, prepare_slots},
+    runner::Runner,
+    steps::Run,
+};
+
+/// Where the effects for the broker go, for as long as one connection lasts.
+pub(crate) struct BrokerSenders {
+    pub(crate) results: UnboundedSender<OutboxBatch>,
+    pub(crate) ack_through: watch::Sender<u64>,
+    pub(crate) settlements: UnboundedSender<Settlement>,
+}
+
+enum Command {
+    Input(Input),
+    Connect(BrokerSenders),
+    LookUp(JobId, u32, oneshot::Sender<Option<KnownTask>>),
+    WhenIdle(oneshot::Sender<()>),
+}
+
+#[derive(Clone)]
+pub(crate) struct EngineHandle {
+    commands: mpsc::Sender<Command>,
+    pub(crate) journal: Uuid,
+    pub(crate) status: watch::Receiver<WorkerStatus>,
+    pub(crate) prefetch: watch::Receiver<u16>,
+}
+
+// Sending fails only once the engine has ended, and then nobody needs to hear.
+impl EngineHandle {
+    pub(crate) fn send(&self, input: Input) {
+        let _ = self.commands.send(Command::Input(input));
+    }
+
+    pub(crate) fn connect(&self, senders: BrokerSenders) {
+        let _ = self.commands.send(Command::Connect(senders));
+    }
+
+    pub(crate) async fn look_up(&self, job: JobId, task: u32) -> Option<KnownTask> {
+        let (answer, known) = oneshot::channel();
+        let _ = self.commands.send(Command::LookUp(job, task, answer));
+        known.await.ok().flatten()
+    }
+
+    /// Waits until no task is unfinished, and every result is out.
+    pub(crate) async fn until_idle(&self) {
+        let (waiter, idle) = oneshot::channel();
+        let _ = self.commands.send(Command::WhenIdle(waiter));
+        let _ = idle.await;
+    }
+}
+
+type Outcome = oneshot::Receiver<Result<(), Error>>;
+
+pub(crate) fn start(journal: Journal, runner: Runner) -> Result<(EngineHandle, Outcome), Error> {
+    let ((commands, inbox), instance) = (mpsc::channel(), runner.instance.clone());
+    let (runner, runtime) = (Arc::new(runner), runtime::Handle::current());
+    let machine = RealMachine { runner, runtime, commands: commands.clone(), broker: None };
+    let path = instance.state_dir.journal();
+    let mut engine = Engine::recover(instance.clone(), journal, machine)
+        .map_err(|error| Error::Journal { path, why: format!("it is damaged ({error})") })?;
+    prepare_slots(&instance, &engine)?;
+    engine.adopt_running();
+    let (journal, status, prefetch) = (engine.journal.identity, engine.status(), engine.prefetch());
+    let (report, outcome) = oneshot::channel();
+    thread::Builder::new()
+        .name("hostq-engine".into())
+        .spawn(move || drop(report.send(run(engine, &instance, &inbox))))
+        .map_err(Error::system("start a thread"))?;
+    Ok((EngineHandle { commands, journal, status, prefetch }, outcome))
+}
+
+fn run(
+    mut engine: Engine<RealMachine>,
+    instance: &Instance,
+    inbox: &mpsc::Receiver<Command>,
+) -> Result<(), Error> {
+    let (mut pause, mut repair, mut idle_waiter) = (Duration::ZERO, Repair::default(), None);
+    loop {
+        // The prefetch and the slots bound how much can have piled up.
+        for command in inbox.recv_timeout(pause).into_iter().chain(inbox.try_iter()) {
+            match command {
+                Command::Input(input) => engine.receive(input),
+                Command::Connect(senders) => {
+                    engine.machine.broker = Some(senders);
+                    engine.receive(Input::Connected);
+                }
+                Command::LookUp(job, task, answer) => {
+                    drop(answer.send(engine.journal.known(job, task).ok().flatten()))
+                }
+                Command::WhenIdle(waiter) => idle_waiter = Some(waiter),
+            }
+        }
+        pause = match repair.check(instance, &mut engine) {
+            Some(problem) => engine.skip_turn(problem)?,
+            None => engine.take_turn()?,
+        };
+        if let Some(waiter) = idle_waiter.take_if(|_| engine.is_idle()) {
+            let _ = waiter.send(());
+        }
+        if engine.advance_stop() {
+            return Ok(());
+        }
+    }
+}
+
+struct RealMachine {
+    runner: Arc<Runner>,
+    runtime: runtime::Handle,
+    commands: mpsc::Sender<Command>,
+    broker: Option<BrokerSenders>,
+}
+
+impl RealMachine {
+    fn spawn(&self, run: Run, is_adopted: bool) {
+        let (runner, commands, task) = (self.runner.clone(), self.commands.clone(), &run.task);
+        let (job, traceparent) = (task.spec.job, task.spec.traceparent.as_deref());
+        let span = tracing::info_span!("task", %job, task = task.number, attempt = task.attempt, traceparent);
+        let step = async move {
+            let ending =
+                if is_adopted { runner.adopt(&run).await } else { runner.start(&run).await };
+            let ended = TurnInput::StepEnded { row: run.task.row, ending: ending.map(Box::new) };
+            let _ = commands.send(Command::Input(Input::Turn(ended)));
+        };
+        self.runtime.spawn(step.instrument(span));
+    }
+}
+
+impl Machine for RealMachine {
+    fn now(&self) -> Timestamp {
+        wire::now()
+    }
+
+    fn instant(&self) -> Instant {
+        Instant::now()
+    }
+
+    fn new_run_id(&self) -> Uuid {
+        Uuid::new_v4()
+    }
+
+    fn jitter(&self) -> f64 {
+        fastrand::f64()
+    }
+
+    fn boot_id(&self) -> String {
+        self.runner.instance.boot_id()
+    }
+
+    fn is_disk_full(&self) -> bool {
+        disk::is_full(&self.runner.instance.state_dir)
+    }
+
+    fn commit(&mut self, journal: &Journal) -> journal::Result<()> {
+        journal.commit()
+    }
+
+    fn sync(&mut self, journal: &mut Journal) -> io::Result<()> {
+        journal.sync()
+    }
+
+    fn carry_out(&mut self, effect: Effect) {
+        // A send fails if the connection has just been lost, of which the engine is about to hear.
+        match (effect, &self.broker) {
+            (Effect::Start(run), _) => self.spawn(run, false),
+            (Effect::Adopt(run), _) => self.spawn(run, true),
+            (Effect::RemoveOutput(folder), _) => drop(fs::remove_dir_all(folder)),
+            (Effect::Publish(batch), Some(broker)) => drop(broker.results.send(batch)),
+            (Effect::AckThrough(tag), Some(broker)) => drop(broker.ack_through.send(tag)),
+            (Effect::Settle(settlement), Some(broker)) => drop(broker.settlements.send(settlement)),
+            (_, None) => {}
+        }
+    }
+}
