@@ -8,13 +8,14 @@ use hostq_shared::{
     topology::{Exchange, reply_key},
     wire::Message,
 };
+use hostq_store::Pages;
 use tokio::{task::JoinSet, time::sleep};
 
-use crate::{Error, store::Pages, thread::Thread};
+use crate::{Error, thread::Thread};
 
 const ANSWERS_AT_ONCE: usize = 64;
 /// A reader takes the first answer, so a collector that has the job gets a head start.
-const DELAY_OF_NOTHING: Duration = Duration::from_millis(100);
+const EMPTY_ANSWER_DELAY: Duration = Duration::from_millis(100);
 
 pub(crate) async fn lookups(
     link: &Link,
@@ -43,7 +44,7 @@ pub(crate) async fn lookups(
         let link = link.clone();
         sending.spawn(async move {
             if is_empty {
-                sleep(DELAY_OF_NOTHING).await;
+                sleep(EMPTY_ANSWER_DELAY).await;
             }
             if let Err(error) =
                 link.publish([Outgoing::raw(Exchange::Replies, key, body, None)]).await

@@ -12,16 +12,15 @@ use std::{
 
 use hostq_link::{BrokerSettings, Link, Outage};
 use hostq_shared::{Entry, topology::LOOKUP_KEY, wire};
+use hostq_store::{Gap, Pages, Store, StoreError};
 use hostq_system::monitor;
 use tokio::{sync::mpsc, task::JoinSet, time::timeout};
 
 use crate::{
     Broker, Error, answer,
-    error::Fault,
     history::History,
     lines::Printer,
-    metrics::Metrics,
-    store::{Gap, Pages, Store},
+    metrics::{Metrics, Summary},
     thread::{STOP_LIMIT, Thread},
 };
 
@@ -37,28 +36,16 @@ pub struct Collector {
     metrics: Option<SocketAddr>,
 }
 
-/// What one run did.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Summary {
-    /// Tasks that became final, or changed from one final state to another.
-    pub results: u64,
-    /// Tasks in the store that are not final.
-    pub unfinished: u64,
-    /// Gaps found in the history. Each is logged, and is a row of the table `gaps`.
-    pub gaps: u64,
-}
-
 impl Collector {
     /// Opens the store, or makes it. A file that is in use, or is not a store of this format and
     /// namespace, is refused and left as it is.
     pub fn open(broker: Broker, store: impl AsRef<Path>) -> Result<Self, Error> {
         let path = store.as_ref().to_owned();
-        let store = Store::open(&path, broker.names()).map_err(|fault| fault.at(&path))?;
+        let store = Store::open(&path, broker.names()).map_err(|e| Error::store(&path, e))?;
         Ok(Self { broker, path, store, keep: None, lines: None, metrics: None })
     }
 
-    /// Deletes finished jobs whose last news is older than `age`. By default nothing is deleted.
+    /// Deletes finished jobs that have not changed for `age`. By default nothing is deleted.
     pub fn keep(mut self, age: Duration) -> Self {
         self.keep = Some(age);
         self
@@ -86,7 +73,7 @@ impl Collector {
 
     /// Stores results as they come and answers look-ups, through any outage, until `stop` ends.
     pub async fn follow(self, stop: impl Future<Output = ()>) -> Result<Summary, Error> {
-        let pages = self.store.pages().map_err(|fault| fault.at(&self.path))?;
+        let pages = self.store.pages().map_err(|e| Error::store(&self.path, e))?;
         let pages = Thread::start(self.path.clone(), pages);
         let (run, printer) = self.start().await?;
         let following = async {
@@ -126,21 +113,21 @@ struct Writer {
 }
 
 impl Writer {
-    fn write(&mut self, entries: &[Entry], gap: Option<Gap>) -> Result<(), Fault> {
-        let results = self.store.write(entries, gap.as_ref(), self.wake_printer.is_some())?;
+    fn write(&mut self, entries: &[Entry], gap: Option<Gap>) -> Result<(), StoreError> {
+        let written = self.store.write(entries, gap.as_ref(), self.wake_printer.is_some())?;
         if let Some(wake) = &self.wake_printer {
             // A full channel means that the printer will look again anyway.
             let _ = wake.try_send(());
         }
-        self.metrics.count(entries.len() as u64, results, gap.is_some());
+        self.metrics.count(entries.len() as u64, written, gap.is_some());
         if let Some(gap) = gap {
             tracing::warn!("{gap}");
         }
         self.report()
     }
 
-    fn report(&mut self) -> Result<(), Fault> {
-        self.metrics.show(&self.store.tally()?, self.store.bookmark()?.as_ref());
+    fn report(&mut self) -> Result<(), StoreError> {
+        self.metrics.set_stored(&self.store.tally()?, self.store.bookmark()?.as_ref());
         Ok(())
     }
 }
@@ -193,7 +180,7 @@ impl Run {
 
     async fn drain(&self) -> Result<(), Error> {
         let mut history = self.resume().await?;
-        self.metrics.link_is(Ok(()));
+        self.metrics.set_link(Ok(()));
         while !history.has_reached_the_present() {
             self.store_next(&mut history).await?;
         }
@@ -205,7 +192,7 @@ impl Run {
         loop {
             let Err(error) = self.follow_while_linked(pages, &mut outage).await;
             let Error::Broker(error) = error else { return Err(error) };
-            self.metrics.link_is(Err(&error));
+            self.metrics.set_link(Err(&error));
             outage.wait(&error).await;
         }
     }
@@ -215,11 +202,11 @@ impl Run {
         pages: &Thread<Pages>,
         outage: &mut Outage,
     ) -> Result<Infallible, Error> {
-        // First, since an answer names an offset, and that must be one of today's history.
+        // Resume before answering: an answer names an offset, and the history may have been replaced.
         let mut history = self.resume().await?;
         let lookups = self.link.listen(LOOKUP_KEY).await?;
         outage.over();
-        self.metrics.link_is(Ok(()));
+        self.metrics.set_link(Ok(()));
         let storing = async {
             loop {
                 self.store_next(&mut history).await?;
@@ -255,11 +242,11 @@ impl Run {
         }
     }
 
-    /// In steps, so that new results wait for one of them at most.
+    /// Prunes in small transactions, so that new results never wait for long.
     async fn prune(&self) -> Result<(), Error> {
         let Some(keep) = self.keep else { return Ok(()) };
-        let (now, patience) = (wire::now(), self.link.broker().retention());
-        while self.writer.run(move |writer| writer.store.prune(now, keep, patience)).await? > 0 {}
+        let (now, grace) = (wire::now(), self.link.broker().retention());
+        while self.writer.run(move |writer| writer.store.prune(now, keep, grace)).await? > 0 {}
         self.writer.run(Writer::report).await
     }
 

@@ -2,7 +2,7 @@
 
 use std::{io, net::SocketAddr, path::PathBuf};
 
-use crate::BrokerError;
+use hostq_link::BrokerError;
 
 /// Why a collector cannot start or go on. What it had stored stays stored.
 #[derive(Debug, thiserror::Error)]
@@ -28,26 +28,8 @@ pub enum Error {
     Metrics(SocketAddr, io::Error),
 }
 
-/// A failure on the store's thread, before the path is put to it.
-#[derive(Debug, thiserror::Error)]
-pub(crate) enum Fault {
-    #[error("{0}")]
-    Refused(String),
-    #[error(transparent)]
-    File(#[from] io::Error),
-    #[error(transparent)]
-    Sqlite(#[from] rusqlite::Error),
-    #[error("a row is not as hostq wrote it ({0})")]
-    Damaged(#[from] serde_json::Error),
-    #[error(transparent)]
-    Output(io::Error),
-}
-
-impl Fault {
-    pub(crate) fn at(self, path: impl Into<PathBuf>) -> Error {
-        match self {
-            Self::Output(error) => Error::Output(error),
-            other => Error::Store { path: path.into(), why: other.to_string() },
-        }
+impl Error {
+    pub(crate) fn store(path: impl Into<PathBuf>, why: impl ToString) -> Self {
+        Self::Store { path: path.into(), why: why.to_string() }
     }
 }

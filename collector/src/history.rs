@@ -4,9 +4,8 @@ use std::time::Duration;
 
 use hostq_link::{BrokerError, Link, Position, StreamReader};
 use hostq_shared::{Entry, topology::Stream};
+use hostq_store::{Bookmark, Gap, GapCause};
 use tokio::time::timeout;
-
-use crate::store::{Bookmark, Cause, Gap};
 
 const BATCH_MESSAGES: usize = 4096;
 const BATCH_BYTES: usize = 4 << 20;
@@ -20,14 +19,15 @@ pub(crate) struct History {
     offset: u64,
     /// The offset of the history's last message when this began.
     present: u64,
-    /// Whether nothing was given out since the history was seen to hold `offset`.
+    /// True until the first message after a resume, whose offset may jump without a gap.
     is_fresh: bool,
-    /// Whether the reader has passed a message that it did not give out.
+    /// Set when offsets jumped. The reader has consumed a message since, so it must resume.
     has_jumped: bool,
 }
 
 impl History {
-    /// Also gives the first message, unless the store has it, and the gap before it.
+    /// Starts reading at the bookmark. Also returns the first message, unless the store has it
+    /// already, and the gap before that message, if there is one.
     pub(crate) async fn resume(
         link: &Link,
         bookmark: Option<Bookmark>,
@@ -41,7 +41,7 @@ impl History {
         };
         let Some(last) = bookmark else {
             let (history, first) = start(Position::First).await?;
-            let gap = Gap::before(&first, None, Cause::AgedOut(first.offset));
+            let gap = Gap::before(&first, None, GapCause::AgedOut(first.offset));
             let gap = (first.offset > 0).then_some(gap);
             return Ok((history, Some(first), gap));
         };
@@ -52,12 +52,12 @@ impl History {
                 return Ok((history, None, None));
             } else if first.offset > last.offset {
                 let missed = first.offset - last.offset - 1;
-                let gap = Gap::before(&first, Some(&last), Cause::AgedOut(missed));
+                let gap = Gap::before(&first, Some(&last), GapCause::AgedOut(missed));
                 return Ok((history, Some(first), (missed > 0).then_some(gap)));
             }
         }
         let (history, first) = start(Position::First).await?;
-        let gap = Gap::before(&first, Some(&last), Cause::Replaced);
+        let gap = Gap::before(&first, Some(&last), GapCause::Replaced);
         Ok((history, Some(first), Some(gap)))
     }
 

@@ -9,9 +9,9 @@ mod error;
 mod history;
 mod lines;
 mod metrics;
-mod store;
 mod thread;
 
-pub use collector::{Collector, Summary};
+pub use collector::Collector;
 pub use error::Error;
 pub use hostq_link::{Broker, BrokerError};
+pub use metrics::Summary;

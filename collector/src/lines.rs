@@ -5,25 +5,12 @@ use std::{
     path::PathBuf,
 };
 
-use hostq_shared::{JobId, fold::TaskStatus, wire::Json};
-use serde::Serialize;
 use tokio::sync::mpsc;
 
-use crate::{Error, error::Fault, thread::Thread};
+use crate::{Error, thread::Thread};
 
 /// Linux writes this much to a pipe whole or not at all, so a kill cuts only a longer line.
 const PIPE_BUF: usize = 4096;
-
-#[derive(Serialize)]
-pub(crate) struct Line<'a> {
-    /// The same for every copy of the line.
-    pub(crate) key: String,
-    pub(crate) job: JobId,
-    pub(crate) name: Option<&'a str>,
-    pub(crate) tags: &'a Json,
-    #[serde(flatten)]
-    pub(crate) task: &'a TaskStatus,
-}
 
 /// Writes lines on a thread of its own, so that the store never waits for their reader.
 pub(crate) struct Printer {
@@ -39,7 +26,7 @@ impl Printer {
     }
 
     pub(crate) async fn print(&self, lines: Vec<String>) -> Result<(), Error> {
-        self.output.run(move |to| write_whole(&lines, to).map_err(Fault::Output)).await
+        self.output.run(move |to| Ok(write_whole(&lines, to))).await?.map_err(Error::Output)
     }
 
     /// Waits until more lines may have been stored. It is false once the sender is gone.

@@ -1,4 +1,4 @@
-//! What a collector tells those who watch it.
+//! A collector's metrics, its health and the summary of a run.
 
 use std::{
     sync::{Arc, Mutex, MutexGuard, PoisonError},
@@ -11,15 +11,28 @@ use hostq_shared::{
     topology::Stream,
     wire::{self, STATES},
 };
+use hostq_store::{Bookmark, Written};
 use hostq_system::monitor::Monitor;
 use prometheus_client::{
     metrics::{counter::Counter, family::Family, gauge::Gauge},
     registry::Registry,
 };
 
-use crate::{Summary, store::Bookmark};
-
 const MEASURE_LAG_EVERY: Duration = Duration::from_secs(5);
+
+/// What one run did.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Summary {
+    /// Tasks that became final, or changed from one final state to another.
+    pub results: u64,
+    /// Tasks in the store that are not final.
+    pub unfinished: u64,
+    /// Gaps found in the history. Each is logged, and is a row of the table `gaps`.
+    pub gaps: u64,
+    /// Messages of a newer hostq, which are kept for look-ups but change no row.
+    pub unreadable: u64,
+}
 
 #[derive(Clone, Default)]
 pub(crate) struct Metrics {
@@ -27,6 +40,7 @@ pub(crate) struct Metrics {
     messages: Counter,
     results: Counter,
     gaps: Counter,
+    unreadable: Counter,
     link_up: Gauge,
     lag_messages: Gauge,
     lag_seconds: Gauge,
@@ -40,20 +54,21 @@ struct Latest {
 }
 
 impl Metrics {
-    pub(crate) fn count(&self, messages: u64, results: u64, gap: bool) {
+    pub(crate) fn count(&self, messages: u64, written: Written, gap: bool) {
         self.messages.inc_by(messages);
-        self.results.inc_by(results);
+        self.results.inc_by(written.results);
+        self.unreadable.inc_by(written.unreadable);
         self.gaps.inc_by(gap.into());
     }
 
-    pub(crate) fn show(&self, tally: &[(State, i64)], bookmark: Option<&Bookmark>) {
+    pub(crate) fn set_stored(&self, tally: &[(State, i64)], bookmark: Option<&Bookmark>) {
         for (state, tasks) in tally {
             self.tasks_in(*state).set(*tasks);
         }
         self.latest().bookmark = bookmark.cloned();
     }
 
-    pub(crate) fn link_is(&self, state: Result<(), &BrokerError>) {
+    pub(crate) fn set_link(&self, state: Result<(), &BrokerError>) {
         self.latest().outage = state.err().map(BrokerError::to_string);
         self.link_up.set(state.is_ok().into());
     }
@@ -61,7 +76,8 @@ impl Metrics {
     pub(crate) fn summary(&self) -> Summary {
         let open = STATES.into_iter().filter(|state| !state.is_final());
         let unfinished = open.map(|state| self.tasks_in(state).get().unsigned_abs()).sum();
-        Summary { results: self.results.get(), unfinished, gaps: self.gaps.get() }
+        let (gaps, unreadable) = (self.gaps.get(), self.unreadable.get());
+        Summary { results: self.results.get(), unfinished, gaps, unreadable }
     }
 
     pub(crate) async fn serve(self, monitor: Monitor, link: Link) {
@@ -94,6 +110,7 @@ impl Metrics {
             ("messages", "Messages read from the history", &self.messages),
             ("results", "Tasks that became final", &self.results),
             ("gaps", "Gaps found in the history", &self.gaps),
+            ("unreadable", "Messages of a newer hostq that were kept unread", &self.unreadable),
         ] {
             registry.register(name, help, counter.clone());
         }

@@ -2,11 +2,12 @@
 
 use std::{path::PathBuf, sync::mpsc, time::Duration};
 
+use hostq_store::StoreError;
 use tokio::sync::oneshot;
 
-use crate::{Error, error::Fault};
+use crate::Error;
 
-/// How long a stop waits for work in hand, such as lines for a reader that has stalled.
+/// How long a stop waits for unfinished work, such as lines for a reader that has stalled.
 pub(crate) const STOP_LIMIT: Duration = Duration::from_secs(5);
 
 type Task<T> = Box<dyn FnOnce(&mut T) + Send>;
@@ -31,12 +32,12 @@ impl<T: Send + 'static> Thread<T> {
     /// Runs `task` after those before it. It runs to its end even if this future is dropped.
     pub(crate) async fn run<R: Send + 'static>(
         &self,
-        task: impl FnOnce(&mut T) -> Result<R, Fault> + Send + 'static,
+        task: impl FnOnce(&mut T) -> Result<R, StoreError> + Send + 'static,
     ) -> Result<R, Error> {
         let (answer, answered) = oneshot::channel();
         let _ = self.tasks.send(Box::new(|owned| drop(answer.send(task(owned)))));
-        let gone = |_| Err(Fault::Refused("its thread has ended".into()));
-        answered.await.unwrap_or_else(gone).map_err(|fault| fault.at(&self.store))
+        let outcome = answered.await.map_err(|_| Error::store(&self.store, "its thread has ended"));
+        outcome?.map_err(|error| Error::store(&self.store, error))
     }
 
     pub(crate) async fn stop(self) {

@@ -98,7 +98,7 @@ impl Client {
         }
         self.link().delete_route(&Route::Host(host.clone())).await?;
         let mut ended = 0;
-        for fold in self.unsettled_jobs().await? {
+        for fold in self.open_jobs().await? {
             let Some(record) = fold.record() else { continue };
             let is_its = |task: &u32| record.place(*task).host.is_some_and(|own| own.name == *host);
             let open: Vec<u32> =

@@ -47,14 +47,11 @@ impl Client {
     }
 
     async fn read_notes(&self, id: JobId) -> Result<HashMap<String, Json>, Error> {
-        let reading = self.search(id).await?;
-        if let Some(doubt) = reading.doubt {
-            return Err(doubt.into());
-        }
-        let notes = reading.fold.notes();
+        let fold = self.search(id).await?.up_to_date()?;
+        let notes = fold.notes();
         match notes.iter().find(|(_, key, _)| key.is_empty()) {
             Some((opener, ..)) => self.vouch_for(id, *opener)?,
-            None if reading.fold.is_known() => {
+            None if fold.is_known() => {
                 return Err(Error::Invalid(format!(
                     "{id} is a job, not a play; use `hostq resume {id}`"
                 )));

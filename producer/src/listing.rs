@@ -8,7 +8,7 @@ use std::{
 
 use hostq_link::Position;
 use hostq_shared::{
-    Entry, HostName, JobId, State,
+    Content, Entry, HostName, JobId, State,
     fold::JobFold,
     topology::Topic,
     wire::{self, Message},
@@ -82,7 +82,7 @@ impl JobFilter {
         self
     }
 
-    fn admits(&self, job: &JobSummary, fold: &JobFold) -> bool {
+    fn matches(&self, job: &JobSummary, fold: &JobFold) -> bool {
         let is_concerned = |task: &u32| self.host.is_none() || fold.status(*task).host == self.host;
         let mut states =
             fold.task_numbers().filter(is_concerned).map(|task| fold.state(task)).peekable();
@@ -159,7 +159,7 @@ impl Client {
         for start in recent.chain([earliest]).collect::<Vec<_>>() {
             let mut keep = |fold: &JobFold| {
                 let summary = JobSummary::of(fold);
-                if fold.size_of_missing_record().is_none() && filter.admits(&summary, fold) {
+                if fold.size_of_missing_record().is_none() && filter.matches(&summary, fold) {
                     found.insert((summary.submitted_at, summary.job), summary);
                 }
                 if found.len() > limit {
@@ -167,7 +167,7 @@ impl Client {
                 }
             };
             let from = start.map_or(Position::First, Position::Time);
-            self.sweep(from, &mut keep).await?.iter().for_each(keep);
+            self.fold_all(from, &mut keep).await?.iter().for_each(keep);
             if found.len() >= limit {
                 break;
             }
@@ -175,42 +175,42 @@ impl Client {
         Ok(found.into_values().rev().collect())
     }
 
-    pub(crate) async fn unsettled_jobs(&self) -> Result<Vec<JobFold>, Error> {
-        self.sweep(Position::First, |_| {}).await
+    pub(crate) async fn open_jobs(&self) -> Result<Vec<JobFold>, Error> {
+        self.fold_all(Position::First, |_| {}).await
     }
 
-    /// Folds every job, without its output. Each is dropped as it settles; the rest are returned.
-    async fn sweep(
+    /// Folds every job, without its output. A job that no later message can change goes to
+    /// `on_definitive` and is dropped, to save memory. The other jobs are returned.
+    async fn fold_all(
         &self,
         from: Position,
-        mut settled: impl FnMut(&JobFold),
+        mut on_definitive: impl FnMut(&JobFold),
     ) -> Result<Vec<JobFold>, Error> {
         let (mut open, mut done) = (HashMap::<JobId, JobFold>::new(), HashSet::new());
         let visit = |entry: &Entry| {
-            let topic = Topic::parse(&entry.key)
-                .filter(|topic| topic.job().is_none_or(|job| !done.contains(&job)));
-            let Some((topic, mut message)) = topic.zip(Message::decode_delivery(&entry.body).ok())
-            else {
+            let is_wanted = |topic: Topic| topic.job().is_none_or(|job| !done.contains(&job));
+            let wanted = entry.topic().is_some_and(is_wanted).then_some(entry);
+            let Some(mut message) = wanted.and_then(Entry::decode) else {
                 return ControlFlow::Continue(());
             };
-            if let Message::Events(events) = &mut message {
+            if let Content::Message(Message::Events(events)) = &mut message.content {
                 events.events.iter_mut().for_each(wire::Event::drop_output);
             }
-            let Some(job) = topic.job() else {
-                open.values_mut().for_each(|fold| fold.apply_signed(&topic, message.clone(), None));
+            let Some(job) = message.topic.job() else {
+                open.values_mut().for_each(|fold| fold.apply(message.clone()));
                 return ControlFlow::Continue(());
             };
             let fold = open.entry(job).or_insert_with(|| JobFold::new(job));
-            fold.apply(&topic, message, || entry.seal.as_ref()?.verify(&entry.body));
-            if fold.is_settled() {
-                settled(fold);
+            fold.apply(message);
+            if fold.is_definitive() {
+                on_definitive(fold);
                 open.remove(&job);
                 done.insert(job);
             }
             ControlFlow::Continue(())
         };
-        if let Some(doubt) = read_to_the_end(self.link(), from, visit).await? {
-            tracing::warn!("this may not be the latest: {doubt}");
+        if let Some(error) = read_to_the_end(self.link(), from, visit).await? {
+            tracing::warn!("this may not be the latest: {error}");
         }
         Ok(open.into_values().collect())
     }

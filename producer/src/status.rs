@@ -53,7 +53,9 @@ impl JobStatus {
         let finished = fold.is_finished() && unheard == 0;
         let unconfirmed =
             record.is_some_and(|r| r.rollout.is_none() && r.size() > 1) && !fold.is_submitted();
-        let note = if unheard > 0 {
+        let note = if let Some(why) = fold.unreadable() {
+            Some(format!("a message of this job was skipped, because {why}; upgrade hostq"))
+        } else if unheard > 0 {
             Some(format!(
                 "the job's record is gone from the history, and so are {unheard} of its tasks"
             ))
@@ -84,8 +86,8 @@ impl Client {
     pub async fn status(&self, job: JobId) -> Result<JobStatus, Error> {
         let reading = self.read(job).await?;
         let mut status = self.status_with_hosts(&reading.fold).await;
-        if let Some(doubt) = reading.doubt {
-            status.note = Some(format!("this may not be the latest: {doubt}"));
+        if let Some(error) = reading.marker_error {
+            status.note = Some(format!("this may not be the latest: {error}"));
         }
         Ok(status)
     }

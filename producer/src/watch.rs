@@ -67,8 +67,8 @@ impl Client {
     pub async fn watch(&self, job: JobId) -> Result<Watch, Error> {
         let live = self.0.tail.subscribe(self.link(), job).await?;
         let reading = self.read(job).await?;
-        match reading.doubt {
-            Some(doubt) if !reading.fold.is_known() => Err(doubt.into()),
+        match reading.marker_error {
+            Some(error) if !reading.fold.is_known() => Err(error.into()),
             _ => Ok(Watch::new(self.clone(), reading.fold, live, None)),
         }
     }
@@ -249,7 +249,7 @@ impl Watch {
             match &mut self.feed {
                 Feed::CatchingUp(missed_from, _) => break *missed_from,
                 Feed::Live(live) => match unconstrained(live.next()).now_or_never() {
-                    Some(Ok(news)) => self.fold.read(&news.0, &news.1.body, news.1.seal.as_ref()),
+                    Some(Ok(news)) => self.fold.read(&news),
                     Some(Err(missed_from)) => break missed_from,
                     None => break u64::MAX,
                 },
@@ -271,7 +271,7 @@ impl Watch {
         let feeding = async {
             match feed {
                 Feed::Live(live) => match live.next().await {
-                    Ok(news) => fold.read(&news.0, &news.1.body, news.1.seal.as_ref()),
+                    Ok(news) => fold.read(&news),
                     Err(missed_from) => *feed = Feed::catching_up(client, job, missed_from),
                 },
                 Feed::CatchingUp(missed_from, search) => {

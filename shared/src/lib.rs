@@ -15,7 +15,7 @@ pub mod topology;
 pub mod trust;
 pub mod wire;
 
-pub use entry::Entry;
+pub use entry::{Content, Decoded, Entry, Signer};
 pub use job_id::{JobId, JobIdError, derive_id};
 pub use key::{Key, KeyError, PublicKey, Seal, Signing, digest};
 pub use names::{HostName, NameError, Namespace, PoolName};

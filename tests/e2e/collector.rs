@@ -208,6 +208,19 @@ fn a_large_job_is_looked_up_in_pages_after_its_history_was_deleted() {
 }
 
 #[test]
+fn a_message_of_a_newer_hostq_is_counted_and_a_reader_says_that_it_skipped_it() {
+    let fleet = Fleet::with_workers(&["web1"]);
+    let (job, results) = (old_id(), format!("{}.results", fleet.namespace()));
+    let newer = br#"{"v": 1, "kind": "submitted", "requires": ["waves"]}"#;
+    assert!(fleet.amqp().publish(&results, &job, newer));
+    ping(&fleet, &["--id", &job]);
+    collect(&fleet, &[]).run().success().says("kept 1 message that only a newer hostq can read");
+    assert!(!collect(&fleet, &[]).run().success().stderr.contains("newer"));
+    let status = fleet.run(["status", "--json", &job]).success().json();
+    assert!(status["note"].as_str().unwrap().contains("the feature \"waves\""), "{status}");
+}
+
+#[test]
 fn a_look_up_that_fails_is_logged_and_the_collector_goes_on() {
     let fleet = Fleet::with_workers(&["web1"]);
     let job = ping(&fleet, &["--id", &old_id()]);

@@ -63,8 +63,14 @@ pub async fn main(args: Args, settings: &Settings) -> Result<Exit> {
             0 => String::new(),
             gaps => format!("; the history had {}", counted(gaps as usize, "gap")),
         };
+        let unreadable = match summary.unreadable as usize {
+            0 => String::new(),
+            count => {
+                format!("; kept {} that only a newer hostq can read", counted(count, "message"))
+            }
+        };
         show::note(format_args!(
-            "{} in {}; {} unfinished{gaps}",
+            "{} in {}; {} unfinished{gaps}{unreadable}",
             counted(summary.results as usize, "new result"),
             db.display(),
             counted(summary.unfinished as usize, "task"),

@@ -6,13 +6,13 @@ use hostq_link::{Inbox, Link, Outgoing};
 use hostq_shared::{
     JobId,
     fold::JobFold,
-    topology::{Exchange, LOOKUP_KEY, Topic, reply_key},
+    topology::{Exchange, LOOKUP_KEY, reply_key},
     wire::{Found, Lookup, Marker, Message},
 };
 use tokio::time::timeout;
 use uuid::Uuid;
 
-const PATIENCE: Duration = Duration::from_secs(2);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// The job as of some offset in the history, or `None` if no collector has it or answers.
 pub(super) async fn ask_collectors(link: &Link, job: JobId) -> Option<(JobFold, Option<u64>)> {
@@ -25,16 +25,12 @@ pub(super) async fn ask_collectors(link: &Link, job: JobId) -> Option<(JobFold, 
     let (mut fold, mut page) = (JobFold::new(job), None);
     loop {
         send(Lookup { job, reply, page: page.clone() }.into()).await.ok()?;
-        let found = timeout(PATIENCE, answer_for(&mut answers, &page)).await.ok()??;
-        for message in found.messages {
-            if let Some(topic) = Topic::parse(&message.key) {
-                fold.read(&topic, message.body.as_bytes(), message.seal.as_ref());
-            }
-        }
+        let found = timeout(ANSWER_TIMEOUT, answer_for(&mut answers, &page)).await.ok()??;
+        found.messages.into_iter().for_each(|message| fold.read(&message.into()));
         page = found.next;
         if page.is_none() {
             // Without the record, the history may hold a beginning that the collector missed.
-            let is_whole = super::has_beginning(&fold)
+            let is_whole = fold.has_beginning()
                 || (fold.is_known() && fold.size_of_missing_record().is_none());
             return is_whole.then_some((fold, found.offset));
         }

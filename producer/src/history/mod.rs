@@ -11,34 +11,15 @@ use hostq_shared::{JobId, fold::JobFold, topology::Stream, wire};
 
 use crate::{Client, Error};
 
-pub(crate) use scan::{Scanner, read_to_the_end};
+pub(crate) use scan::{Reading, Scanner, read_to_the_end};
 pub(crate) use tail::{Subscription, Tail};
 
 /// A job this young is found sooner by a scan than by asking.
 const YOUNG: Duration = Duration::from_secs(3);
 /// How far before the time in its ID to look for a job, since clocks differ.
 pub(crate) const LOOK_BACK_SECONDS: &[u64] = &[120, 3600];
-/// The same for a submit, whose ID is most often new and so costs the whole search.
+/// A submit looks back less far: its ID is usually new, so every search runs to the end.
 const SUBMIT_LOOK_BACK_SECONDS: &[u64] = &[120];
-
-pub(crate) struct Reading {
-    pub(crate) fold: JobFold,
-    /// Why the reader could not make sure that it had caught up.
-    pub(crate) doubt: Option<BrokerError>,
-    /// Whether the scan began at the oldest message there has ever been.
-    from_the_start: bool,
-}
-
-impl Reading {
-    fn beyond_doubt(self) -> Result<JobFold, Error> {
-        self.doubt.map_or(Ok(self.fold), |doubt| Err(doubt.into()))
-    }
-}
-
-/// Whether the message that a job or play begins with has been read.
-fn has_beginning(fold: &JobFold) -> bool {
-    fold.record().is_some() || fold.notes().iter().any(|(_, key, _)| key.is_empty())
-}
 
 impl Client {
     /// All that can be found of a job, which may be nothing.
@@ -49,8 +30,8 @@ impl Client {
     async fn search_back(&self, id: JobId, look_back: &[u64]) -> Result<Reading, BrokerError> {
         let is_young = wire::later(id.time(), YOUNG) > wire::now();
         if !is_young && let Some((fold, offset)) = lookup::ask_collectors(self.link(), id).await {
-            if fold.is_settled() {
-                return Ok(Reading { fold, doubt: None, from_the_start: false });
+            if fold.is_definitive() {
+                return Ok(Reading { fold, marker_error: None, from_the_start: false });
             }
             let from =
                 offset.map_or(Position::First, |offset| Position::Offset(offset.saturating_add(1)));
@@ -62,7 +43,7 @@ impl Client {
         };
         let mut reading = scan(0).await?;
         for seconds in look_back {
-            if has_beginning(&reading.fold) || reading.from_the_start {
+            if reading.fold.has_beginning() || reading.from_the_start {
                 break;
             }
             reading = scan(*seconds).await?;
@@ -70,7 +51,7 @@ impl Client {
         Ok(reading)
     }
 
-    /// As [`Client::search`], but says why a job that is not there is not.
+    /// As [`Client::search`], but a missing job is an error that gives the cause.
     pub(crate) async fn read(&self, id: JobId) -> Result<Reading, Error> {
         self.unless_missing(self.search(id).await?).await
     }
@@ -79,7 +60,7 @@ impl Client {
         let (fold, id) = (&reading.fold, reading.fold.id());
         let lacks_tasks =
             fold.size_of_missing_record().is_some_and(|size| fold.size() < size as usize);
-        if reading.doubt.is_some() || (fold.is_known() && !lacks_tasks) {
+        if reading.marker_error.is_some() || (fold.is_known() && !lacks_tasks) {
             Ok(reading)
         } else if !fold.notes().is_empty() {
             Err(Error::Invalid(format!(
@@ -95,22 +76,22 @@ impl Client {
         }
     }
 
-    /// As [`Client::read`], for those who act on what they read and so must be sure of it.
+    /// As [`Client::read`], but fails unless the reading is known to be up to date.
     pub(crate) async fn read_whole(&self, id: JobId) -> Result<JobFold, Error> {
-        self.read(id).await?.beyond_doubt()
+        Ok(self.read(id).await?.up_to_date()?)
     }
 
     /// As [`Client::read_whole`], for a submit under an ID that may well be new.
     pub(crate) async fn read_if_known(&self, id: JobId) -> Result<Option<JobFold>, Error> {
         match self.unless_missing(self.search_back(id, SUBMIT_LOOK_BACK_SECONDS).await?).await {
             Err(Error::UnknownJob(_)) => Ok(None),
-            reading => reading?.beyond_doubt().map(Some),
+            reading => Ok(Some(reading?.up_to_date()?)),
         }
     }
 
     /// Whether the history has dropped messages from `offset` on, which `found` may then lack.
     pub(crate) async fn has_gap(&self, found: &JobFold, offset: u64) -> Result<bool, BrokerError> {
-        if has_beginning(found) {
+        if found.has_beginning() {
             return Ok(false);
         }
         Ok(self.link().read(Stream::History, Position::First).await?.next_due().await?.offset

@@ -6,7 +6,7 @@ use hostq_link::{BrokerError, BrokerErrorKind, Link, Position, broker_error};
 use hostq_shared::{
     Entry, JobId,
     fold::JobFold,
-    topology::{MARKER_KEY, Stream, Topic},
+    topology::{MARKER_KEY, Stream},
     wire::Marker,
 };
 use tokio::{
@@ -14,15 +14,15 @@ use tokio::{
     time::timeout,
 };
 
-use super::Reading;
 use crate::background::Background;
 
 /// More than one, so that a search for an old job does not hold up every other.
 const SCANS_AT_ONCE: usize = 3;
-const FIRST_ENTRY_PATIENCE: Duration = Duration::from_millis(500);
+const FIRST_ENTRY_TIMEOUT: Duration = Duration::from_millis(500);
 
-/// Shows `visit` the history from `from` until it has seen enough or the present is reached. The
-/// answer is why, if the broker refused the marker by which a reader knows that for sure.
+/// Shows `visit` the history from `from` until it breaks or the reader has caught up. A reader
+/// knows that it has caught up when its own marker comes back. If the broker refuses the marker,
+/// the reader stops at the last offset instead, and the refusal is returned inside `Ok`.
 pub(crate) async fn read_to_the_end(
     link: &Link,
     from: Position,
@@ -60,7 +60,7 @@ pub(crate) async fn read_to_the_end(
         let entry = match last_seen {
             Some(_) => reader.next_due().await?,
             // A reader that was attached at the very end has nothing to come.
-            None => match timeout(FIRST_ENTRY_PATIENCE, reader.next()).await {
+            None => match timeout(FIRST_ENTRY_TIMEOUT, reader.next()).await {
                 Ok(entry) => entry?,
                 Err(_) => break,
             },
@@ -71,6 +71,21 @@ pub(crate) async fn read_to_the_end(
         }
     }
     Ok(Some(refusal))
+}
+
+/// What a search found of a job.
+pub(crate) struct Reading {
+    pub(crate) fold: JobFold,
+    /// Set if the broker refused the reader's marker, so that the fold may not be up to date.
+    pub(crate) marker_error: Option<BrokerError>,
+    /// Whether the scan began at the oldest message there has ever been.
+    pub(super) from_the_start: bool,
+}
+
+impl Reading {
+    pub(crate) fn up_to_date(self) -> Result<JobFold, BrokerError> {
+        self.marker_error.map_or(Ok(self.fold), Err)
+    }
 }
 
 struct Request {
@@ -106,7 +121,7 @@ impl Scanner {
         Self { requests, _batcher: Background::spawn(batcher) }
     }
 
-    /// Folds in the history from `from`, or from earlier, until the job is settled or caught up.
+    /// Folds in the history from `from`, or from earlier, until the job is definitive or caught up.
     pub(crate) async fn scan(&self, fold: JobFold, from: Position) -> Result<Reading, BrokerError> {
         let (answer, answered) = oneshot::channel();
         let _ = self.requests.send(Request { fold, from, answer });
@@ -133,18 +148,17 @@ async fn scan_together(link: &Link, batch: Vec<Request>) {
     let mut from_the_start = false;
     let visit = |entry: &Entry| {
         from_the_start |= entry.offset == 0;
-        let Some(topic) = Topic::parse(&entry.key) else { return ControlFlow::Continue(()) };
-        let fold_in =
-            |request: &mut Request| request.fold.read(&topic, &entry.body, entry.seal.as_ref());
+        let Some(topic) = entry.topic() else { return ControlFlow::Continue(()) };
+        let fold_in = |request: &mut Request| request.fold.read(entry);
         match topic.job() {
             None => open.values_mut().flatten().for_each(fold_in),
             Some(job) => {
                 let Some(requests) = open.get_mut(&job) else { return ControlFlow::Continue(()) };
                 requests.iter_mut().for_each(fold_in);
-                for done in requests.extract_if(.., |request| request.fold.is_settled()) {
+                for done in requests.extract_if(.., |request| request.fold.is_definitive()) {
                     let _ = done.answer.send(Ok(Reading {
                         fold: done.fold,
-                        doubt: None,
+                        marker_error: None,
                         from_the_start,
                     }));
                 }
@@ -157,6 +171,10 @@ async fn scan_together(link: &Link, batch: Vec<Request>) {
     };
     let outcome = read_to_the_end(link, from, visit).await;
     for Request { fold, answer, .. } in open.into_values().flatten() {
-        let _ = answer.send(outcome.clone().map(|doubt| Reading { fold, doubt, from_the_start }));
+        let _ = answer.send(outcome.clone().map(|marker_error| Reading {
+            fold,
+            marker_error,
+            from_the_start,
+        }));
     }
 }

@@ -10,26 +10,22 @@ use std::{
 };
 
 use hostq_link::{BrokerError, Link, Position, StreamReader};
-use hostq_shared::{
-    Entry, JobId,
-    topology::{Stream, Topic},
-};
+use hostq_shared::{Entry, JobId, topology::Stream};
 use tokio::sync::mpsc;
 
 use crate::background::Background;
 
-/// A reader that nobody listens to leaves after this, since it is sent everyone's results.
+/// A reader with no subscribers closes after this long, because the broker sends it every result.
 const IDLE_LIMIT: Duration = Duration::from_secs(30);
 /// A subscription with more than this unread is ended, and its watch catches up from the history.
 const MOST_UNREAD_BYTES: usize = 32 << 20;
 /// More than a message takes in memory besides its body.
 const BYTES_AROUND_A_BODY: usize = 512;
 
-type News = Arc<(Topic, Entry)>;
-type Listeners = HashMap<JobId, Vec<Listener>>;
+type ByJob = HashMap<JobId, Vec<Subscriber>>;
 
-struct Listener {
-    sender: mpsc::UnboundedSender<News>,
+struct Subscriber {
+    sender: mpsc::UnboundedSender<Arc<Entry>>,
     progress: Arc<Progress>,
 }
 
@@ -44,56 +40,57 @@ fn size_of(entry: &Entry) -> usize {
     entry.body.len() + BYTES_AROUND_A_BODY
 }
 
-impl Listener {
-    /// Says no if it has fallen too far behind.
-    fn tell(&self, news: &News) -> bool {
-        self.progress.missed_from.store(news.1.offset, Relaxed);
-        self.progress.unread_bytes.fetch_add(size_of(&news.1), Relaxed) < MOST_UNREAD_BYTES
-            && self.sender.send(news.clone()).is_ok()
+impl Subscriber {
+    /// Returns false if the subscriber has gone, or has fallen too far behind.
+    fn send(&self, entry: &Arc<Entry>) -> bool {
+        self.progress.missed_from.store(entry.offset, Relaxed);
+        self.progress.unread_bytes.fetch_add(size_of(entry), Relaxed) < MOST_UNREAD_BYTES
+            && self.sender.send(entry.clone()).is_ok()
     }
 }
 
-/// Holds `None` once its reader has ended.
+/// The subscribers of one reader, by job. It holds `None` once the reader has ended.
 #[derive(Clone)]
-struct Audience(Arc<Mutex<Option<Listeners>>>);
+struct Subscribers(Arc<Mutex<Option<ByJob>>>);
 
-impl Audience {
-    fn lock(&self) -> MutexGuard<'_, Option<Listeners>> {
+impl Subscribers {
+    fn lock(&self) -> MutexGuard<'_, Option<ByJob>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn join(&self, job: JobId) -> Option<Subscription> {
-        let (sender, news) = mpsc::unbounded_channel();
+    fn subscribe(&self, job: JobId) -> Option<Subscription> {
+        let (sender, receiver) = mpsc::unbounded_channel();
         let progress = Arc::<Progress>::default();
         self.lock()
             .as_mut()?
             .entry(job)
             .or_default()
-            .push(Listener { sender, progress: progress.clone() });
-        Some(Subscription { job, news, progress, audience: self.clone() })
+            .push(Subscriber { sender, progress: progress.clone() });
+        Some(Subscription { job, receiver, progress, subscribers: self.clone() })
     }
 
-    fn tell(&self, entry: Entry) {
-        let (Some(topic), Some(listeners)) = (Topic::parse(&entry.key), &mut *self.lock()) else {
+    fn send(&self, entry: Entry) {
+        let (Some(topic), Some(by_job)) = (entry.topic(), &mut *self.lock()) else {
             return;
         };
-        let (job, news) = (topic.job(), Arc::new((topic, entry)));
-        let tell = |of_job: &mut Vec<Listener>| of_job.retain(|listener| listener.tell(&news));
+        let (job, entry) = (topic.job(), Arc::new(entry));
+        let send =
+            |of_job: &mut Vec<Subscriber>| of_job.retain(|subscriber| subscriber.send(&entry));
         match job {
-            Some(job) => listeners.get_mut(&job).into_iter().for_each(tell),
-            None => listeners.values_mut().for_each(tell),
+            Some(job) => by_job.get_mut(&job).into_iter().for_each(send),
+            None => by_job.values_mut().for_each(send),
         }
     }
 
     fn end(&self, missed_from: u64) {
-        for listener in self.lock().take().into_iter().flat_map(HashMap::into_values).flatten() {
-            listener.progress.missed_from.store(missed_from, Relaxed);
+        for subscriber in self.lock().take().into_iter().flat_map(HashMap::into_values).flatten() {
+            subscriber.progress.missed_from.store(missed_from, Relaxed);
         }
     }
 }
 
 #[derive(Default)]
-pub(crate) struct Tail(tokio::sync::Mutex<Option<(Audience, Background<()>)>>);
+pub(crate) struct Tail(tokio::sync::Mutex<Option<(Subscribers, Background<()>)>>);
 
 impl Tail {
     /// Everything about `job` that is published after this returns, until the reader fails.
@@ -107,18 +104,18 @@ impl Tail {
         let mut current = self.0.lock().await;
         loop {
             if let Some(subscription) =
-                current.as_ref().and_then(|(audience, _)| audience.join(job))
+                current.as_ref().and_then(|(subscribers, _)| subscribers.subscribe(job))
             {
                 return Ok(subscription);
             }
             let reader = link.read(Stream::History, Position::Next).await?;
-            let audience = Audience(Arc::new(Mutex::new(Some(Listeners::new()))));
-            *current = Some((audience.clone(), Background::spawn(relay(reader, audience))));
+            let subscribers = Subscribers(Arc::new(Mutex::new(Some(ByJob::new()))));
+            *current = Some((subscribers.clone(), Background::spawn(relay(reader, subscribers))));
         }
     }
 }
 
-async fn relay(mut reader: StreamReader, audience: Audience) {
+async fn relay(mut reader: StreamReader, subscribers: Subscribers) {
     let mut idle_check =
         tokio::time::interval_at(tokio::time::Instant::now() + IDLE_LIMIT, IDLE_LIMIT);
     let mut next_offset = 0;
@@ -127,15 +124,15 @@ async fn relay(mut reader: StreamReader, audience: Audience) {
             entry = reader.next() => match entry {
                 Ok(entry) => {
                     next_offset = entry.offset + 1;
-                    audience.tell(entry);
+                    subscribers.send(entry);
                 }
                 Err(error) => {
                     tracing::debug!("{error}");
-                    return audience.end(next_offset);
+                    return subscribers.end(next_offset);
                 }
             },
             _ = idle_check.tick() => {
-                if audience.lock().take_if(|listeners| listeners.is_empty()).is_some() {
+                if subscribers.lock().take_if(|by_job| by_job.is_empty()).is_some() {
                     return;
                 }
             }
@@ -145,30 +142,31 @@ async fn relay(mut reader: StreamReader, audience: Audience) {
 
 pub(crate) struct Subscription {
     job: JobId,
-    news: mpsc::UnboundedReceiver<News>,
+    receiver: mpsc::UnboundedReceiver<Arc<Entry>>,
     progress: Arc<Progress>,
-    audience: Audience,
+    subscribers: Subscribers,
 }
 
 impl Subscription {
     /// The error is the offset from which messages are missed, since the reader has failed or this
     /// subscription has fallen behind.
-    pub(crate) async fn next(&mut self) -> Result<News, u64> {
-        let news = self.news.recv().await.ok_or_else(|| self.progress.missed_from.load(Relaxed))?;
-        self.progress.unread_bytes.fetch_sub(size_of(&news.1), Relaxed);
-        Ok(news)
+    pub(crate) async fn next(&mut self) -> Result<Arc<Entry>, u64> {
+        let entry =
+            self.receiver.recv().await.ok_or_else(|| self.progress.missed_from.load(Relaxed))?;
+        self.progress.unread_bytes.fetch_sub(size_of(&entry), Relaxed);
+        Ok(entry)
     }
 }
 
 impl Drop for Subscription {
     fn drop(&mut self) {
-        self.news.close();
-        if let Some(listeners) = self.audience.lock().as_mut()
-            && let Some(of_job) = listeners.get_mut(&self.job)
+        self.receiver.close();
+        if let Some(by_job) = self.subscribers.lock().as_mut()
+            && let Some(of_job) = by_job.get_mut(&self.job)
         {
-            of_job.retain(|listener| !listener.sender.is_closed());
+            of_job.retain(|subscriber| !subscriber.sender.is_closed());
             if of_job.is_empty() {
-                listeners.remove(&self.job);
+                by_job.remove(&self.job);
             }
         }
     }
@@ -180,21 +178,22 @@ mod tests {
 
     #[tokio::test]
     async fn a_subscription_that_is_not_read_ends_at_its_limit_and_says_where() {
-        let (audience, job) =
-            (Audience(Arc::new(Mutex::new(Some(Listeners::new())))), JobId::generate());
-        let (mut unread, mut read) = (audience.join(job).unwrap(), audience.join(job).unwrap());
+        let (subscribers, job) =
+            (Subscribers(Arc::new(Mutex::new(Some(ByJob::new())))), JobId::generate());
+        let (mut unread, mut read) =
+            (subscribers.subscribe(job).unwrap(), subscribers.subscribe(job).unwrap());
         for offset in 0..100 {
-            audience.tell(Entry {
+            subscribers.send(Entry {
                 offset,
                 key: job.to_string(),
                 body: vec![0; 1 << 20],
                 seal: None,
                 sent_at: None,
             });
-            assert_eq!(read.next().await.unwrap().1.offset, offset);
+            assert_eq!(read.next().await.unwrap().offset, offset);
         }
         for offset in 0..32 {
-            assert_eq!(unread.next().await.unwrap().1.offset, offset);
+            assert_eq!(unread.next().await.unwrap().offset, offset);
         }
         assert_eq!(unread.next().await.err(), Some(32));
     }

@@ -11,7 +11,7 @@ use std::{
 
 use futures_util::future::try_join_all;
 use hostq_link::Position;
-use hostq_shared::{Entry, JobId, fold::JobFold, topology::Topic};
+use hostq_shared::{Entry, JobId, fold::JobFold};
 
 use crate::{
     Client, Error,
@@ -39,12 +39,9 @@ impl EarlierJobs {
             let (mut jobs, mut notes) = (Self::default(), JobFold::new(play));
             let mut has_beginning = false;
             let visit = |entry: &Entry| {
-                let Some(topic) = Topic::parse(&entry.key) else {
-                    return ControlFlow::Continue(());
-                };
-                match topic.job() {
+                match entry.topic().and_then(|topic| topic.job()) {
                     Some(job) if job == play && !has_beginning => {
-                        notes.read(&topic, &entry.body, entry.seal.as_ref());
+                        notes.read(entry);
                         has_beginning = notes.notes().last().is_some_and(|(signer, key, _)| {
                             key.is_empty() && client.vouch_for(play, *signer).is_ok()
                         });
@@ -56,8 +53,8 @@ impl EarlierJobs {
                 ControlFlow::Continue(())
             };
             let from = from.map_or(Position::First, Position::Time);
-            if let Some(doubt) = read_to_the_end(client.link(), from, visit).await? {
-                return Err(doubt.into());
+            if let Some(error) = read_to_the_end(client.link(), from, visit).await? {
+                return Err(error.into());
             } else if has_beginning {
                 return Ok(Some(jobs));
             }
@@ -102,7 +99,7 @@ impl EarlierJobs {
         let readings = try_join_all(scans).await?;
         for ((offset, job, live), reading) in batch.into_iter().zip(readings) {
             self.unread.remove(&offset);
-            if reading.doubt.is_none() && reading.fold.record().is_some() {
+            if reading.marker_error.is_none() && reading.fold.record().is_some() {
                 self.read.insert(job, (live, reading.fold));
             }
         }

@@ -8,10 +8,10 @@ use uuid::Uuid;
 
 use crate::{
     HostName, PublicKey,
-    wire::{Event, Record, RecordedHost, State},
+    wire::{Event, RecordedHost, State},
 };
 
-/// An event, with who said it.
+/// An event, and the host that sent it.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Report {
     /// The event.
@@ -40,7 +40,7 @@ pub enum Fact {
         /// When.
         at: Timestamp,
     },
-    /// It was ended with no word from its host.
+    /// It was ended without a result from its host.
     Decided {
         /// How.
         state: State,
@@ -53,20 +53,13 @@ pub enum Fact {
 
 /// What the job's record says about one task.
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Context<'a> {
-    /// The only host whose word counts; any host's does if there is none.
+pub struct TaskContext<'a> {
+    /// The only host whose events count. If there is none, every host's events count.
     pub host: Option<&'a RecordedHost>,
-    /// The record's signer. Only a rejection of their order counts; any does if there is none.
+    /// The record's signer. If there is one, rejections of strangers' orders are ignored.
     pub signer: Option<&'a PublicKey>,
     /// Whether the task waits for a rollout to release it.
     pub in_rollout: bool,
-}
-
-impl<'a> Context<'a> {
-    /// The context of `task` in a record.
-    pub fn of(record: &'a Record, signer: Option<&'a PublicKey>, task: u32) -> Self {
-        Self { host: record.place(task).host, signer, in_rollout: record.rollout.is_some() }
-    }
 }
 
 /// A task's state, and the evidence for it.
@@ -85,7 +78,7 @@ pub struct Verdict<'a> {
 pub struct TaskFacts(Vec<Fact>);
 
 impl TaskFacts {
-    /// Adds a fact, and says whether it was news.
+    /// Adds a fact, and says whether it was new.
     pub fn add(&mut self, fact: Fact) -> bool {
         if self.0.iter().any(|known| *known == fact || supersedes(known, &fact)) {
             return false;
@@ -97,13 +90,16 @@ impl TaskFacts {
         true
     }
 
-    /// Adds all of `other`, and says whether any was news.
+    /// Adds all of `other`, and says whether any was new.
     pub fn absorb(&mut self, other: Self) -> bool {
-        other.0.into_iter().map(|fact| self.add(fact)).filter(|news| *news).count() > 0
+        other.0.into_iter().map(|fact| self.add(fact)).filter(|is_new| *is_new).count() > 0
     }
 
     /// The reports that count.
-    pub fn reports<'a>(&'a self, context: Context<'a>) -> impl Iterator<Item = &'a Report> + Clone {
+    pub fn reports<'a>(
+        &'a self,
+        context: TaskContext<'a>,
+    ) -> impl Iterator<Item = &'a Report> + Clone {
         let reports = self.0.iter().filter_map(|fact| match fact {
             Fact::Reported(report) => Some(&**report),
             _ => None,
@@ -111,11 +107,11 @@ impl TaskFacts {
         reports
             .filter(move |report| context.host.is_none_or(|host| host.name == report.host))
             .filter(move |report| {
-                report.event.state != State::Rejected || self.is_ours(report, context)
+                report.event.state != State::Rejected || self.rejects_real_order(report, context)
             })
     }
 
-    fn is_ours(&self, rejected: &Report, context: Context<'_>) -> bool {
+    fn rejects_real_order(&self, rejected: &Report, context: TaskContext<'_>) -> bool {
         let Some(submitter) = context.signer else { return true };
         let Some(named) = rejected.event.rejection.as_ref().and_then(|what| what.signer) else {
             return false;
@@ -144,7 +140,7 @@ impl TaskFacts {
     }
 
     /// The state that the facts add up to.
-    pub fn verdict<'a>(&'a self, context: Context<'a>) -> Verdict<'a> {
+    pub fn verdict<'a>(&'a self, context: TaskContext<'a>) -> Verdict<'a> {
         let reports = self.reports(context);
         let latest =
             reports.clone().filter(|report| !report.event.is_result()).max_by_key(|report| {
@@ -152,8 +148,8 @@ impl TaskFacts {
                 let start = (event.attempt, event.retry_at.is_some(), event.started_at);
                 (start, is_interruption(event), event.state, event.at, *report)
             });
-        // A rejection means "never started", so it says nothing of an attempt that did. In a pool
-        // it does, if it comes from the worker that was to take the attempt over.
+        // A rejection means "never started", so it is ignored for an attempt that did start. The
+        // exception is a pool worker that was to take the started attempt over, and refused.
         let started = |rejected: &Report| {
             let attempt = rejected.event.attempt;
             latest.filter(|latest| latest.event.started_at.is_some()).is_some_and(|latest| {
@@ -167,7 +163,7 @@ impl TaskFacts {
             .filter(|report| report.event.is_result())
             .filter(|report| report.event.state != State::Rejected || !started(report))
             .max_by_key(|report| {
-                (weight(&report.event), report.event.attempt, std::cmp::Reverse(*report))
+                (rank(&report.event), report.event.attempt, std::cmp::Reverse(*report))
             });
         if let Some(report) = result {
             return Verdict { state: report.event.state, report: result, decision: None };
@@ -192,8 +188,8 @@ impl TaskFacts {
         Verdict { state, report: latest, decision: None }
     }
 
-    /// Takes out the report whose output the task's row shows, so that a store keeps that once.
-    pub fn take_shown(&mut self, context: Context<'_>) -> Option<Box<Report>> {
+    /// Removes the report that the task's row shows, so that a store need not keep its output twice.
+    pub fn take_shown(&mut self, context: TaskContext<'_>) -> Option<Box<Report>> {
         let verdict = self.verdict(context);
         let shown = verdict.report.filter(|_| verdict.decision.is_none())?;
         let is_shown = |fact: &Fact| matches!(fact, Fact::Reported(r) if std::ptr::eq(&**r, shown));
@@ -205,16 +201,16 @@ impl TaskFacts {
     }
 
     /// Whether nothing that may still arrive would change the verdict.
-    pub fn is_settled(&self, context: Context<'_>) -> bool {
+    pub fn is_definitive(&self, context: TaskContext<'_>) -> bool {
         let verdict = self.verdict(context);
-        let seen_to_end = |report: &Report| report.event.is_result() && weight(&report.event) > 1;
+        let seen_to_end = |report: &Report| report.event.is_result() && rank(&report.event) > 1;
         verdict.state == State::Succeeded
             || (context.host.is_some() && verdict.report.is_some_and(seen_to_end))
     }
 
-    /// Ends the task if it was in the hands of a journal of `host` other than the new one.
-    pub fn journal_replaced(&mut self, context: Context<'_>, host: &HostName, new: Uuid) -> bool {
-        let Some(assigned) = context.host.filter(|assigned| assigned.name == *host) else {
+    /// Marks the task `lost` if it was unfinished in a journal of its host other than `new`.
+    pub(super) fn journal_replaced(&mut self, context: TaskContext<'_>, new: Uuid) -> bool {
+        let Some(assigned) = context.host else {
             return false;
         };
         let verdict = self.verdict(context);
@@ -225,13 +221,14 @@ impl TaskFacts {
             return false;
         }
         let reason =
-            format!("{host} lost its journal, so what became of the task is unknown").into();
+            format!("{} lost its journal, so what became of the task is unknown", assigned.name)
+                .into();
         self.add(Fact::Decided { state: State::Lost, reason, at: None })
     }
 }
 
 /// A success outranks any other observed end, and those outrank an end that nobody saw.
-fn weight(event: &Event) -> u8 {
+fn rank(event: &Event) -> u8 {
     match event.state {
         State::Succeeded => 3,
         State::Failed | State::TimedOut => 2,
@@ -241,12 +238,12 @@ fn weight(event: &Event) -> u8 {
     }
 }
 
-/// Whether a worker says that a start of its own is over, and that the task waits again.
+/// Whether a worker reports that it stopped a task that it had started, and queued it again.
 fn is_interruption(event: &Event) -> bool {
     event.state == State::Queued && event.started_at.is_some()
 }
 
-/// Of one start's progress reports only the last matters, and a check can send many.
+/// Only the last `running` event of one start is kept, because an `--until` check can send many.
 fn supersedes(newer: &Fact, older: &Fact) -> bool {
     let (Fact::Reported(newer), Fact::Reported(older)) = (newer, older) else { return false };
     let start = |Report { event, journal, .. }: &Report| {

@@ -1,67 +1,40 @@
 //! One job's messages, folded in memory.
 
-use std::collections::{BTreeMap, HashSet};
-
-use uuid::Uuid;
-
-use super::{Context, Fact, Report, TaskFacts, TaskStatus};
-use crate::{
-    HostName, JobId, PublicKey, Seal, limits,
-    topology::Topic,
-    wire::{Assembler, Json, Message, Record, State},
+use std::{
+    collections::{BTreeMap, HashMap},
+    convert::Infallible,
+    mem::take,
 };
 
-/// The facts in one message. `size` is the job's, and bounds the ranges in submitters' messages.
-pub fn task_facts(
-    topic: &Topic,
-    message: Message,
-    signer: impl FnOnce() -> Option<PublicKey>,
-    size: u32,
-) -> Box<dyn Iterator<Item = (u32, Fact)>> {
-    let (tasks, fact) = match (topic, message) {
-        (Topic::Tasks(_, host), Message::Events(events)) => {
-            let (host, journal) = (host.clone(), events.journal);
-            let known = events.events.into_iter().filter(move |event| event.task < size);
-            return Box::new(known.map(move |event| {
-                (
-                    event.task,
-                    Fact::Reported(Box::new(Report { event, host: host.clone(), journal })),
-                )
-            }));
-        }
-        (Topic::Submitter(job), Message::Released(released)) if released.job == *job => {
-            (released.tasks, Fact::Released { at: released.at, signer: signer() })
-        }
-        (Topic::Submitter(_), Message::CancelRequested(cancel)) => {
-            (cancel.tasks, Fact::CancelRequested { at: cancel.at })
-        }
-        (Topic::Submitter(_), Message::Decided(decided))
-            if matches!(decided.state, State::Skipped | State::Cancelled | State::Lost) =>
-        {
-            let reason = crate::text::shortened(&decided.reason, limits::LABEL).into();
-            (decided.tasks, Fact::Decided { state: decided.state, reason, at: Some(decided.at) })
-        }
-        _ => return Box::new(std::iter::empty()),
-    };
-    Box::new(tasks.below(size).map(move |task| (task, fact.clone())))
-}
+use super::{
+    facts::{Report, TaskContext, TaskFacts},
+    header::JobHeader,
+    rules::{self, JobStorage},
+    status::TaskStatus,
+};
+use crate::{
+    Decoded, Entry, HostName, JobId, PublicKey, Signer,
+    topology::Topic,
+    wire::{Assembler, Json, Message, Note, PartStore, Record, Span, State},
+};
 
 /// All that has been read of one job.
 #[derive(Debug)]
 pub struct JobFold {
     id: JobId,
-    record: Option<(Box<Record>, Option<PublicKey>)>,
-    submitted: bool,
-    reported_size: Option<u32>,
+    header: JobHeader,
+    record: Option<Box<Record>>,
     tasks: BTreeMap<u32, TaskFacts>,
-    finals: usize,
-    settled: usize,
+    final_tasks: usize,
+    definitive_tasks: usize,
     changed: Vec<u32>,
     parts: Assembler,
-    before_record: Vec<(Message, Option<PublicKey>)>,
-    journals_before_record: Vec<(HostName, Uuid)>,
-    journals_seen: HashSet<(HostName, Uuid)>,
+    deferred: Vec<(Message, Option<PublicKey>)>,
+    /// Hosts' new journals from before the record, which only [`JobFold::absorb`] uses.
+    early_journals: Vec<Decoded<'static>>,
+    remembered: HashMap<String, String>,
     notes: Vec<(Option<PublicKey>, String, Json)>,
+    unreadable: Option<String>,
     no_facts: TaskFacts,
 }
 
@@ -70,140 +43,81 @@ impl JobFold {
     pub fn new(id: JobId) -> Self {
         Self {
             id,
+            header: JobHeader::default(),
             record: None,
-            submitted: false,
-            reported_size: None,
             tasks: BTreeMap::new(),
-            finals: 0,
-            settled: 0,
+            final_tasks: 0,
+            definitive_tasks: 0,
             changed: Vec::new(),
             parts: Assembler::default(),
-            before_record: Vec::new(),
-            journals_before_record: Vec::new(),
-            journals_seen: HashSet::new(),
+            deferred: Vec::new(),
+            early_journals: Vec::new(),
+            remembered: HashMap::new(),
             notes: Vec::new(),
+            unreadable: None,
             no_facts: TaskFacts::default(),
         }
     }
 
-    /// Folds in one message of the history. One that cannot be read changes nothing.
-    pub fn read(&mut self, topic: &Topic, body: &[u8], seal: Option<&Seal>) {
-        if let Ok(message) = Message::decode_delivery(body) {
-            self.apply(topic, message, || seal?.verify(body));
+    /// Folds in one entry of the history. Garbage and other jobs' messages change nothing.
+    pub fn read(&mut self, entry: &Entry) {
+        if let Some(message) = entry.decode() {
+            self.apply(message);
         }
     }
 
-    /// Folds in a decoded message. `signer` is asked only where it matters, since it is costly.
-    pub fn apply(
-        &mut self,
-        topic: &Topic,
-        message: Message,
-        signer: impl FnOnce() -> Option<PublicKey>,
-    ) {
-        if topic.job().is_some_and(|job| job != self.id) {
-            return;
-        }
-        match (topic, message) {
-            (Topic::Host(host), Message::NewJournal(new)) => {
-                self.replace_journal(host, new.journal)
+    /// Folds in a decoded message.
+    pub fn apply(&mut self, message: Decoded<'_>) {
+        match message.topic.job() {
+            Some(job) if job != self.id => {}
+            None if self.record.is_none() => {
+                let Decoded { topic, content, .. } = message;
+                self.early_journals.push(Decoded {
+                    topic,
+                    content,
+                    signer: Signer::Verified(None),
+                });
             }
-            (Topic::Submitter(_), Message::Record(record)) => self.set_record(record, signer),
-            (Topic::Submitter(_), Message::Submitted(_)) => self.submitted = true,
-            (Topic::Submitter(_), Message::Note(note)) if note.job == self.id => {
-                self.notes.push((signer(), note.key, note.value));
-            }
-            (Topic::Submitter(_), Message::Part(part)) => {
-                let signer = signer();
-                let whole = signer.and_then(|signer| self.parts.add(signer, *part));
-                match whole.map(|body| Message::decode(body.as_bytes())) {
-                    None | Some(Err(_) | Ok(Message::Part(_))) => {}
-                    Some(Ok(message)) => self.apply_signed(topic, message, signer),
-                }
-            }
-            (Topic::Submitter(_), message) if self.record.is_none() => {
-                self.before_record.push((message, signer()));
-            }
-            (_, message) => {
-                if let (Topic::Tasks(..), Message::Events(events)) = (topic, &message) {
-                    let size = events.job_size.filter(|size| *size as usize <= limits::TASKS);
-                    self.reported_size = self.reported_size.max(size);
-                }
-                let size = self.record().map_or(u32::MAX, Record::size);
-                for (task, fact) in task_facts(topic, message, signer, size) {
-                    self.update(task, |facts, _| facts.add(fact));
-                }
+            _ => {
+                let Ok(_) = rules::apply(self, message);
             }
         }
     }
 
     /// Folds in a message whose signer is already known.
     pub fn apply_signed(&mut self, topic: &Topic, message: Message, signer: Option<PublicKey>) {
-        self.apply(topic, message, move || signer);
+        self.apply(Decoded::signed(topic.clone(), message, signer));
     }
 
     /// Takes over what another reading of the same job found.
     pub fn absorb(&mut self, other: Self) {
-        if let Some((record, signer)) = other.record {
-            self.set_record(record, || signer);
+        let topic = Topic::Submitter(self.id);
+        if let Some(record) = other.record {
+            self.apply_signed(&topic, Message::Record(record), other.header.signer());
         }
-        self.submitted |= other.submitted;
-        self.reported_size = self.reported_size.max(other.reported_size);
-        self.journals_seen.extend(other.journals_seen);
-        let size = self.record().map_or(u32::MAX, Record::size);
-        for (task, found) in other.tasks.into_iter().filter(|(task, _)| *task < size) {
-            self.update(task, |facts, _| facts.absorb(found));
+        self.header.is_submitted |= other.header.is_submitted;
+        self.header.reported_size = self.header.reported_size.max(other.header.reported_size);
+        self.remembered.extend(other.remembered);
+        self.unreadable = self.unreadable.take().or(other.unreadable);
+        let limit = self.header.task_limit();
+        for (task, found) in other.tasks.into_iter().filter(|(task, _)| *task < limit) {
+            let Ok(_) = self.update_task(task, |facts, _| facts.absorb(found));
         }
-        // The other reading has these only if the record had left the history, so they came after it.
-        for (message, signer) in other.before_record {
-            self.apply_signed(&Topic::Submitter(self.id), message, signer);
+        // If the other reading found no record, the record had aged out, so these came after it.
+        for (message, signer) in other.deferred {
+            self.apply_signed(&topic, message, signer);
         }
-        for (host, journal) in other.journals_before_record {
-            self.replace_journal(&host, journal);
-        }
+        other.early_journals.into_iter().for_each(|journal| self.apply(journal));
     }
 
-    fn set_record(&mut self, record: Box<Record>, signer: impl FnOnce() -> Option<PublicKey>) {
-        if self.record.is_some() || record.job != self.id || !record.is_sound() {
-            return;
-        }
-        self.tasks.split_off(&record.size());
-        self.record = Some((record, signer()));
-        self.journals_before_record.clear();
-        // The record decides whose word counts, so what came before it is weighed again.
-        let standings: Vec<_> = self.tasks.keys().map(|task| self.standing(*task)).collect();
-        self.finals = standings.iter().filter(|(is_final, _)| *is_final).count();
-        self.settled = standings.iter().filter(|(_, is_settled)| *is_settled).count();
-        self.changed = self.tasks.keys().copied().collect();
-        for (message, signer) in std::mem::take(&mut self.before_record) {
-            self.apply_signed(&Topic::Submitter(self.id), message, signer);
-        }
+    fn context(&self, task: u32) -> TaskContext<'_> {
+        self.header.context(self.record().and_then(|record| record.place(task).host))
     }
 
-    fn replace_journal(&mut self, host: &HostName, journal: Uuid) {
-        let Some(record) = self.record() else {
-            return self.journals_before_record.push((host.clone(), journal));
-        };
-        let (size, concerned) = (record.size(), record.hosts.iter().any(|own| own.name == *host));
-        if concerned && self.journals_seen.insert((host.clone(), journal)) {
-            for task in 0..size {
-                self.update(task, |facts, context| facts.journal_replaced(context, host, journal));
-            }
-        }
-    }
-
-    fn update(&mut self, task: u32, change: impl FnOnce(&mut TaskFacts, Context<'_>) -> bool) {
-        let (was_final, was_settled) = self.standing(task);
-        let context = context(&self.record, task);
-        if change(self.tasks.entry(task).or_default(), context) {
-            let (is_final, is_settled) = self.standing(task);
-            self.finals = self.finals + usize::from(is_final) - usize::from(was_final);
-            self.settled = self.settled + usize::from(is_settled) - usize::from(was_settled);
-            self.changed.push(task);
-        }
-    }
-
-    fn standing(&self, task: u32) -> (bool, bool) {
-        (self.state(task).is_final(), self.facts(task).is_settled(context(&self.record, task)))
+    /// What one task adds to `final_tasks` and to `definitive_tasks`.
+    fn counts(&self, task: u32) -> (usize, usize) {
+        let is_definitive = self.facts(task).is_definitive(self.context(task));
+        (self.state(task).is_final().into(), is_definitive.into())
     }
 
     /// The job's ID.
@@ -213,48 +127,48 @@ impl JobFold {
 
     /// The job's record, if it has been read.
     pub fn record(&self) -> Option<&Record> {
-        self.record.as_ref().map(|(record, _)| &**record)
+        self.record.as_deref()
     }
 
     /// Who signed the record.
     pub fn signer(&self) -> Option<PublicKey> {
-        self.record.as_ref()?.1
+        self.header.signer()
     }
 
     /// Whether the submitter said that the broker had confirmed every task.
     pub fn is_submitted(&self) -> bool {
-        self.submitted
+        self.header.is_submitted
     }
 
-    /// The job's size by the hosts' account, where they say that it had a record and none is here.
+    /// The job's size as its hosts report it, if it had a record that has not been read.
     pub fn size_of_missing_record(&self) -> Option<u32> {
-        self.reported_size.filter(|_| self.record.is_none())
+        self.header.size_of_missing_record()
     }
 
-    /// Whether there is any task to speak of.
+    /// Whether any task of the job is known.
     pub fn is_known(&self) -> bool {
         self.size() > 0
     }
 
-    /// The number of tasks: the record's, or without one those heard of.
+    /// The number of tasks: the record's, or without a record those that hosts have reported.
     pub fn size(&self) -> usize {
         self.record().map_or(self.tasks.len(), |record| record.size() as usize)
     }
 
     /// The number of every task, in order.
     pub fn task_numbers(&self) -> impl Iterator<Item = u32> + '_ {
-        let heard_of = self.record.is_none().then(|| self.tasks.keys().copied());
-        (0..self.record().map_or(0, Record::size)).chain(heard_of.into_iter().flatten())
+        let reported = self.record.is_none().then(|| self.tasks.keys().copied());
+        (0..self.record().map_or(0, Record::size)).chain(reported.into_iter().flatten())
     }
 
     /// Whether every task that is known is final.
     pub fn is_finished(&self) -> bool {
-        self.is_known() && self.finals == self.size()
+        self.is_known() && self.final_tasks == self.size()
     }
 
-    /// Whether reading on could change nothing.
-    pub fn is_settled(&self) -> bool {
-        self.record.is_some() && self.settled == self.size()
+    /// Whether no later message can change any task's state.
+    pub fn is_definitive(&self) -> bool {
+        self.record.is_some() && self.definitive_tasks == self.size()
     }
 
     /// What is known of one task.
@@ -262,21 +176,21 @@ impl JobFold {
         self.tasks.get(&task).unwrap_or(&self.no_facts)
     }
 
-    /// The latest or best that a worker has said of one task.
+    /// A task's best result, or else its latest progress event.
     pub fn report(&self, task: u32) -> Option<&Report> {
-        self.facts(task).verdict(context(&self.record, task)).report
+        self.facts(task).verdict(self.context(task)).report
     }
 
     /// One task's state.
     pub fn state(&self, task: u32) -> State {
-        self.facts(task).verdict(context(&self.record, task)).state
+        self.facts(task).verdict(self.context(task)).state
     }
 
     /// One task's row.
     pub fn status(&self, task: u32) -> TaskStatus {
         let record = self.record();
-        let item = record.filter(|record| record.work.is_some()).and_then(|r| r.place(task).item);
-        let mut status = self.facts(task).status(task, context(&self.record, task), item);
+        let item = record.and_then(|record| record.public_place(task).item);
+        let mut status = self.facts(task).status(task, self.context(task), item);
         if let Some(record) =
             record.filter(|_| status.state == State::Queued && status.attempts == 0)
         {
@@ -286,19 +200,90 @@ impl JobFold {
         status
     }
 
-    /// The tasks with news since the last call. A task can be there more than once.
+    /// The tasks that changed since the last call. A task can be there more than once.
     pub fn take_changed(&mut self) -> Vec<u32> {
-        std::mem::take(&mut self.changed)
+        take(&mut self.changed)
     }
 
     /// A play's notes in the order written, each with its signer and key.
     pub fn notes(&self) -> &[(Option<PublicKey>, String, Json)] {
         &self.notes
     }
+
+    /// Whether the job's first message has been read: its record, or a play's note with no key.
+    pub fn has_beginning(&self) -> bool {
+        self.record.is_some() || self.notes.iter().any(|(_, key, _)| key.is_empty())
+    }
+
+    /// Why a message of the job was skipped, if one came from a newer hostq.
+    pub fn unreadable(&self) -> Option<&str> {
+        self.unreadable.as_deref()
+    }
 }
 
-fn context(record: &Option<(Box<Record>, Option<PublicKey>)>, task: u32) -> Context<'_> {
-    record
-        .as_ref()
-        .map_or_else(Context::default, |(record, by)| Context::of(record, by.as_ref(), task))
+impl JobStorage for JobFold {
+    type Error = Infallible;
+
+    fn header(&mut self) -> &mut JobHeader {
+        &mut self.header
+    }
+
+    fn parts(&mut self) -> &mut impl PartStore<Error = Infallible> {
+        &mut self.parts
+    }
+
+    fn put_record(&mut self, record: Box<Record>) -> Result<(), Infallible> {
+        self.tasks.split_off(&record.size());
+        self.record = Some(record);
+        self.early_journals.clear();
+        self.changed = self.tasks.keys().copied().collect();
+        let counts = self.changed.iter().map(|task| self.counts(*task));
+        (self.final_tasks, self.definitive_tasks) =
+            counts.fold((0, 0), |sum, task| (sum.0 + task.0, sum.1 + task.1));
+        Ok(())
+    }
+
+    fn spans(&mut self, host: &HostName) -> Result<Vec<Span>, Infallible> {
+        let record = self.record().filter(|record| record.hosts.iter().any(|h| h.name == *host));
+        let spans = record.into_iter().flat_map(Record::spans);
+        Ok(spans.filter(|span| span.host.name == *host).collect())
+    }
+
+    fn update_task(
+        &mut self,
+        task: u32,
+        change: impl FnOnce(&mut TaskFacts, TaskContext<'_>) -> bool,
+    ) -> Result<bool, Infallible> {
+        let before = self.counts(task);
+        let host = self.record.as_ref().and_then(|record| record.place(task).host);
+        let is_changed = change(self.tasks.entry(task).or_default(), self.header.context(host));
+        if is_changed {
+            let after = self.counts(task);
+            self.final_tasks = self.final_tasks + after.0 - before.0;
+            self.definitive_tasks = self.definitive_tasks + after.1 - before.1;
+            self.changed.push(task);
+        }
+        Ok(is_changed)
+    }
+
+    fn remember(&mut self, subject: &str, value: &str) -> Result<bool, Infallible> {
+        Ok(self.remembered.insert(subject.into(), value.into()).as_deref() != Some(value))
+    }
+
+    fn defer(&mut self, message: Message, signer: Option<PublicKey>) -> Result<bool, Infallible> {
+        self.deferred.push((message, signer));
+        Ok(true)
+    }
+
+    fn take_deferred(&mut self) -> Result<Vec<(Message, Option<PublicKey>)>, Infallible> {
+        Ok(take(&mut self.deferred))
+    }
+
+    fn on_note(&mut self, note: Note, signer: Option<PublicKey>) {
+        self.notes.push((signer, note.key, note.value));
+    }
+
+    fn on_unreadable(&mut self, why: String) {
+        self.unreadable.get_or_insert(why);
+    }
 }

@@ -4,9 +4,13 @@
 //! journal, which ends what was unfinished at its place in the history.
 
 mod facts;
+mod header;
 mod job;
+mod rules;
 mod status;
 
-pub use facts::{Context, Fact, Report, TaskFacts, Verdict};
-pub use job::{JobFold, task_facts};
+pub use facts::{Fact, Report, TaskContext, TaskFacts, Verdict};
+pub use header::{JobHeader, RecordSummary};
+pub use job::JobFold;
+pub use rules::{JobStorage, apply};
 pub use status::{AttemptError, Start, TaskStatus};

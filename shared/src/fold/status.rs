@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde::{Serialize, Serializer, de::DeserializeOwned, ser::SerializeStruct};
 use serde_json::Value;
 
-use super::{Context, Report, TaskFacts};
+use super::facts::{Report, TaskContext, TaskFacts};
 use crate::{
     HostName,
     wire::{self, Json, State},
@@ -144,7 +144,7 @@ impl Serialize for TaskStatus {
 
 impl TaskFacts {
     /// The task's row. `item` is the record's; without a record, the host's word is taken.
-    pub fn status(&self, task: u32, context: Context<'_>, item: Option<&str>) -> TaskStatus {
+    pub fn status(&self, task: u32, context: TaskContext<'_>, item: Option<&str>) -> TaskStatus {
         let verdict = self.verdict(context);
         let event = verdict.report.map(|report| &report.event);
         let own = event.filter(|_| verdict.decision.is_none());
@@ -211,7 +211,7 @@ impl TaskFacts {
         }
     }
 
-    fn starts(&self, context: Context<'_>) -> Vec<Start> {
+    fn starts(&self, context: TaskContext<'_>) -> Vec<Start> {
         let start = |Report { event, host, .. }: &Report| {
             Some(Start {
                 attempt: event.attempt,

@@ -120,9 +120,4 @@ impl Marker {
     pub fn fresh() -> Self {
         Self { token: Uuid::new_v4() }
     }
-
-    /// Whether `body` is this marker.
-    pub fn is(&self, body: &[u8]) -> bool {
-        matches!(super::Message::decode(body), Ok(super::Message::Marker(seen)) if *seen == *self)
-    }
 }

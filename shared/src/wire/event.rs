@@ -104,16 +104,6 @@ pub struct Events {
     pub events: Vec<Event>,
 }
 
-impl Events {
-    /// The body of a message whose events are already encoded, with commas between them.
-    pub fn encode_around(job: JobId, journal: Uuid, job_size: Option<u32>, events: &str) -> String {
-        let empty = Self { job, journal: Some(journal), job_size, events: Vec::new() };
-        let mut body = super::Message::from(empty).encode();
-        body.insert_str(body.len() - "]}".len(), events);
-        body
-    }
-}
-
 fn known_events<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Event>, D::Error> {
     let events = Vec::<&RawValue>::deserialize(deserializer)?;
     Ok(events.into_iter().filter_map(|event| serde_json::from_str(event.get()).ok()).collect())

@@ -14,6 +14,10 @@ pub(super) fn to_string(value: &impl Serialize) -> String {
     serde_json::to_string(value).expect("wire types have only text keys")
 }
 
+pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
 /// Any JSON, kept as its text: small to hold, with no number rounded and no unknown field lost.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(transparent)]

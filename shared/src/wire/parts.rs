@@ -1,11 +1,14 @@
 //! Large messages, in numbered parts.
 
-use std::collections::{BTreeMap, HashMap};
+use std::{
+    collections::{BTreeMap, HashMap},
+    convert::Infallible,
+};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Message, is_default};
+use super::is_default;
 use crate::{JobId, PublicKey, digest, limits};
 
 /// Signed. A slice of a larger message's body. The whole counts as signed by the parts' signer.
@@ -33,80 +36,53 @@ impl std::fmt::Debug for Part {
     }
 }
 
-/// The bodies that carry `message`: its own, or its parts' if it is large.
-pub fn split(job: JobId, message: &Message) -> Vec<String> {
-    let body = message.encode();
-    if body.len() <= limits::PART {
-        return vec![body];
+impl Part {
+    /// Whether its numbers fit a message that may have at most `max_parts` parts.
+    pub fn is_possible(&self, max_parts: u32) -> bool {
+        self.index < self.count && self.count <= max_parts
     }
-    let mut slices = Vec::new();
-    let mut rest = body.as_str();
-    while !rest.is_empty() {
-        let (slice, after) = rest.split_at(rest.floor_char_boundary(limits::PART));
-        slices.push(slice);
-        rest = after;
+
+    /// Whether `joined`, the slices in index order, is the body that this part's digest promises.
+    pub fn is_whole(&self, joined: &str) -> bool {
+        digest(joined.as_bytes()) == self.digest
     }
-    let (digest, count) = (digest(body.as_bytes()), slices.len() as u32);
-    let part = |(index, text): (u32, &str)| {
-        let tasks = match message {
-            Message::Order(order) if index + 1 == count => {
-                Some(order.tasks.iter().map(|assignment| assignment.task).collect())
-            }
-            _ => None,
-        };
-        let part = Part { job, digest: digest.clone(), index, count, text: text.into(), tasks };
-        Message::from(part).encode()
-    };
-    (0..).zip(slices).map(part).collect()
 }
 
-/// Puts parts together, whatever their order.
+/// Where the parts of records and notes wait. One message's parts have one signer and digest.
+pub trait PartStore {
+    /// Why reading or writing failed.
+    type Error;
+
+    /// Keeps a part, and counts the kept parts of its message. It may answer 0 for a repeat.
+    fn put(&mut self, signer: PublicKey, part: &Part) -> Result<usize, Self::Error>;
+    /// Removes the parts of `part`'s message, and returns their slices joined in index order.
+    fn take(&mut self, signer: PublicKey, part: &Part) -> Result<String, Self::Error>;
+
+    /// Takes parts in any order, and gives the whole body with the last of them.
+    fn join(&mut self, signer: PublicKey, part: &Part) -> Result<Option<String>, Self::Error> {
+        if !part.is_possible(limits::RECORD_PARTS) || self.put(signer, part)? < part.count as usize
+        {
+            return Ok(None);
+        }
+        Ok(Some(self.take(signer, part)?).filter(|body| part.is_whole(body)))
+    }
+}
+
+/// Parts that wait in memory.
 #[derive(Debug, Default)]
-pub struct Assembler {
-    open: HashMap<(PublicKey, String), BTreeMap<u32, String>>,
-}
+pub struct Assembler(HashMap<(PublicKey, String), BTreeMap<u32, String>>);
 
-impl Assembler {
-    /// Takes a part that `signer` signed, and gives the whole body once it is there.
-    pub fn add(&mut self, signer: PublicKey, part: Part) -> Option<String> {
-        if part.index >= part.count || part.count > limits::RECORD_PARTS {
-            return None;
-        }
-        let key = (signer, part.digest);
-        let slices = self.open.entry(key.clone()).or_default();
-        slices.insert(part.index, part.text);
-        if slices.len() < part.count as usize {
-            return None;
-        }
-        let body: String = self.open.remove(&key)?.into_values().collect();
-        (digest(body.as_bytes()) == key.1).then_some(body)
+impl PartStore for Assembler {
+    type Error = Infallible;
+
+    fn put(&mut self, signer: PublicKey, part: &Part) -> Result<usize, Infallible> {
+        let slices = self.0.entry((signer, part.digest.clone())).or_default();
+        slices.insert(part.index, part.text.clone());
+        Ok(slices.len())
     }
-}
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::{
-        Key, Signing,
-        wire::{Json, Note},
-    };
-
-    #[test]
-    fn parts_stay_under_a_mebibyte_and_come_together_in_any_order() {
-        let job = JobId::generate();
-        let value = Json::of(&"é\"".repeat(300_000));
-        let message = Message::from(Note { job, key: "k".into(), value });
-        let (signer, stranger) =
-            (Key::from_seed(&[1; 32]).public(), Key::from_seed(&[2; 32]).public());
-        let (mut assembler, mut wholes) = (Assembler::default(), Vec::new());
-        for body in split(job, &message).into_iter().rev() {
-            assert!(body.len() <= 1 << 20);
-            let Ok(Message::Part(part)) = Message::decode(body.as_bytes()) else {
-                panic!("{body}")
-            };
-            wholes.extend(assembler.add(stranger, Part { text: "x".into(), ..(*part).clone() }));
-            wholes.extend(assembler.add(signer, *part));
-        }
-        assert_eq!(wholes, [message.encode()]);
+    fn take(&mut self, signer: PublicKey, part: &Part) -> Result<String, Infallible> {
+        let slices = self.0.remove(&(signer, part.digest.clone()));
+        Ok(slices.unwrap_or_default().into_values().collect())
     }
 }

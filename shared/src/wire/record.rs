@@ -1,6 +1,6 @@
 //! What submitters say about a job.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, ops::RangeInclusive};
 
 use jiff::Timestamp;
 use schemars::JsonSchema;
@@ -93,6 +93,15 @@ pub struct Place<'a> {
     pub item: Option<&'a str>,
 }
 
+/// Consecutive tasks that go to one host.
+#[derive(Debug, Clone)]
+pub struct Span {
+    /// The host.
+    pub host: RecordedHost,
+    /// The tasks' numbers.
+    pub tasks: RangeInclusive<u32>,
+}
+
 impl Record {
     fn grid(&self) -> (usize, usize) {
         let targets = if self.pool.is_some() { 1 } else { self.hosts.len() };
@@ -127,6 +136,24 @@ impl Record {
             host: self.hosts.get(pair / items).filter(|_| self.pool.is_none()),
             item: self.items.as_ref().and_then(|all| all.get(pair % items)).map(String::as_str),
         }
+    }
+
+    /// As [`Record::place`], without the blank items that a confidential job's record has.
+    pub fn public_place(&self, task: u32) -> Place<'_> {
+        let place = self.place(task);
+        Place { item: place.item.filter(|_| self.work.is_some()), ..place }
+    }
+
+    /// The job's tasks, grouped by host. A pool's job has no spans.
+    pub fn spans(&self) -> impl Iterator<Item = Span> {
+        let mut tasks = (0..self.size()).peekable();
+        std::iter::from_fn(move || {
+            let first = tasks.next()?;
+            let host = self.place(first).host?;
+            let same_host = || tasks.next_if(|task| self.place(*task).host == Some(host));
+            let last = std::iter::from_fn(same_host).last().unwrap_or(first);
+            Some(Span { host: host.clone(), tasks: first..=last })
+        })
     }
 
     /// The queue that a task goes to.

@@ -7,7 +7,7 @@ use hostq_shared::{
     limits, text,
     topology::{NO_JOB, Route, Topic},
     trust::Trust,
-    wire::{self, Assembler, Json, Message, Note, Part},
+    wire::{self, Assembler, Json, Message, Note, Part, PartStore},
 };
 use serde_json::{Value, json};
 
@@ -97,6 +97,35 @@ fn unknown_fields_and_events_are_passed_over_but_not_an_unknown_version() {
 }
 
 #[test]
+fn a_message_that_requires_an_unknown_feature_is_refused_by_that_name() {
+    let decode = |version: u32, requires: Value| {
+        let body = json!({"v": version, "kind": "submitted", "requires": requires});
+        Message::decode(body.to_string().as_bytes())
+    };
+    assert!(decode(1, json!([])).is_ok());
+    let error = decode(1, json!(["waves", "approvals"])).unwrap_err();
+    assert!(matches!(&error, wire::DecodeError::Feature(name) if name == "waves"), "{error}");
+    assert!(matches!(decode(1, json!("waves")), Err(wire::DecodeError::Malformed(_))));
+    assert!(matches!(decode(2, json!("waves")), Err(wire::DecodeError::Version(2))));
+}
+
+#[test]
+fn parts_stay_under_a_mebibyte_and_a_strangers_parts_spoil_nothing() {
+    let value = Json::of(&"é\"".repeat(300_000));
+    let message = Message::from(Note { job: job(), key: "k".into(), value });
+    let [signer, stranger] = [1, 2].map(|seed| Key::from_seed(&[seed; 32]).public());
+    let (mut assembler, mut wholes) = (Assembler::default(), Vec::new());
+    for body in wire::split(job(), &message).into_iter().rev() {
+        assert!(body.len() <= 1 << 20);
+        let Ok(Message::Part(part)) = Message::decode(body.as_bytes()) else { panic!("{body}") };
+        let forged = Part { text: "x".into(), ..(*part).clone() };
+        wholes.extend(assembler.join(stranger, &forged).unwrap());
+        wholes.extend(assembler.join(signer, &part).unwrap());
+    }
+    assert_eq!(wholes, [message.encode()]);
+}
+
+#[test]
 fn a_damaged_key_or_id_is_refused_or_survives_a_round_trip() {
     let job = job().to_string();
     let keys = [&job, &format!("{job}.web1.example"), &format!("{NO_JOB}.web1")];
@@ -177,7 +206,7 @@ fn parts_give_the_very_body_or_nothing() {
             (_, _, part) => part.text.push('x'),
         }
         let mut assembler = Assembler::default();
-        let add = |part| assembler.add(signer, part);
+        let add = |part| assembler.join(signer, &part).unwrap();
         let bodies: Vec<_> = arriving.into_iter().filter_map(add).collect();
         assert!(bodies.iter().all(|body| *body == whole), "seed {seed}");
         assert!(is_damaged || !bodies.is_empty(), "seed {seed}");

@@ -4,7 +4,6 @@ use fastrand::Rng;
 use hostq_shared::{
     Entry,
     fold::{JobFold, TaskStatus},
-    topology::Topic,
     wire::STATES,
 };
 
@@ -15,7 +14,7 @@ const SEEDS: u64 = 400;
 fn fold(entries: &[Entry]) -> JobFold {
     let mut fold = JobFold::new(job());
     for entry in entries {
-        fold.read(&Topic::parse(&entry.key).unwrap(), &entry.body, entry.seal.as_ref());
+        fold.read(entry);
     }
     fold
 }
@@ -25,8 +24,8 @@ fn rows(fold: &JobFold) -> Vec<TaskStatus> {
 }
 
 fn answer(fold: &JobFold) -> impl PartialEq + std::fmt::Debug + use<> {
-    let standing = (fold.is_finished(), fold.is_settled(), fold.is_submitted());
-    (rows(fold), standing, fold.size_of_missing_record())
+    let flags = (fold.is_finished(), fold.is_definitive(), fold.is_submitted());
+    (rows(fold), flags, fold.size_of_missing_record())
 }
 
 #[test]

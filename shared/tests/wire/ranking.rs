@@ -1,10 +1,6 @@
 //! Which of two contradicting messages wins.
 
-use hostq_shared::{
-    Key, Signing, State,
-    fold::JobFold,
-    topology::{NO_JOB, Topic},
-};
+use hostq_shared::{Entry, Key, Signing, State, fold::JobFold, topology::NO_JOB};
 use serde_json::{Value, json};
 use uuid::Uuid;
 
@@ -53,7 +49,7 @@ impl Reader {
     fn read(mut self, key: String, message: Value, signer: Option<Key>) -> Self {
         let body = with(json!({"v": 1, "job": job()}), message).to_string().into_bytes();
         let seal = signer.map(|signer| signer.seal(&body));
-        self.0.read(&Topic::parse(&key).unwrap(), &body, seal.as_ref());
+        self.0.read(&Entry { offset: 0, key, body, seal, sent_at: None });
         self
     }
 

@@ -6,8 +6,7 @@ use std::{collections::BTreeSet, env, fs, path::PathBuf};
 use hostq_shared::{
     Key, Seal, Signing,
     fold::JobFold,
-    topology::Topic,
-    wire::{Message, Versioned, Work},
+    wire::{Message, StoredMessage, Versioned, Work},
 };
 use serde::Deserialize;
 use serde_json::Value;
@@ -91,9 +90,8 @@ fn every_vector_is_read_written_and_signed_byte_for_byte() {
 fn the_vectors_history_folds_to_the_published_rows() {
     let mut fold = JobFold::new(job());
     for vector in vectors().iter().filter(|vector| vector.exchange == "hostq.results") {
-        if let Some(topic) = Topic::parse(&vector.routing_key) {
-            fold.read(&topic, vector.body.as_bytes(), vector.seal().as_ref());
-        }
+        let (key, body) = (vector.routing_key.clone(), vector.body.clone());
+        fold.read(&StoredMessage { key, body, seal: vector.seal() }.into());
     }
     let rows = file()["folded"].as_array().unwrap().clone();
     assert_eq!((fold.size(), fold.notes().len()), (rows.len(), 1));

@@ -10,7 +10,7 @@ use std::{
 use hostq_shared::{Namespace, text};
 use rusqlite::{Connection, OpenFlags, config::DbConfig};
 
-use crate::error::Fault;
+use crate::error::{Result, StoreError};
 
 const FORMAT: i32 = 1;
 const APPLICATION_ID: [u8; 4] = *b"hqst";
@@ -20,7 +20,7 @@ const APPLICATION_ID_AT: u64 = 68;
 const BUSY_LIMIT: Duration = Duration::from_secs(60);
 
 /// Opens or makes the file, and keeps other collectors out for as long as it stays open.
-pub(super) fn claim(path: &Path) -> Result<File, Fault> {
+pub(super) fn lock(path: &Path) -> Result<File> {
     let mut options = OpenOptions::new();
     let file = options.read(true).write(true).create(true).mode(0o600).open(path)?;
     if !file.metadata()?.is_file() {
@@ -43,7 +43,7 @@ pub(super) fn claim(path: &Path) -> Result<File, Fault> {
     Ok(file)
 }
 
-pub(super) fn connect(path: &Path, access: OpenFlags) -> Result<Connection, Fault> {
+pub(super) fn connect(path: &Path, access: OpenFlags) -> Result<Connection> {
     let db = Connection::open_with_flags(path, access | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
     db.busy_timeout(BUSY_LIMIT)?;
     db.set_prepared_statement_cache_capacity(64);
@@ -51,7 +51,7 @@ pub(super) fn connect(path: &Path, access: OpenFlags) -> Result<Connection, Faul
 }
 
 /// Checks the format and the namespace, and gives an empty file its tables.
-pub(super) fn prepare(db: &mut Connection, namespace: &Namespace) -> Result<(), Fault> {
+pub(super) fn prepare(db: &mut Connection, namespace: &Namespace) -> Result<()> {
     db.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
     match db.pragma_query_value(None, "user_version", |row| row.get(0))? {
         0 => create(db, namespace)?,
@@ -78,7 +78,7 @@ pub(super) fn prepare(db: &mut Connection, namespace: &Namespace) -> Result<(), 
     )?)
 }
 
-fn create(db: &mut Connection, namespace: &Namespace) -> Result<(), Fault> {
+fn create(db: &mut Connection, namespace: &Namespace) -> Result<()> {
     let transaction = db.transaction()?;
     transaction.pragma_update(None, "application_id", i32::from_be_bytes(APPLICATION_ID))?;
     transaction.pragma_update(None, "user_version", FORMAT)?;
@@ -87,6 +87,6 @@ fn create(db: &mut Connection, namespace: &Namespace) -> Result<(), Fault> {
     Ok(transaction.commit()?)
 }
 
-fn refuse<T>(why: impl Into<String>) -> Result<T, Fault> {
-    Err(Fault::Refused(why.into()))
+fn refuse<T>(why: impl Into<String>) -> Result<T> {
+    Err(StoreError::Refused(why.into()))
 }

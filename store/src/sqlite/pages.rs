@@ -7,16 +7,17 @@ use hostq_shared::{
 use rusqlite::Connection;
 use uuid::Uuid;
 
-use super::Bookmark;
-use crate::error::Fault;
+use super::position::load_bookmark;
+use crate::error::Result;
 
 const PAGE_BYTES: usize = 1000 * 1000;
 /// More than a message's key, seal and field names take.
 const BYTES_AROUND_A_BODY: usize = 512;
 
-pub(crate) struct Pages {
+/// Reads the messages that answer look-ups.
+pub struct Pages {
     db: Connection,
-    /// Begins each cursor. It is not kept in the file, so that a copy of the store has another.
+    /// The prefix of this reader's cursors. It is random, so even a copy of the store has another.
     owner: String,
 }
 
@@ -25,12 +26,8 @@ impl Pages {
         Self { db, owner: format!("{}:", Uuid::new_v4().simple()) }
     }
 
-    /// `None` if the cursor is another store's.
-    pub(crate) fn read(
-        &mut self,
-        job: JobId,
-        page: Option<String>,
-    ) -> Result<Option<Found>, Fault> {
+    /// The page of `job` that the cursor `page` names, or `None` if another store gave that cursor.
+    pub fn read(&mut self, job: JobId, page: Option<String>) -> Result<Option<Found>> {
         let from = match &page {
             None => Some(0),
             Some(cursor) => cursor.strip_prefix(&self.owner).and_then(|id| id.parse::<i64>().ok()),
@@ -38,7 +35,7 @@ impl Pages {
         let Some(from) = from else { return Ok(None) };
         // One snapshot, so that the last page has every message up to its offset.
         let db = self.db.transaction()?;
-        let offset = Bookmark::load(&db)?.map(|bookmark| bookmark.offset);
+        let offset = load_bookmark(&db)?.map(|bookmark| bookmark.offset);
         let mut found = Found { job, page, messages: Vec::new(), next: None, offset };
         let mut select = db.prepare_cached(
             "SELECT id, key, body, signer, signature FROM messages WHERE job = ? AND id >= ?

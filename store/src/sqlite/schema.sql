@@ -58,7 +58,7 @@ CREATE TABLE store (namespace TEXT NOT NULL, bookmark TEXT);
 
 CREATE TABLE tally (state TEXT PRIMARY KEY, tasks INTEGER NOT NULL) WITHOUT ROWID;
 
--- Each message that told something new, as it was published, for look-ups.
+-- Each message that was not a repeat, as it was published, for look-ups.
 CREATE TABLE messages (
     id        INTEGER PRIMARY KEY,
     job       TEXT NOT NULL,
@@ -92,7 +92,7 @@ CREATE TABLE parts (
 CREATE TABLE early (job TEXT NOT NULL, signer TEXT NOT NULL, body TEXT NOT NULL);
 CREATE INDEX early_by_job ON early (job);
 
--- The last word on each subject that changes no task's row, by which a repeat is known.
+-- The latest digest of each note, new journal and unreadable message, to recognise repeats.
 CREATE TABLE heard (
     job     TEXT NOT NULL,
     subject TEXT NOT NULL,
