@@ -254,28 +254,6 @@ impl Action {
             }
         }
     }
-
-    /// The shape of the argument `name`.
-    pub fn shape_of(&self, written: &str, name: &str) -> Result<Shape, Mistake> {
-        let Some(parameters) = self.parameters() else { return Ok(Any) };
-        parameters.iter().find(|(known, _)| *known == name).map(|(_, shape)| *shape).ok_or_else(
-            || {
-                let known: Vec<&str> = parameters.iter().map(|(name, _)| *name).collect();
-                let mistake = Mistake::new(format!(
-                    "`{name}` is not an argument of `{written}` that hostq supports"
-                ));
-                match name {
-                    "warn" => mistake.fix("remove it; Ansible dropped it in 2.14"),
-                    "reboot_command" => {
-                        mistake.fix("set the reboot command in the worker's configuration")
-                    }
-                    _ if crate::load::is_task_keyword(name) => mistake
-                        .fix(format!("`{name}` is a task keyword: line it up with `{written}`")),
-                    _ => mistake.fix(format!("it takes {}", known.join(", "))).suggest(name, known),
-                }
-            },
-        )
-    }
 }
 
 impl Shape {

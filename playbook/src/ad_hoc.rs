@@ -4,7 +4,7 @@ use hostq_producer::Job;
 
 use crate::action::Action;
 use crate::node::Node;
-use crate::source::{Place, Source};
+use crate::place::{Place, Source};
 use crate::template::value::from_json;
 use crate::work::{Args, Work};
 use crate::{Mistake, load};

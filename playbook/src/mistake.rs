@@ -4,7 +4,7 @@ use std::fmt;
 
 use hostq_shared::text;
 
-use crate::source::Place;
+use crate::place::Place;
 
 /// A fault in a playbook, an inventory or an argument. Its `Display` shows the file, the line, the
 /// source line and the fix.
@@ -63,6 +63,12 @@ impl Mistake {
         let place = excerpt.as_ref().map(|at| format!(" ({}:{})", at.file, at.line));
         let fix = fix.as_ref().map(|fix| format!("; {fix}"));
         format!("{problem}{}{}", place.unwrap_or_default(), fix.unwrap_or_default())
+    }
+}
+
+impl Place {
+    pub fn mistake(&self, problem: impl Into<String>) -> Mistake {
+        Mistake::new(problem).at(self)
     }
 }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use crate::action::Action;
 use crate::node::Node;
-use crate::source::Place;
+use crate::place::Place;
 use crate::template::Vars;
 
 /// What a play, a block or a task says about itself and everything inside it.

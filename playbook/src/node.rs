@@ -5,7 +5,7 @@ use std::sync::Arc;
 use minijinja::Value;
 
 use crate::Mistake;
-use crate::source::Place;
+use crate::place::Place;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Node {

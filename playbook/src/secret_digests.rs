@@ -9,9 +9,7 @@ use std::collections::{BTreeMap, HashMap};
 use argon2::{Algorithm, Argon2, Params, Version};
 use hostq_shared::{digest, text::shortened};
 use serde::{Deserialize, Serialize};
-use serde_json::json;
-
-use crate::tape::Notes;
+use serde_json::{Value, json};
 
 const NOTE_PREFIX: &str = "secret digests ";
 /// 19 MiB and two passes, as for stored passwords. Changing them changes the notes' format.
@@ -47,7 +45,7 @@ struct Met {
 }
 
 impl SecretDigests {
-    pub fn new(play: String, secret: String, recorded: &Notes) -> Self {
+    pub fn new(play: String, secret: String, recorded: &BTreeMap<String, Value>) -> Self {
         let notes = recorded.iter().filter(|(key, _)| key.starts_with(NOTE_PREFIX));
         let mut digests = Self { play, secret, ..Self::default() };
         for group in notes.filter_map(|(_, note)| Group::deserialize(note).ok()) {
@@ -91,7 +89,7 @@ impl SecretDigests {
     }
 
     /// The note that saves the new values, if there are any.
-    pub fn take_unsaved(&mut self) -> Option<(String, serde_json::Value)> {
+    pub fn take_unsaved(&mut self) -> Option<(String, Value)> {
         let values = std::mem::take(&mut self.unsaved);
         let key = format!("{NOTE_PREFIX}{}", values.keys().next()?);
         let group = Group {

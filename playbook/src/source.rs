@@ -1,7 +1,6 @@
-//! The files that a play reads, and places in them.
+//! The files that a play reads.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -9,58 +8,9 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use hostq_shared::{digest, text};
 
 use crate::Mistake;
+use crate::place::{Place, Source};
 
 pub(crate) const LARGEST_INPUT: u64 = 16 << 20;
-
-/// A decoded file, or text from the command line.
-pub(crate) struct Source {
-    pub path: PathBuf,
-    pub text: String,
-}
-
-impl Source {
-    pub fn inline(name: &str, text: &str) -> Arc<Self> {
-        Arc::new(Self { path: name.into(), text: text.into() })
-    }
-}
-
-/// A line and column, both counted from 1.
-#[derive(Clone)]
-pub(crate) struct Place {
-    pub source: Arc<Source>,
-    pub line: usize,
-    pub column: usize,
-}
-
-impl Place {
-    pub fn line_of(source: &Arc<Source>, line: usize) -> Self {
-        Self { source: source.clone(), line, column: 1 }
-    }
-
-    pub fn folder(&self) -> &Path {
-        self.source.path.parent().unwrap_or(Path::new(""))
-    }
-
-    pub fn source_line(&self) -> &str {
-        self.source.text.lines().nth(self.line.saturating_sub(1)).unwrap_or_default()
-    }
-
-    pub fn mistake(&self, problem: impl Into<String>) -> Mistake {
-        Mistake::new(problem).at(self)
-    }
-}
-
-impl fmt::Display for Place {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:{}", self.source.path.display(), self.line)
-    }
-}
-
-impl fmt::Debug for Place {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
-    }
-}
 
 /// Reads files, and remembers a digest of each so that a resumed play can tell what changed.
 #[derive(Default)]

@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Mutex;
 
 use hostq_shared::digest;
+use serde::de::DeserializeOwned;
 use serde_json::Value as Json;
 
 use crate::secret_digests::SecretDigests;
@@ -43,8 +44,8 @@ impl Tape {
     }
 
     /// What an earlier run noted under `key`.
-    pub fn recall(&self, key: &str) -> Option<Json> {
-        lock(&self.state).recorded.get(key).cloned()
+    pub fn recall<T: DeserializeOwned>(&self, key: &str) -> Option<T> {
+        T::deserialize(lock(&self.state).recorded.get(key)?).ok()
     }
 
     pub fn note(&self, key: String, value: Json) {
@@ -79,7 +80,7 @@ impl Tape {
         ask: impl FnOnce() -> Result<String, String>,
     ) -> Result<String, String> {
         let key = self.next_key(host, question);
-        self.recall(&key).and_then(|note| serde_json::from_value(note).ok()).unwrap_or_else(|| {
+        self.recall(&key).unwrap_or_else(|| {
             let answer = ask();
             self.note(key, serde_json::json!(answer));
             answer
@@ -105,7 +106,7 @@ impl Tape {
     /// Notes a digest of `content`, or checks it against the one that an earlier run noted.
     pub fn compare(&self, key: String, content: &str, name: &str) {
         let digest = Json::from(self.plain_digest(content));
-        match self.recall(&key) {
+        match self.recall::<Json>(&key) {
             None => self.note(key, digest),
             Some(earlier) if earlier == digest => {}
             Some(_) => drop(lock(&self.state).changed.get_or_insert_with(|| name.into())),
@@ -115,7 +116,7 @@ impl Tape {
     /// As [`Self::compare`], with digests against which a reader cannot quickly test guesses.
     pub fn compare_secret(&self, key: String, content: &str, name: &str) {
         // A play that began in format 1 has a plain digest.
-        if self.recall(&key).is_some() {
+        if self.recall::<Json>(&key).is_some() {
             return self.compare(key, content, name);
         }
         let mut state = lock(&self.state);

@@ -8,7 +8,8 @@ use minijinja::Value;
 
 use crate::Mistake;
 use crate::node::{Kind, Node};
-use crate::source::{self, Inputs, Place, Source};
+use crate::place::{Place, Source};
+use crate::source::{self, Inputs};
 
 const CORE_TAGS: &str = "tag:yaml.org,2002:";
 const DEEPEST: usize = 64;

@@ -2,23 +2,24 @@
 
 mod ini;
 mod pattern;
+mod range;
+mod read;
 #[cfg(test)]
 mod tests;
 mod variable_files;
 mod yaml;
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
-use std::path::Path;
 
 use minijinja::Value;
 use serde::{Deserialize, Serialize};
 
+use self::range::MOST_HOSTS;
 use crate::Mistake;
-use crate::source::{self, Inputs, Place, Source};
+use crate::place::Place;
 use crate::template::{Var, Vars, finals};
 
 pub(crate) const LOCALHOST: &str = "localhost";
-const MOST_HOSTS: usize = 100_000;
 
 pub(crate) fn is_localhost(name: &str) -> bool {
     matches!(name, LOCALHOST | "127.0.0.1" | "::1")
@@ -61,48 +62,6 @@ pub(crate) struct Inventory {
 }
 
 impl Inventory {
-    /// Reads one `-i` argument: a file, a folder of files, or names with a comma.
-    pub fn read(&mut self, argument: &str, inputs: &Inputs) -> Result<(), Mistake> {
-        let path = Path::new(argument);
-        if argument.contains(',') && !path.exists() {
-            inputs.remember_public(format!("-i {argument}"), b"");
-            let at = Place::line_of(&Source::inline("-i", argument), 1);
-            let mut names = argument.split(',').map(str::trim).filter(|name| !name.is_empty());
-            return names.try_for_each(|name| self.add_hosts("all", name, &Vars::new(), &at));
-        }
-        let is_folder = path.is_dir();
-        let files = if is_folder { source::entries(path) } else { vec![path.into()] };
-        for file in files.iter().filter(|file| !file.is_dir()) {
-            let extension = file.extension().and_then(|e| e.to_str()).unwrap_or_default();
-            if !is_folder
-                || !["bak", "cfg", "md", "orig", "retry", "rst", "txt"].contains(&extension)
-            {
-                self.read_file(file, extension, inputs)?;
-            }
-        }
-        let folder = if is_folder { path } else { path.parent().unwrap_or(path) };
-        self.read_variables_beside(folder, inputs);
-        Ok(())
-    }
-
-    fn read_file(&mut self, path: &Path, extension: &str, inputs: &Inputs) -> Result<(), Mistake> {
-        let source = inputs.text(path)?;
-        if source.text.starts_with("#!") {
-            let mistake = Place::line_of(&source, 1).mistake("inventory scripts are not supported");
-            return Err(mistake.fix(SAVE_IT));
-        }
-        let mut lines =
-            source.text.lines().map(|line| line.split('#').next().unwrap_or_default().trim());
-        let first =
-            lines.find(|line| !line.is_empty() && !line.starts_with(';')).unwrap_or_default();
-        let looks_like_yaml = first == "---" || first.starts_with('{') || first.ends_with(':');
-        if looks_like_yaml || ["yml", "yaml", "json"].contains(&extension) {
-            yaml::read(self, &crate::yaml::parse(&source, inputs)?)
-        } else {
-            ini::read(self, &source, inputs)
-        }
-    }
-
     /// Takes the roster's labels, and with `adopt` its hosts: `role=web` makes the group `role_web`.
     pub fn meet(&mut self, roster: &[Worker], adopt: bool) {
         let known: BTreeMap<_, _> =
@@ -159,7 +118,7 @@ impl Inventory {
                 }
                 _ => (pattern, None),
             };
-        for name in pattern::expand(pattern).map_err(|mistake| mistake.at(at))? {
+        for name in range::expand(pattern).map_err(|mistake| mistake.at(at))? {
             if name.ends_with(':')
                 || name.contains(|c: char| !c.is_alphanumeric() && !".-_:@".contains(c))
             {
@@ -274,5 +233,3 @@ impl Inventory {
         }
     }
 }
-
-const SAVE_IT: &str = "save what it lists: ansible-inventory -i FILE --list --yaml > hosts.yml";

@@ -1,4 +1,5 @@
 use super::*;
+use crate::source::Inputs;
 
 const INI: &str = "\
 lone ansible_host=10.0.0.1 # a comment

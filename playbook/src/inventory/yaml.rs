@@ -1,9 +1,12 @@
 //! Inventories in YAML or JSON form.
 
-use super::{Inventory, SAVE_IT};
+use super::Inventory;
 use crate::Mistake;
 use crate::load::variables;
 use crate::node::Node;
+
+pub(super) const SAVE_IT: &str =
+    "save what it lists: ansible-inventory -i FILE --list --yaml > hosts.yml";
 
 pub(super) fn read(inventory: &mut Inventory, root: &Node) -> Result<(), Mistake> {
     if let Some(plugin) = root.get("plugin") {

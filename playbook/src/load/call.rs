@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{keywords, variables};
-use crate::action::{Action, short_name};
+use crate::action::{Action, Shape, short_name};
 use crate::model::Call;
 use crate::node::{Kind, Node, has_template};
 use crate::template::check;
@@ -182,8 +182,27 @@ fn from_words(call: &mut Call, text: &str, node: &Node) -> Result<Vec<(Node, Nod
         .collect())
 }
 
+/// The type that the argument `name` must have. It is a mistake if the action has no such argument.
+pub(crate) fn shape_of(call: &Call, name: &str) -> Result<Shape, Mistake> {
+    let Some(parameters) = call.action.parameters() else { return Ok(Shape::Any) };
+    if let Some((_, shape)) = parameters.iter().find(|(known, _)| *known == name) {
+        return Ok(*shape);
+    }
+    let (written, known) = (&call.written, Vec::from_iter(parameters.iter().map(|known| known.0)));
+    let problem = format!("`{name}` is not an argument of `{written}` that hostq supports");
+    let mistake = Mistake::new(problem);
+    Err(match name {
+        "warn" => mistake.fix("remove it; Ansible dropped it in 2.14"),
+        "reboot_command" => mistake.fix("set the reboot command in the worker's configuration"),
+        _ if keywords::is_task_keyword(name) => {
+            mistake.fix(format!("`{name}` is a task keyword: line it up with `{written}`"))
+        }
+        _ => mistake.fix(format!("it takes {}", known.join(", "))).suggest(name, known),
+    })
+}
+
 fn check_argument(call: &Call, name: &str, value: &Node) -> Result<(), Mistake> {
-    let shape = call.action.shape_of(&call.written, name)?;
+    let shape = shape_of(call, name)?;
     match (&call.action, name, value.plain_text()) {
         (Action::Assert, "that", _) => return keywords::conditions(Some(value)).map(drop),
         (Action::IncludeTasks, "apply", _) => return Ok(()),

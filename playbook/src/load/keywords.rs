@@ -108,7 +108,7 @@ pub(super) fn task_keywords() -> impl Iterator<Item = &'static str> {
     settings.chain(OF_TASKS.iter().copied()).chain(["tags", "vars", "with_items", "with_lines"])
 }
 
-pub(crate) fn is_task_keyword(name: &str) -> bool {
+pub(super) fn is_task_keyword(name: &str) -> bool {
     name.starts_with("with_")
         || refusal(name).is_some()
         || task_keywords().any(|known| known == name)

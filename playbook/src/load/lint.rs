@@ -8,7 +8,7 @@ use crate::Mistake;
 use crate::action::Action;
 use crate::model::{Handler, Task};
 use crate::node::{Kind, Node};
-use crate::source::Place;
+use crate::place::Place;
 use crate::template::check::reads_field;
 
 pub(super) fn notified_handler_exists(topic: &Node, handlers: &[Handler]) -> Result<(), Mistake> {

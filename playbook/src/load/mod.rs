@@ -14,8 +14,6 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-pub(crate) use self::keywords::is_task_keyword;
-use crate::action::Action;
 use crate::model::{Keywords, Play, Steps, Task};
 use crate::node::Node;
 use crate::tape::Tape;
@@ -42,7 +40,7 @@ pub(crate) struct Loader<'a> {
     task_files: TaskFiles,
     /// A file that reaches one of these has other tasks under other variables, and is not reused.
     templated_imports: usize,
-    included: Vec<(PathBuf, source::Place)>,
+    included: Vec<(PathBuf, crate::place::Place)>,
     edges: Vec<lint::Edge>,
     tasks: Vec<Arc<Task>>,
     /// What the current play notifies.
@@ -89,20 +87,6 @@ impl<'a> Loader<'a> {
             topics: Vec::new(),
             mistakes: Vec::new(),
         }
-    }
-
-    pub fn playbook(mut self, path: &Path) -> Result<Loaded, Vec<Mistake>> {
-        let plays = self.plays(path);
-        let grows =
-            |task: &Arc<Task>| matches!(task.call.action, Action::AddHost | Action::GroupBy);
-        let grows_inventory = self.tasks.iter().any(grows);
-        self.finish(plays).map(|plays| Loaded { plays, grows_inventory })
-    }
-
-    /// Reads a file that `include_tasks` has reached, and says whether it would read the same anywhere.
-    pub fn included_file(mut self, path: &Path) -> Result<(Steps, bool), Vec<Mistake>> {
-        let steps = self.task_file(path).map(|steps| (steps, self.templated_imports == 0));
-        self.finish(steps)
     }
 
     fn finish<T>(mut self, loaded: Result<T, Mistake>) -> Result<T, Vec<Mistake>> {

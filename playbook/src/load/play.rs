@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use super::{Loader, MOST_FILES, folder_of, keywords, lint, variables};
+use super::{Loaded, Loader, MOST_FILES, folder_of, keywords, lint, variables};
 use crate::Mistake;
 use crate::action::{Action, short_name};
 use crate::model::{Call, Handler, Keywords, Play, Step, Task};
@@ -11,7 +11,15 @@ use crate::node::{Kind, Node};
 use crate::template::{Vars, check};
 
 impl Loader<'_> {
-    pub(super) fn plays(&mut self, path: &Path) -> Result<Vec<Play>, Mistake> {
+    pub fn playbook(mut self, path: &Path) -> Result<Loaded, Vec<Mistake>> {
+        let plays = self.plays(path);
+        let grows =
+            |task: &Arc<Task>| matches!(task.call.action, Action::AddHost | Action::GroupBy);
+        let grows_inventory = self.tasks.iter().any(grows);
+        self.finish(plays).map(|plays| Loaded { plays, grows_inventory })
+    }
+
+    fn plays(&mut self, path: &Path) -> Result<Vec<Play>, Mistake> {
         let outer = std::mem::replace(&mut self.folder, folder_of(path).into());
         let plays = self.open(path, |loader, root| {
             let entries =

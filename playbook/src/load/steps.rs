@@ -13,6 +13,12 @@ use crate::node::Node;
 use crate::{Mistake, source, words};
 
 impl Loader<'_> {
+    /// Reads a file that `include_tasks` has reached, and says whether it would read the same anywhere.
+    pub fn included_file(mut self, path: &Path) -> Result<(Steps, bool), Vec<Mistake>> {
+        let steps = self.task_file(path).map(|steps| (steps, self.templated_imports == 0));
+        self.finish(steps)
+    }
+
     /// A faulty entry is noted and left out, so that one pass finds every entry's mistake.
     pub(super) fn steps(&mut self, list: Option<&Node>, what: &str) -> Result<Steps, Mistake> {
         let mut steps = Vec::new();
@@ -105,7 +111,7 @@ impl Loader<'_> {
         })
     }
 
-    pub(super) fn task_file(&mut self, path: &Path) -> Result<Steps, Mistake> {
+    fn task_file(&mut self, path: &Path) -> Result<Steps, Mistake> {
         if let Some(steps) = self.task_files.get(&canonical(path)) {
             return Ok(steps.clone());
         }

@@ -3,7 +3,8 @@
 use std::path::Path;
 
 use crate::node::{Kind, Node};
-use crate::source::{Inputs, Place, Source};
+use crate::place::{Place, Source};
+use crate::source::Inputs;
 use crate::template::{Var, Vars, check};
 use crate::{Mistake, words, yaml};
 

@@ -1,52 +1,23 @@
 //! Jobs that were started with `poll: 0`, and `async_status`.
 
-use std::collections::HashMap;
 use std::rc::Rc;
 
-use hostq_producer::{JobId, State};
-use serde_json::json;
-use tokio::sync::Mutex;
+use hostq_producer::JobId;
+use serde_json::{Value as Json, json};
 use tokio::time::{Instant, timeout_at};
 
 use super::Run;
 use super::fetch::lacks_output;
-use super::follow::Followed;
+use super::follow::{Detached, Followed};
 use super::journal::patiently;
 use super::outcome::{Form, Outcome};
-use super::plan::{Address, Request};
+use super::request::Address;
 use crate::Error;
 
 /// The tag of a job whose output is on its host alone.
 pub(super) const NO_LOG: &str = "no_log";
 
-pub(super) type Jobs = HashMap<JobId, Rc<Detached>>;
-
-pub(super) struct Detached {
-    job: Mutex<Followed>,
-    /// Known if this run started the job.
-    form: Option<Form>,
-    confidential: bool,
-}
-
 impl Run<'_> {
-    pub(super) fn keep_detached(&self, job: Followed, request: &Request) {
-        let (id, form, confidential) =
-            (job.watch.id(), Some(request.form.clone()), request.work.confidential);
-        self.detached
-            .borrow_mut()
-            .insert(id, Detached { job: job.into(), form, confidential }.into());
-    }
-
-    /// This run's detached tasks that have not started on `worker`.
-    pub(super) fn waiting_detached(&self, worker: &str) -> Vec<(JobId, u32)> {
-        let waiting = |(id, detached): (&JobId, &Rc<Detached>)| {
-            let mut job = detached.job.try_lock().ok().filter(|_| detached.form.is_some())?;
-            job.catch_up().ok()?;
-            job.rows.get(worker).filter(|row| row.state == State::Queued).map(|row| (*id, row.task))
-        };
-        self.detached.borrow().iter().filter_map(waiting).collect()
-    }
-
     /// The job, or why there is none.
     async fn find_detached(&self, jid: &str) -> Result<Result<Rc<Detached>, String>, Error> {
         use hostq_producer::Error::{AgedOut, UnknownJob};
@@ -54,7 +25,7 @@ impl Run<'_> {
             Ok(id) => id,
             Err(malformed) => return Ok(Err(malformed.to_string())),
         };
-        if let Some(known) = self.detached.borrow().get(&id) {
+        if let Some(known) = self.follower.detached.borrow().get(&id) {
             return Ok(Ok(known.clone()));
         }
         let watch = match patiently(async |_| self.client.watch(id).await).await {
@@ -64,7 +35,7 @@ impl Run<'_> {
         let confidential = watch.snapshot().tags.contains_key(NO_LOG);
         let found =
             Rc::new(Detached { job: Followed::new(watch).into(), form: None, confidential });
-        self.detached.borrow_mut().insert(id, found.clone());
+        self.follower.detached.borrow_mut().insert(id, found.clone());
         Ok(Ok(found))
     }
 
@@ -80,7 +51,7 @@ impl Run<'_> {
             "stdout": "", "stderr": "", "stdout_lines": [], "stderr_lines": [],
         }));
         let tape = &self.playbook.tape;
-        if tape.recall(&key).is_some() {
+        if tape.recall::<Json>(&key).is_some() {
             return Ok(outcome);
         }
         let missing = |why: &str| json!({"finished": true, "failed": true, "msg": "could not find job", "reason": why});

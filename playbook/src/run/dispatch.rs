@@ -13,7 +13,7 @@ use super::{
     follow::{Absences, Followed},
     frame::Turn,
     outcome::{Form, Outcome},
-    plan::Request,
+    request::Request,
 };
 use crate::{Error, Mistake, inventory::LOCALHOST};
 
@@ -37,10 +37,7 @@ impl Run<'_> {
         let longest =
             |delay: fn(&&Request) -> Duration| requests.iter().map(delay).max().unwrap_or_default();
         self.journal.sleep_once(frame.key("before"), longest(|request| request.delays.0)).await?;
-        let absences = match tape
-            .recall(&frame.key("absent"))
-            .and_then(|note| serde_json::from_value(note).ok())
-        {
+        let absences = match tape.recall(&frame.key("absent")) {
             Some(recalled) => recalled,
             None => self.absences(requests).await?,
         };
@@ -102,10 +99,7 @@ impl Run<'_> {
             started => started?,
         };
         let lost_key = format!("{key} lost");
-        let mut lost: Absences = tape
-            .recall(&lost_key)
-            .and_then(|note| serde_json::from_value(note).ok())
-            .unwrap_or_default();
+        let mut lost: Absences = tape.recall(&lost_key).unwrap_or_default();
         let known = lost.len();
         // What expired while nobody drove the play never started, so it can be sent again.
         let has_lapsed = |worker: &String| {
@@ -115,7 +109,7 @@ impl Run<'_> {
         };
         let (lapsed, group): (Group, Group) =
             group.iter().cloned().partition(|(_, worker)| has_lapsed(worker));
-        self.follow(&mut job, request, &mut lost).await?;
+        self.follower.follow(&mut job, request, &mut lost).await?;
         let fetches = |row: &TaskStatus| {
             request.is_read
                 && !request.detaches
@@ -159,7 +153,7 @@ impl Run<'_> {
             tape.note(lost_key, json!(lost));
         }
         if request.detaches {
-            self.keep_detached(job, request);
+            self.follower.keep_detached(job, request);
         }
         if !lapsed.is_empty() {
             outcomes.extend(

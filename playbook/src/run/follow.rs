@@ -1,18 +1,18 @@
 //! Following a job past the workers that go away.
 
 use std::collections::{BTreeMap, HashMap};
-use std::time::Duration;
+use std::{cell::RefCell, rc::Rc, time::Duration};
 
 use futures_util::FutureExt;
 use hostq_producer::{HOST_IS_OFFLINE, JobId, Selection, State, TaskStatus, Watch};
 use tokio::time::{Instant, MissedTickBehavior, interval_at};
 
-use super::Run;
 use super::journal::patiently;
-use super::plan::{Address, Request};
-use super::presence::LOOK_EVERY;
-use crate::{Error, Event};
+use super::outcome::Form;
+use super::request::{Address, Request};
+use crate::{Console, Error, Event};
 
+pub(super) const LOOK_EVERY: Duration = Duration::from_secs(1);
 const SAY_SLOW_AFTER: Duration = Duration::from_secs(10);
 /// A task that has started outlives its worker, so it gets longer for the worker to come back.
 const PATIENCE_WHILE_RUNNING: u32 = 3;
@@ -54,7 +54,43 @@ impl Followed {
     }
 }
 
-impl Run<'_> {
+/// Knows which workers can take tasks, and which jobs the play has left running.
+pub(super) struct Follower<'a> {
+    pub client: &'a hostq_producer::Client,
+    pub console: &'a dyn Console,
+    pub offline_after: Duration,
+    /// Why each worker on the roster can take no work, if it cannot.
+    pub workers: RefCell<HashMap<String, Option<String>>>,
+    pub detached: RefCell<HashMap<JobId, Rc<Detached>>>,
+}
+
+/// A job that was started with `poll: 0`.
+pub(super) struct Detached {
+    pub job: tokio::sync::Mutex<Followed>,
+    /// Known if this run started the job.
+    pub form: Option<Form>,
+    pub confidential: bool,
+}
+
+impl Follower<'_> {
+    pub(super) fn keep_detached(&self, job: Followed, request: &Request) {
+        let (id, form, confidential) =
+            (job.watch.id(), Some(request.form.clone()), request.work.confidential);
+        self.detached
+            .borrow_mut()
+            .insert(id, Detached { job: job.into(), form, confidential }.into());
+    }
+
+    /// This run's detached tasks that have not started on `worker`.
+    fn waiting_detached(&self, worker: &str) -> Vec<(JobId, u32)> {
+        let waiting = |(id, detached): (&JobId, &Rc<Detached>)| {
+            let mut job = detached.job.try_lock().ok().filter(|_| detached.form.is_some())?;
+            job.catch_up().ok()?;
+            job.rows.get(worker).filter(|row| row.state == State::Queued).map(|row| (*id, row.task))
+        };
+        self.detached.borrow().iter().filter_map(waiting).collect()
+    }
+
     /// Waits until each row is final, or with `poll: 0` until its worker is there to take it. Adds the
     /// workers that it gives up on to `lost`.
     pub(super) async fn follow(
@@ -119,8 +155,8 @@ impl Run<'_> {
     }
 
     fn patience(&self, request: &Request, row: &TaskStatus) -> Duration {
-        let usual = self.playbook.options.offline_after;
-        let is_reboot = matches!(request.form, super::outcome::Form::Reboot);
+        let usual = self.offline_after;
+        let is_reboot = matches!(request.form, Form::Reboot);
         match request.patience {
             // A reboot may take the host down before word of its start is out.
             Some(patience) if is_reboot || row.state == State::Queued => patience,

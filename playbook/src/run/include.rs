@@ -1,8 +1,7 @@
 //! `include_tasks`.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use super::Run;
 use super::frame::{Frame, PerHost, is_set};
@@ -13,9 +12,6 @@ use crate::template::Vars;
 use crate::{Error, Event, Mistake};
 
 const DEEPEST_INCLUDES: usize = 100;
-
-/// The files read so far, by the playbook's folder and their own path.
-pub(super) type TaskFiles = HashMap<(Arc<Path>, PathBuf), Steps>;
 
 impl Run<'_> {
     /// Runs the included files an item at a time, each for all the hosts that chose it.
@@ -81,7 +77,7 @@ impl Run<'_> {
             return Err(mistake.fix("end the cycle with `when`, or repeat with `until`"));
         }
         let (playbook, play) = (self.playbook, frame.batch.play);
-        let key = (play.folder.clone(), file.to_owned());
+        let key = (play.folder.to_path_buf(), file.to_owned());
         if let Some(steps) = self.task_files.borrow().get(&key) {
             return Ok(steps.clone());
         }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use hostq_producer::{Client, Job, JobId, Ledger, Watch};
-use serde_json::json;
+use serde_json::{Value as Json, json};
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep};
 
@@ -47,16 +47,13 @@ impl<'a> Journal<'a> {
             pages += 1;
         }
         tape.begin(id.to_string(), ledger.secret()?, recorded);
-        match tape.recall("format") {
+        match tape.recall::<Json>("format") {
             Some(format) if format == FORMAT => {}
             Some(other) if other != OLDEST_FORMAT => return Err(Error::Format(other.to_string())),
             _ => tape.note("format".into(), FORMAT.into()),
         }
         let names: BTreeSet<String> = tape.inputs.digests().into_keys().collect();
-        match tape
-            .recall("inputs")
-            .and_then(|note| serde_json::from_value::<BTreeSet<String>>(note).ok())
-        {
+        match tape.recall::<BTreeSet<String>>("inputs") {
             None => tape.note("inputs".into(), json!(names)),
             Some(earlier) => {
                 // A file that a task made is there to be read this time, and is compared by its digest.
@@ -113,7 +110,7 @@ impl<'a> Journal<'a> {
         key: String,
         wait: impl Future<Output = Result<(), Error>>,
     ) -> Result<(), Error> {
-        if self.tape.recall(&key).is_none() {
+        if self.tape.recall::<Json>(&key).is_none() {
             wait.await?;
             self.tape.note(key, true.into());
         }

@@ -248,7 +248,7 @@ impl Run<'_> {
                 Ok(())
             };
             self.journal.wait_once(frame.key("paused"), wait).await?;
-        } else if let Some(serde_json::Value::String(earlier)) = tape.recall(&frame.key("answer")) {
+        } else if let Some(earlier) = tape.recall(&frame.key("answer")) {
             answer = earlier;
         } else {
             match self.console.ask(prompt.as_deref().unwrap_or("Press Enter to go on"), echo).await

@@ -22,18 +22,22 @@ mod outcome;
 mod plan;
 mod play;
 mod presence;
+mod request;
+mod start;
 mod variables;
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use hostq_producer::{Client, JobId};
 
 use self::journal::Journal;
-use crate::inventory::{Inventory, Worker};
+use crate::inventory::Inventory;
+use crate::model::Steps;
 use crate::template::World;
-use crate::{Console, Error, Event, Playbook, Recap, Tally};
+use crate::{Console, Event, Playbook, Tally};
 
 /// One run of a playbook. Steps share it on one thread, and hold no borrow across an await.
 struct Run<'a> {
@@ -45,77 +49,15 @@ struct Run<'a> {
     journal: Journal<'a>,
     inventory: RefCell<Inventory>,
     world: RefCell<Arc<World>>,
-    /// Why each worker on the roster can take no work, if it cannot.
-    workers: RefCell<HashMap<String, Option<String>>>,
+    follower: follow::Follower<'a>,
     localhost: tokio::sync::OnceCell<()>,
-    detached: RefCell<detached::Jobs>,
-    task_files: RefCell<include::TaskFiles>,
+    /// The included files read so far, by the playbook's folder and their own path.
+    task_files: RefCell<HashMap<(PathBuf, PathBuf), Steps>>,
     /// Hosts that have failed with no `rescue` to come. Their `always` sections still run.
     failed: RefCell<HashSet<String>>,
     unreachable: RefCell<HashSet<String>>,
     tallies: RefCell<BTreeMap<String, Tally>>,
     stopped: Cell<bool>,
-}
-
-pub(crate) async fn playbook(
-    playbook: &Playbook,
-    client: &Client,
-    id: JobId,
-    resumed: bool,
-    console: &dyn Console,
-) -> Result<Recap, Error> {
-    let (hosts, journal) = tokio::try_join!(
-        async { Ok(client.hosts().await?) },
-        Journal::open(client, id, resumed, &playbook.tape)
-    )?;
-    let tape = &playbook.tape;
-    let roster: Vec<Worker> = tape
-        .recall("roster")
-        .and_then(|note| serde_json::from_value(note).ok())
-        .unwrap_or_else(|| {
-            let worker = |host: &hostq_producer::Host| Worker {
-                name: host.name.to_string(),
-                labels: host.labels.clone(),
-            };
-            let roster: Vec<Worker> = hosts.iter().map(worker).collect();
-            tape.note("roster".into(), serde_json::json!(roster));
-            roster
-        });
-    let mut inventory = playbook.inventory.clone();
-    inventory.meet(&roster, playbook.options.inventories.is_empty());
-    let run = Run {
-        playbook,
-        client,
-        console,
-        id,
-        resumed,
-        journal,
-        inventory: inventory.into(),
-        world: Arc::new(World { extra: playbook.extra.clone(), ..World::default() }).into(),
-        workers: presence::of(&hosts).into(),
-        localhost: Default::default(),
-        detached: Default::default(),
-        task_files: Default::default(),
-        failed: Default::default(),
-        unreachable: Default::default(),
-        tallies: Default::default(),
-        stopped: Cell::new(false),
-    };
-    run.read_inventory();
-    run.check_patterns()?;
-    run.journal.save().await?;
-    console.show(&Event::Start { play: id, resumed });
-    for (index, play) in playbook.loaded.plays.iter().enumerate() {
-        if !run.stopped.get() {
-            run.play(play, index).await?;
-        }
-    }
-    run.journal.save().await?;
-    let succeeded =
-        !run.stopped.get() && run.failed.borrow().is_empty() && run.unreachable.borrow().is_empty();
-    let recap = Recap { play: id, succeeded, hosts: run.tallies.take() };
-    console.show(&Event::Recap(recap.clone()));
-    Ok(recap)
 }
 
 impl Run<'_> {

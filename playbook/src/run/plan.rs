@@ -10,8 +10,10 @@ use super::Run;
 use super::frame::{Frame, Turn};
 use super::local;
 use super::outcome::{Form, Outcome};
+use super::request::{Address, Request};
 use crate::action::{Action, Shape, short_name};
 use crate::inventory::{LOCALHOST, is_localhost};
+use crate::load::call::shape_of;
 use crate::model::Task;
 use crate::node::{Node, has_template};
 use crate::template::Scope;
@@ -31,25 +33,6 @@ pub(super) enum Plan {
         cleans_up: bool,
     },
     Pause(Args),
-}
-
-/// The names that a host's worker may go by, best first.
-#[derive(Clone)]
-pub(super) struct Address(pub Vec<String>);
-
-#[derive(Clone)]
-pub(super) struct Request {
-    pub address: Address,
-    pub work: Work,
-    pub form: Form,
-    /// `async`, which with `poll: 0` is not waited for.
-    pub is_async: bool,
-    pub detaches: bool,
-    /// How long its host may be offline, where that is expected.
-    pub patience: Option<Duration>,
-    pub delays: (Duration, Duration),
-    /// Whether anything will look at the output.
-    pub is_read: bool,
 }
 
 pub(super) fn arguments(task: &Task, frame: &Frame, scope: &Scope) -> Result<Args, Mistake> {
@@ -81,7 +64,7 @@ pub(super) fn arguments(task: &Task, frame: &Frame, scope: &Scope) -> Result<Arg
         }
     }
     for (name, value) in &args {
-        call.action.shape_of(&call.written, name)?.check(name, value)?;
+        shape_of(call, name)?.check(name, value)?;
     }
     call.action.check_names(&call.written, |name| {
         args.contains_key(name) || (name == "that" && call.args.contains_key(name))

@@ -1,18 +1,17 @@
 //! Which workers can take work.
 
 use std::collections::HashMap;
-use std::time::Duration;
 
 use hostq_producer::Host;
 use tokio::time::{Instant, sleep};
 
 use super::Run;
+use super::follow::LOOK_EVERY;
 use super::journal::patiently;
-use super::plan::{Address, Request};
+use super::outcome::Form;
+use super::request::{Address, Request};
 use crate::Error;
 use crate::inventory::LOCALHOST;
-
-pub(super) const LOOK_EVERY: Duration = Duration::from_secs(1);
 
 pub(super) fn of(hosts: &[Host]) -> HashMap<String, Option<String>> {
     let workers = hosts.iter().map(|host| (host.name.as_str().to_lowercase(), host.hindrance()));
@@ -21,12 +20,12 @@ pub(super) fn of(hosts: &[Host]) -> HashMap<String, Option<String>> {
 
 impl Run<'_> {
     pub(super) fn worker_at(&self, address: &Address) -> Option<String> {
-        address.0.iter().find(|name| self.workers.borrow().contains_key(*name)).cloned()
+        address.0.iter().find(|name| self.follower.workers.borrow().contains_key(*name)).cloned()
     }
 
     fn hindrance(&self, address: &Address) -> Option<String> {
         match self.worker_at(address) {
-            Some(worker) => self.workers.borrow()[&worker].clone(),
+            Some(worker) => self.follower.workers.borrow()[&worker].clone(),
             None => Some(format!(
                 "no worker is named {}; `hostq hosts` lists them",
                 address.0.join(" or ")
@@ -42,19 +41,18 @@ impl Run<'_> {
         let began = Instant::now();
         let is_absent = |request: &Request| {
             // An earlier run may have sent the job while the host was there, so it must be looked up.
-            let tries_anyway =
-                self.resumed || matches!(request.form, super::outcome::Form::Connection);
+            let tries_anyway = self.resumed || matches!(request.form, Form::Connection);
             self.hindrance(&request.address)
                 .filter(|_| !tries_anyway || self.worker_at(&request.address).is_none())
         };
         let awaits_roster = |request: &&Request| {
             self.worker_at(&request.address).is_none()
-                && matches!(request.form, super::outcome::Form::Connection)
+                && matches!(request.form, Form::Connection)
                 && request.patience.is_some_and(|patience| began.elapsed() < patience)
         };
         while requests.iter().any(|request| is_absent(request).is_some()) {
             let hosts = patiently(async |_| self.client.hosts().await).await?;
-            self.workers.replace(of(&hosts));
+            self.follower.workers.replace(of(&hosts));
             if !requests.iter().any(awaits_roster) {
                 break;
             }

@@ -8,7 +8,7 @@ use super::Run;
 use super::frame::{Batch, Frame, Turn};
 use super::outcome::Fields;
 use crate::model::Play;
-use crate::source::Place;
+use crate::place::Place;
 use crate::template::value::{from_json, pairs};
 use crate::template::{HostVars, Origin, Scope, Var, Vars, finals};
 

@@ -1,27 +1,16 @@
-//! Registers filters and tests, and binds their arguments as Python would.
+//! Binds the arguments of a filter, a test or a function as Python would.
 
-use minijinja::value::{Kwargs, Rest, ValueOrKwargs};
-use minijinja::{Environment, Error, State, Value};
+use minijinja::{Error, State, Value, value::Kwargs};
 
 use super::value::{self, defined, invalid};
-use super::{BUILTIN, collections, dump, numbers, predicates, regex, strings};
 
 pub(super) type Answer = Result<Value, Error>;
 
 /// Names separated by spaces; parameters likewise, where `*` takes any number; and the function.
 pub(super) type Entry = (&'static str, &'static str, fn(&Value, &Call) -> Answer);
 
-/// minijinja's own, where they behave as Jinja's do.
-const STOCK_FILTERS: &str = "abs attr batch capitalize count dictsort e escape first format \
-    groupby indent items join last length list lower map max min pprint reject rejectattr \
-    replace reverse round safe select selectattr slice sort string sum title trim unique upper \
-    urlencode";
-const STOCK_TESTS: &str = "defined undefined none boolean odd even divisibleby number integer float \
-    string iterable mapping lower upper sameas eq equalto == ne != lt lessthan < le <= gt \
-    greaterthan > ge >= in true false filter test";
-
 /// These take undefined values.
-const LENIENT: [&str; 5] = ["default", "d", "mandatory", "ternary", "type_debug"];
+pub(super) const LENIENT: [&str; 5] = ["default", "d", "mandatory", "ternary", "type_debug"];
 
 pub(super) struct Call<'a> {
     pub state: &'a State<'a, 'a>,
@@ -95,50 +84,4 @@ impl<'a> Call<'a> {
 
 pub(super) fn number(value: &Value) -> Result<f64, Error> {
     value::number(value).ok_or_else(|| invalid(format!("expected a number, not {}", value.kind())))
-}
-
-/// Returns the names of all filters and all tests.
-pub(super) fn register(env: &mut Environment<'static>) -> (Vec<&'static str>, Vec<&'static str>) {
-    let mut filters: Vec<_> = STOCK_FILTERS.split_whitespace().collect();
-    let mut tests: Vec<_> = STOCK_TESTS.split_whitespace().collect();
-    let filter_tables =
-        [strings::FILTERS, collections::FILTERS, numbers::FILTERS, regex::FILTERS, dump::FILTERS];
-    let tables =
-        [(true, filter_tables.concat()), (false, [predicates::TESTS, regex::TESTS].concat())];
-    for (is_filter, table) in tables {
-        for (names, parameters, function) in table {
-            for name in names.split(' ') {
-                let bound = move |state: &State, input: &Value, arguments: Rest<ValueOrKwargs>| {
-                    if !LENIENT[..3].contains(&name) && name != "type_debug" {
-                        defined(input)?;
-                    }
-                    function(input, &Call::bind(state, name, parameters, arguments.into_values())?)
-                };
-                for spelling in [name.to_owned(), format!("{BUILTIN}{name}")] {
-                    if is_filter {
-                        env.add_filter(spelling, bound);
-                    } else {
-                        env.add_test(spelling, bound);
-                    }
-                }
-                if is_filter { &mut filters } else { &mut tests }.push(name);
-            }
-        }
-    }
-    for (name, keeps) in [("selectattr", true), ("rejectattr", false)] {
-        env.add_filter(
-            name,
-            move |state: &mut State, input: &Value, path: &Value, test: Rest<ValueOrKwargs>| {
-                collections::sift_by_field(
-                    state,
-                    input,
-                    &path.to_string(),
-                    &test.into_values(),
-                    keeps,
-                )
-            },
-        );
-    }
-    env.add_function("dict", collections::dict);
-    (filters, tests)
 }

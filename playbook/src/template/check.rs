@@ -1,7 +1,8 @@
 //! What can be known about a template without rendering it.
 
 use super::lexer::{self, Token, text_at};
-use super::{BUILTIN, ENGINE, lookups, rewrite};
+use super::rewrite::{self, BUILTIN};
+use super::{engine::ENGINE, lookups, render::is_wrapped};
 use crate::Mistake;
 use crate::node::{Kind, Node, has_template};
 use crate::words::unquote;
@@ -19,7 +20,7 @@ pub(crate) fn templates(node: &Node) -> Result<(), Mistake> {
 pub(crate) fn condition(node: &Node) -> Result<(), Mistake> {
     let text = match &node.kind {
         Kind::Fixed(value) if value.kind() == minijinja::value::ValueKind::Bool => return Ok(()),
-        Kind::Text { text, .. } if super::is_wrapped(text) => return templates(node),
+        Kind::Text { text, .. } if is_wrapped(text) => return templates(node),
         Kind::Text { text, .. } => text,
         Kind::Map(_) => {
             let mistake = node.expected("a condition", "an expression");

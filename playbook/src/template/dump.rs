@@ -4,7 +4,8 @@ use minijinja::{Error, Value};
 
 use super::call::{Answer, Call, Entry};
 use super::value::{from_json, invalid, is_list, is_map, one_or_many, pairs, settle, to_json};
-use crate::source::{Inputs, Source};
+use crate::place::Source;
+use crate::source::Inputs;
 use crate::yaml;
 
 const JSON_OPTIONS: &str = "indent sort_keys ensure_ascii separators";

@@ -12,7 +12,7 @@ use minijinja::{Environment, Error, ErrorKind, State, Value};
 use super::call::{Answer, Call};
 use super::collections::{self, MOST_ITEMS, flatten};
 use super::value::{self, invalid, is_map, one_or_many, settle};
-use super::{BUILTIN, Scope, Unrendered, scope_of};
+use super::{Scope, render::Unrendered, rewrite::BUILTIN, scope::scope_of};
 use crate::node::Node;
 use crate::source::{self, Inputs, LARGEST_INPUT};
 use crate::{Mistake, words};
@@ -179,7 +179,7 @@ fn each(
             let text = if options.keep_end { &file.text } else { file.text.trim_end() };
             Value::from(if options.trim_start { text.trim_start() } else { text })
         }
-        "template" => super::native(&read("templates", Inputs::text)?.text, scope)?,
+        "template" => scope.native(&read("templates", Inputs::text)?.text)?,
         "vars" => {
             let missing =
                 || Error::new(ErrorKind::UndefinedError, format!("`{word}` is undefined"));

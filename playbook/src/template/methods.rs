@@ -6,11 +6,10 @@ use minijinja::value::{Enumerator, Object, ObjectRepr};
 use minijinja::{ErrorKind, State, Value};
 
 use super::call::{Answer, number};
+use super::rewrite::MUTATORS;
 use super::strings::width;
 use super::value::{invalid, is_list, is_map, items, pairs, settle};
 use crate::source::lock;
-
-pub(super) const MUTATORS: [&str; 3] = ["append", "extend", "update"];
 
 pub(super) fn call(state: &mut State, value: &Value, method: &str, args: &[Value]) -> Answer {
     if let Some(text) = value.as_str()

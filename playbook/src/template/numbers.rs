@@ -8,7 +8,7 @@ use minijinja::value::{Object, ObjectRepr};
 use minijinja::{Error, ErrorKind, State, Value};
 
 use super::call::{Answer, Call, Entry, number};
-use super::scope_of;
+use super::scope::scope_of;
 use super::value::{invalid, items};
 use crate::tape::seed_from;
 

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use minijinja::{Error, Value};
 
 use super::call::{Answer, Call, Entry};
-use super::scope_of;
+use super::scope::scope_of;
 use super::value::{boolean, invalid, is_list, is_map, items};
 
 pub(super) const TESTS: &[Entry] = &[

@@ -11,13 +11,16 @@ use std::ops::Range;
 use super::lexer::{self, Token, text_at};
 use crate::words::unquote;
 
+pub(super) const BUILTIN: &str = "ansible.builtin.";
+pub(super) const MUTATORS: [&str; 3] = ["append", "extend", "update"];
+
 pub(super) const ATTEMPT: &str = "_hostq_attempt";
 pub(super) const RENDER: &str = "_hostq_render";
 pub(super) const PERCENT: &str = "_hostq_percent";
 pub(super) const MUTABLE: &str = "_hostq_mutable";
 
 pub(super) fn template(source: &str) -> String {
-    let mutates = super::methods::MUTATORS.iter().any(|name| source.contains(&format!(".{name}(")));
+    let mutates = MUTATORS.iter().any(|name| source.contains(&format!(".{name}(")));
     let edits = lexer::code_in(source).into_iter().map(|found| {
         let written = &source[found.range.clone()];
         let mut rewritten = code(&prepare(written, found.prints, false));
@@ -49,8 +52,8 @@ pub(super) fn prepare(source: &str, literal_backslashes: bool, nested_templates:
         }
         let names_plugin =
             index > 0 && (tokens[index - 1].text == "|" || lexer::is_test(&tokens, index));
-        if names_plugin && source[token.start..].starts_with(super::BUILTIN) {
-            edits.push((token.start..token.start + super::BUILTIN.len(), String::new()));
+        if names_plugin && source[token.start..].starts_with(BUILTIN) {
+            edits.push((token.start..token.start + BUILTIN.len(), String::new()));
         } else if token.is_string() {
             let mut text = token.text.to_owned();
             if literal_backslashes {

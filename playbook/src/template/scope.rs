@@ -5,10 +5,11 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
-use minijinja::Value;
 use minijinja::value::{Enumerator, Object, ObjectRepr};
+use minijinja::{Environment, Error, State, Value};
 
-use super::value::Omit;
+use super::evaluation::{SELF, native, variable};
+use super::value::{Omit, invalid};
 use crate::node::{Kind, Node};
 use crate::tape::Tape;
 
@@ -45,6 +46,7 @@ pub(crate) struct World {
 
 #[derive(Clone)]
 pub(crate) struct Scope {
+    pub(super) env: &'static Environment<'static>,
     pub world: Arc<World>,
     /// Weakest first.
     pub layers: Vec<Arc<Vars>>,
@@ -72,13 +74,15 @@ impl Origin {
     }
 }
 
-/// The name under which functions find the scope. No template can spell it.
-pub(super) const SELF: &str = "the scope";
+pub(super) fn scope_of(state: &State) -> Result<Arc<Scope>, Error> {
+    let scope = state.lookup(SELF).and_then(|scope| scope.downcast_object());
+    scope.ok_or_else(|| invalid("variables are not available here"))
+}
 
 impl Scope {
-    /// A host's variables, with the play's and tasks' (`written`) and includes' (`passed`) in their
-    /// places in Ansible's order of precedence.
-    pub fn new(
+    /// Puts the variables of `host`, `written` and `passed` in Ansible's order of precedence.
+    pub(super) fn layered(
+        env: &'static Environment<'static>,
         world: Arc<World>,
         host: &str,
         written: Vec<Arc<Vars>>,
@@ -91,7 +95,11 @@ impl Scope {
         layers.extend([own.included, own.set]);
         layers.extend(passed);
         layers.extend([world.extra.clone(), world.magic.clone(), own.magic]);
-        Self { world, layers, origin }
+        Self { env, world, layers, origin }
+    }
+
+    pub(super) fn native(self: &Arc<Self>, text: &str) -> Result<Value, Error> {
+        native(self.env, text, Value::from_dyn_object(self.clone()))
     }
 
     /// This scope with `vars` above everything else.
@@ -122,7 +130,8 @@ impl Scope {
         match &node.kind {
             Kind::Fixed(value) => value.clone(),
             Kind::Text { text, .. } => {
-                super::variable(text, &node.at, self).unwrap_or_else(Value::from)
+                let scope = Value::from_dyn_object(self.clone());
+                variable(self.env, text, &node.at, scope).unwrap_or_else(Value::from)
             }
             _ => Value::from_object(Lazy { node: node.clone(), scope: self.clone() }),
         }
@@ -160,9 +169,10 @@ struct AllHosts(Arc<Scope>);
 
 impl Object for AllHosts {
     fn get_value(self: &Arc<Self>, key: &Value) -> Option<Value> {
-        let Scope { world, origin, .. } = &*self.0;
+        let Scope { env, world, origin, .. } = &*self.0;
         let host = key.as_str().filter(|host| world.hosts.contains_key(*host))?;
-        Some(Value::from_object(Scope::new(world.clone(), host, vec![], vec![], origin.clone())))
+        let scope = Scope::layered(env, world.clone(), host, vec![], vec![], origin.clone());
+        Some(Value::from_object(scope))
     }
 
     /// The inventory's hosts, in its order. The implicit localhost is there only when asked for.

@@ -10,6 +10,7 @@ use minijinja::{Error, Value};
 use sha2::Digest;
 
 use super::call::{Answer, Call, Entry};
+use super::evaluation::describe;
 use super::value::{defined, invalid, is_list, is_omit, one_or_many};
 use crate::words;
 
@@ -26,7 +27,7 @@ pub(super) const FILTERS: &[Entry] = &[
     ("mandatory", "msg", |input, call| match defined(input) {
         Ok(input) => Ok(input.clone()),
         Err(error) => {
-            let why = format!("a mandatory value is missing: {}", super::describe(&error, "it"));
+            let why = format!("a mandatory value is missing: {}", describe(&error, "it"));
             Err(invalid(call.text("msg", &why)))
         }
     }),

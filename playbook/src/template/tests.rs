@@ -6,7 +6,8 @@ use std::sync::Arc;
 use super::{Origin, Scope, check, finals};
 use crate::load::variables;
 use crate::node::Node;
-use crate::source::{Inputs, Place, Source};
+use crate::place::{Place, Source};
+use crate::source::Inputs;
 use crate::yaml;
 
 fn render(vars: &str, template: &str) -> Result<String, String> {
@@ -84,7 +85,7 @@ fn no_template_can_hang_or_exhaust_the_play() {
 
 #[test]
 fn every_filter_and_test_that_the_check_accepts_exists() {
-    let engine = &super::ENGINE;
+    let engine = &super::engine::ENGINE;
     for (kind, names) in [("filter", &engine.filters), ("test", &engine.tests)] {
         for name in names {
             assert_eq!(

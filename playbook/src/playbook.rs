@@ -1,0 +1,82 @@
+//! Reads all of a run's inputs.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::inventory::Inventory;
+use crate::load::{self, Loaded, Loader, variables};
+use crate::source::Inputs;
+use crate::tape::Tape;
+use crate::template::{Var, Vars, value::to_json};
+use crate::{Error, Mistake};
+
+/// What the command line says about a play.
+#[derive(Debug, Clone, Default)]
+pub struct Options {
+    /// Each `-e`.
+    pub extra_vars: Vec<String>,
+    /// Each `-i`. With none, the roster is the inventory.
+    pub inventories: Vec<String>,
+    /// A pattern that every play's hosts must also match.
+    pub limit: Option<String>,
+    /// Only tasks with one of these tags run.
+    pub tags: Vec<String>,
+    /// Tasks with one of these tags do not.
+    pub skip_tags: Vec<String>,
+    /// How many `-v`.
+    pub verbosity: u8,
+    /// How long a task waits to start on a host that has gone offline.
+    pub offline_after: Duration,
+}
+
+/// A playbook with its inventory and variables, read and checked.
+pub struct Playbook {
+    pub(crate) loaded: Loaded,
+    pub(crate) folder: PathBuf,
+    pub(crate) inventory: Inventory,
+    pub(crate) extra: Arc<Vars>,
+    pub(crate) tape: Arc<Tape>,
+    pub(crate) options: Options,
+}
+
+impl Playbook {
+    /// Reads and checks everything that can be known with no broker.
+    pub fn load(path: &Path, options: Options) -> Result<Self, Error> {
+        let folder = load::folder_of(path);
+        let tape = Arc::new(Tape::new(Inputs::new(folder.clone())));
+        let inputs = &tape.inputs;
+        let mut extra = Vars::new();
+        for argument in &options.extra_vars {
+            extra.extend(variables::from_argument(argument, inputs)?);
+        }
+        for (name, value) in &extra {
+            if let Var::Written(node) = value {
+                inputs.remember(
+                    format!("-e {name}"),
+                    to_json(&node.literal()).to_string().as_bytes(),
+                );
+            }
+        }
+        inputs.remember_public(
+            "--limit".into(),
+            options.limit.as_deref().unwrap_or_default().as_bytes(),
+        );
+        inputs.remember_public("--tags".into(), options.tags.join(",").as_bytes());
+        inputs.remember_public("--skip-tags".into(), options.skip_tags.join(",").as_bytes());
+        let extra = Arc::new(extra);
+        let loader = Loader::new(&tape, extra.clone(), folder.as_path().into(), Vec::new());
+        let loaded = loader.playbook(path).map_err(Error::Mistakes)?;
+        let mut inventory = Inventory::default();
+        options.inventories.iter().try_for_each(|argument| inventory.read(argument, inputs))?;
+        inventory.read_variables_beside(&folder, inputs);
+        inventory
+            .check_variables(options.inventories.is_empty() || loaded.grows_inventory, inputs)?;
+        Ok(Self { loaded, folder, inventory, extra, tape, options })
+    }
+
+    /// Takes what loading found doubtful, but not wrong.
+    pub fn take_warnings(&self) -> Vec<Mistake> {
+        self.tape.inputs.take_warnings()
+    }
+}
