@@ -7,8 +7,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use hostq_shared::{digest, text};
 
-use crate::Mistake;
 use crate::place::{Place, Source};
+use crate::{Mistake, node::Node};
 
 pub(crate) const LARGEST_INPUT: u64 = 16 << 20;
 
@@ -19,6 +19,8 @@ pub(crate) struct Inputs {
     folder: PathBuf,
     digests: Mutex<BTreeMap<String, Input>>,
     warnings: Mutex<Vec<Mistake>>,
+    /// The latest parse of each YAML file.
+    pub parsed: Mutex<BTreeMap<PathBuf, Node>>,
 }
 
 #[derive(Clone)]

@@ -16,26 +16,28 @@ const DEEPEST: usize = 64;
 /// How much aliases may add to a document: one for a value, and one for each 64 bytes of text.
 const MOST_ALIASED: usize = 500_000;
 
-pub(crate) fn parse(source: &Arc<Source>, inputs: &Inputs) -> Result<Node, Mistake> {
-    // The parser panics on a block of text that ends with no newline, and on a tag that touches a
-    // comma, as in `[web, !db, dns]`. With a space before the comma, it reports such a tag.
-    let text = if source.text.ends_with('\n') {
-        source.text.clone()
-    } else {
-        format!("{}\n", source.text)
-    };
-    let spaced = text.split_inclusive([' ', '\t', '\n']).map(|word| match word.split_once('!') {
-        Some((before, after)) => format!("{before}!{}", after.replace(',', " ,")),
-        None => word.into(),
-    });
-    let spaced: String = spaced.collect();
-    if spaced != text {
-        parse_text(&spaced, source, &Inputs::default())?;
+/// Stands in for a `!` that would make the parser panic. Unicode reserves it for such internal use.
+const MASK: &str = "\u{fdd0}";
+
+/// As [`parse`], for a file that many hosts or tasks may read. It is parsed again only if it changed.
+pub(crate) fn parse_file(source: &Arc<Source>, inputs: &Inputs) -> Result<Node, Mistake> {
+    let mut parsed = source::lock(&inputs.parsed);
+    if parsed.get(&source.path).is_none_or(|root| root.at.source.text != source.text) {
+        parsed.insert(source.path.clone(), parse(source, inputs)?);
     }
-    parse_text(&text, source, inputs)
+    Ok(parsed[&source.path].clone())
 }
 
-fn parse_text(text: &str, source: &Arc<Source>, inputs: &Inputs) -> Result<Node, Mistake> {
+pub(crate) fn parse(source: &Arc<Source>, inputs: &Inputs) -> Result<Node, Mistake> {
+    // libyaml-safer panics on a tag that touches a comma, as in `[web, !db, dns]`, and on a block of
+    // text with no final newline. So hide each `!` that may start such a tag, and add the newline.
+    let mut text = String::with_capacity(source.text.len() + 1);
+    for word in source.text.split_inclusive(char::is_whitespace) {
+        let (before_comma, rest) = word.split_at(word.rfind(',').unwrap_or(0));
+        text.extend([&before_comma.replace('!', MASK), rest]);
+    }
+    let is_masked = text.len() != source.text.len();
+    text.extend((!text.ends_with('\n')).then_some('\n'));
     let mut parser = Parser::new();
     parser.set_input(text.as_bytes());
     let mut reader = Reader {
@@ -47,6 +49,7 @@ fn parse_text(text: &str, source: &Arc<Source>, inputs: &Inputs) -> Result<Node,
         aliased: 0,
         reached: 0,
         in_unsafe: false,
+        is_masked,
     };
     let mut document: Option<Node> = None;
     loop {
@@ -84,6 +87,7 @@ struct Reader<'a> {
     /// The greatest depth under the node that is being read.
     reached: usize,
     in_unsafe: bool,
+    is_masked: bool,
 }
 
 impl Reader<'_> {
@@ -96,7 +100,16 @@ impl Reader<'_> {
     }
 
     fn next(&mut self) -> Result<(Event, Place), Mistake> {
-        let event = self.parser.parse().map_err(|error| self.malformed(&error))?;
+        let mut event = self.parser.parse().map_err(|error| self.malformed(&error))?;
+        if self.is_masked
+            && let Event::Scalar { value, style, tag, .. } = &mut event.data
+        {
+            let was_tag = *style == ScalarStyle::Plain && value.starts_with(MASK);
+            *value = value.replace(MASK, "!");
+            if was_tag {
+                *tag = std::mem::take(value).split(',').next().map(|t| t.replace("!!", CORE_TAGS));
+            }
+        }
         Ok((event.data, self.place(event.start_mark)))
     }
 
@@ -364,6 +377,22 @@ mod tests {
     fn brackets_and_quotes_may_continue_at_any_indentation() {
         let text = "- a: [\n    1,\n  2\n  ]\n  b: \"x\n  y\"\n  c: {\n  k: v\n}\n";
         assert_eq!(read(text), Ok("[{'a': [1, 2], 'b': 'x y', 'c': {'k': 'v'}}]".into()));
+    }
+
+    #[test]
+    fn an_exclamation_mark_before_a_comma_is_text_unless_it_starts_a_value() {
+        let texts = read("- [a!, 'web,!db,x', !!str 1]\n- all,!db,x\n- |\n  !a,b");
+        assert_eq!(texts, Ok("[['a!', 'web,!db,x', '1'], 'all,!db,x', '!a,b\\n']".into()));
+        assert!(read("[web, !db, dns]").unwrap_err().contains("1:7: the YAML tag `!db` is not"));
+        assert!(read("[!!str, a]").unwrap_err().contains("this tag has no value"));
+    }
+
+    #[test]
+    fn a_file_is_parsed_again_only_when_it_has_changed() {
+        let inputs = Inputs::default();
+        let parse = |text| parse_file(&Source::inline("t.yml", text), &inputs).unwrap();
+        assert!(Arc::ptr_eq(&parse("a: 1").at.source, &parse("a: 1").at.source));
+        assert_eq!(parse("a: 2").name(), "{'a': 2}");
     }
 
     #[test]

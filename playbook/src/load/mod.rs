@@ -120,7 +120,7 @@ impl<'a> Loader<'a> {
         if self.open_files.len() > DEEPEST || self.files_opened > MOST_FILES {
             return Err(Mistake::new("there are too many imports of imports").fix("flatten them"));
         }
-        let root = yaml::parse(&self.tape.inputs.playbook_text(path)?, &self.tape.inputs)?;
+        let root = yaml::parse_file(&self.tape.inputs.playbook_text(path)?, &self.tape.inputs)?;
         self.open_files.push(canonical(path));
         let result = read(self, &root);
         self.open_files.pop();

@@ -21,7 +21,7 @@ pub(crate) fn from_map(node: &Node) -> Result<Vars, Mistake> {
 }
 
 pub(crate) fn from_file(path: &Path, inputs: &Inputs) -> Result<Vars, Mistake> {
-    from_map(&yaml::parse(&inputs.text(path)?, inputs)?)
+    from_map(&yaml::parse_file(&inputs.text(path)?, inputs)?)
 }
 
 /// One `-e`: `key=value` words, JSON or YAML, or `@FILE`.

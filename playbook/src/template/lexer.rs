@@ -1,4 +1,7 @@
 //! Finds the code in a template and cuts it into tokens, for the rewriter and the static checks.
+//!
+//! minijinja's lexer cannot do this. It decodes each string, so it fails on `'C:\users'`, which is
+//! what the rewriter must mend. It also fails on the shell text that `check::reads_field` searches.
 
 use std::ops::Range;
 

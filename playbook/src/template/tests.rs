@@ -55,6 +55,14 @@ fn default_hides_only_undefined_values() {
 }
 
 #[test]
+fn a_backslash_that_minijinja_refuses_stands_for_itself() {
+    let template = r"{{ 'C:\users' }}";
+    let refusal = minijinja::Environment::new().template_from_str(template).map(drop).unwrap_err();
+    assert_eq!(refusal.kind(), minijinja::ErrorKind::BadEscape);
+    assert_eq!(render("{}", template), Ok(r"C:\users".into()));
+}
+
+#[test]
 fn a_hosts_output_is_never_a_template() {
     for template in [
         "{{ output }}",
