@@ -24,7 +24,7 @@ pub(crate) enum Action {
     Setup,
     Shell,
     WaitForConnection,
-    /// One that the host provides.
+    /// A module that the host provides.
     Module(String),
 }
 
@@ -66,7 +66,7 @@ const BUILT_IN: [(&str, Action); 21] = [
     ("wait_for_connection", Action::WaitForConnection),
 ];
 
-/// Real modules whose names are one slip away from a built-in's.
+/// Real modules that must not be taken for a misspelt built-in.
 const LOOKALIKES: [&str; 4] = ["mail", "pip", "zfs", "pkg5"];
 
 pub(crate) const METAS: &[&str] = &[
@@ -133,10 +133,10 @@ impl Action {
                     .fix("name the module in plain text"))
             }
             _ => {
-                let slip = BUILT_IN
+                let near_miss = BUILT_IN
                     .iter()
                     .find(|(known, _)| strsim::osa_distance(known, &short.to_lowercase()) <= 1);
-                match slip.filter(|_| !LOOKALIKES.contains(&short) && !name.starts_with("ansible.legacy.")) {
+                match near_miss.filter(|_| !LOOKALIKES.contains(&short) && !name.starts_with("ansible.legacy.")) {
                     Some((known, _)) => Err(Mistake::new(format!("there is no action `{name}`")).fix(format!(
                         "did you mean `{known}`? If the hosts have such a module, write `ansible.legacy.{short}`"
                     ))),
@@ -146,7 +146,7 @@ impl Action {
         }
     }
 
-    /// The arguments that it takes; none if it takes any.
+    /// The action's arguments, or `None` if it accepts any argument.
     pub fn parameters(&self) -> Option<Parameters> {
         const COMMAND: Parameters = &[
             ("cmd", Text),

@@ -4,9 +4,9 @@ use hostq_producer::Job;
 
 use crate::action::Action;
 use crate::node::Node;
+use crate::payload::{Args, Payload};
 use crate::place::{Place, Source};
 use crate::template::value::from_json;
-use crate::work::{Args, Work};
 use crate::{Mistake, load};
 
 /// The job for `hostq run TARGET -m MODULE -a ARGS`, where the module is `command`, `shell` or
@@ -29,5 +29,5 @@ pub fn ad_hoc(target: &str, module: &str, args: &str) -> Result<Option<Job>, Mis
     let call =
         load::call::with_arguments(module, None, &node, true).map_err(|mistake| mistake.at(&at))?;
     let args = Args(call.args.iter().map(|(name, node)| (name.clone(), node.literal())).collect());
-    Ok(Some(Work::of_command(&action, &args)?.0.job(target)))
+    Ok(Some(Payload::of_command(&action, &args)?.0.job(target)))
 }

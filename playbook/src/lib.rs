@@ -12,16 +12,16 @@ mod load;
 mod mistake;
 mod model;
 mod node;
+mod payload;
 mod place;
 mod playbook;
+mod replay;
 mod run;
 mod secret_digests;
 mod shell;
 mod source;
-mod tape;
 mod template;
 mod words;
-mod work;
 mod yaml;
 
 pub use crate::ad_hoc::ad_hoc;

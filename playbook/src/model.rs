@@ -23,10 +23,10 @@ pub(crate) struct Play {
     pub name: Option<Node>,
     pub hosts: Node,
     pub folder: Arc<Path>,
-    /// Those of each `import_playbook` on the way here, then the play's own.
+    /// The keywords of each enclosing `import_playbook`, then those of the play.
     pub levels: Vec<Arc<Keywords>>,
     pub vars_files: Vec<Node>,
-    /// From those of `vars_files` whose names need no host's variables.
+    /// The variables from each of `vars_files` whose name is the same for every host.
     pub known_vars_files: Arc<Vars>,
     pub gathering: Arc<Task>,
     /// `pre_tasks`, `tasks` and `post_tasks`. Handlers run after each.

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use crate::inventory::Inventory;
 use crate::load::{self, Loaded, Loader, variables};
+use crate::replay::ReplayLog;
 use crate::source::Inputs;
-use crate::tape::Tape;
 use crate::template::{Var, Vars, value::to_json};
 use crate::{Error, Mistake};
 
@@ -36,7 +36,7 @@ pub struct Playbook {
     pub(crate) folder: PathBuf,
     pub(crate) inventory: Inventory,
     pub(crate) extra: Arc<Vars>,
-    pub(crate) tape: Arc<Tape>,
+    pub(crate) replay: Arc<ReplayLog>,
     pub(crate) options: Options,
 }
 
@@ -44,8 +44,8 @@ impl Playbook {
     /// Reads and checks everything that can be known with no broker.
     pub fn load(path: &Path, options: Options) -> Result<Self, Error> {
         let folder = load::folder_of(path);
-        let tape = Arc::new(Tape::new(Inputs::new(folder.clone())));
-        let inputs = &tape.inputs;
+        let replay = Arc::new(ReplayLog::new(Inputs::new(folder.clone())));
+        let inputs = &replay.inputs;
         let mut extra = Vars::new();
         for argument in &options.extra_vars {
             extra.extend(variables::from_argument(argument, inputs)?);
@@ -65,18 +65,18 @@ impl Playbook {
         inputs.remember_public("--tags".into(), options.tags.join(",").as_bytes());
         inputs.remember_public("--skip-tags".into(), options.skip_tags.join(",").as_bytes());
         let extra = Arc::new(extra);
-        let loader = Loader::new(&tape, extra.clone(), folder.as_path().into(), Vec::new());
+        let loader = Loader::new(&replay, extra.clone(), &folder, &[]);
         let loaded = loader.playbook(path).map_err(Error::Mistakes)?;
         let mut inventory = Inventory::default();
         options.inventories.iter().try_for_each(|argument| inventory.read(argument, inputs))?;
         inventory.read_variables_beside(&folder, inputs);
         inventory
             .check_variables(options.inventories.is_empty() || loaded.grows_inventory, inputs)?;
-        Ok(Self { loaded, folder, inventory, extra, tape, options })
+        Ok(Self { loaded, folder, inventory, extra, replay, options })
     }
 
     /// Takes what loading found doubtful, but not wrong.
     pub fn take_warnings(&self) -> Vec<Mistake> {
-        self.tape.inputs.take_warnings()
+        self.replay.inputs.take_warnings()
     }
 }

@@ -21,7 +21,7 @@ const COST: Params = match Params::new(19 * 1024, 2, 1, None) {
 /// The digests of values that were saved together.
 #[derive(Serialize, Deserialize)]
 struct Group {
-    /// Tells whose secret made the keyed digests.
+    /// Identifies the secret that made the keyed digests.
     by: String,
     keyed: BTreeMap<String, String>,
     argon2id: String,
@@ -31,15 +31,15 @@ struct Group {
 pub(crate) struct SecretDigests {
     play: String,
     secret: String,
-    /// Each group that an earlier run saved, and the values of it that this run has met.
-    groups: Vec<(Group, BTreeMap<String, Met>)>,
+    /// Each group that an earlier run saved, with the members that this run has read so far.
+    groups: Vec<(Group, BTreeMap<String, Seen>)>,
     group_of: HashMap<String, usize>,
     unsaved: BTreeMap<String, String>,
-    /// A loop often looks the same password up for every item.
+    /// A cache, because a loop often looks up the same password for every item.
     slow_digests: HashMap<String, String>,
 }
 
-struct Met {
+struct Seen {
     name: String,
     digest: String,
 }
@@ -73,19 +73,19 @@ impl SecretDigests {
         if group.by == self.keyed("") {
             return (group.keyed[&key] != self.keyed(&digest)).then(|| name.into());
         }
-        let (group, met) = &mut self.groups[index];
-        met.insert(key, Met { name: name.into(), digest });
-        if met.len() < group.keyed.len() {
+        let (group, seen) = &mut self.groups[index];
+        seen.insert(key, Seen { name: name.into(), digest });
+        if seen.len() < group.keyed.len() {
             return None;
         }
-        let (earlier, met) = (group.argon2id.clone(), std::mem::take(met));
-        let names: Vec<&str> = met.values().map(|met| met.name.as_str()).collect();
-        (self.slow(met.values().map(|met| met.digest.as_str()).collect()) != earlier).then(|| {
-            match names[..] {
+        let (earlier, seen) = (group.argon2id.clone(), std::mem::take(seen));
+        let names: Vec<&str> = seen.values().map(|seen| seen.name.as_str()).collect();
+        (self.slow(seen.values().map(|seen| seen.digest.as_str()).collect()) != earlier).then(
+            || match names[..] {
                 [only] => only.into(),
                 _ => format!("one of {}", shortened(&names.join(", "), 500)),
-            }
-        })
+            },
+        )
     }
 
     /// The note that saves the new values, if there are any.

@@ -81,13 +81,13 @@ impl Inputs {
         name.display().to_string()
     }
 
-    /// The first reading of an input is the one that counts.
+    /// Keeps a digest of an input that may be secret. If it is read again, the first digest stays.
     pub fn remember(&self, name: String, content: &[u8]) {
         let input = || Input { digest: digest(content), may_be_secret: true };
         lock(&self.digests).entry(name).or_insert_with(input);
     }
 
-    /// As [`Inputs::remember`], for content that readers of the history may guess at.
+    /// As [`Inputs::remember`], for an input that is not secret.
     pub fn remember_public(&self, name: String, content: &[u8]) {
         let input = || Input { digest: digest(content), may_be_secret: false };
         lock(&self.digests).entry(name).or_insert_with(input);

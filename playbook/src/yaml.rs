@@ -122,11 +122,8 @@ impl Reader<'_> {
             None => {
                 let is_odd =
                     |c: char| (c.is_control() && c != '\t') || matches!(c, '\u{fffe}' | '\u{ffff}');
-                Place::line_of(
-                    self.source,
-                    self.source.text.lines().position(|line| line.contains(is_odd)).unwrap_or(0)
-                        + 1,
-                )
+                let index = self.source.text.lines().position(|line| line.contains(is_odd));
+                Place::line_of(self.source, index.unwrap_or(0) + 1)
             }
         };
         let line = at.source_line();
@@ -156,18 +153,18 @@ impl Reader<'_> {
             Event::Alias { anchor } => (self.alias(&anchor, &at, depth)?, None),
             Event::Scalar { value: text, style, anchor, tag, .. } => {
                 self.weight += text.len() / 64;
-                self.note_tag(tag.as_deref(), &at)?;
+                self.check_tag(tag.as_deref(), &at)?;
                 if tag.is_some() && text.is_empty() && style == ScalarStyle::Plain {
                     return Err(at.mistake("this tag has no value").fix("remove the tag"));
                 }
                 (self.scalar(&text, style, tag.as_deref()), anchor)
             }
             Event::SequenceStart { anchor, tag, .. } => {
-                self.note_tag(tag.as_deref(), &at)?;
+                self.check_tag(tag.as_deref(), &at)?;
                 (self.list(depth)?, anchor)
             }
             Event::MappingStart { anchor, tag, .. } => {
-                self.note_tag(tag.as_deref(), &at)?;
+                self.check_tag(tag.as_deref(), &at)?;
                 (self.map(depth)?, anchor)
             }
             _ => return Err(at.mistake("this is not valid YAML: a value is missing")),
@@ -199,7 +196,7 @@ impl Reader<'_> {
         Ok(anchored.node.kind.clone())
     }
 
-    fn note_tag(&mut self, tag: Option<&str>, at: &Place) -> Result<(), Mistake> {
+    fn check_tag(&mut self, tag: Option<&str>, at: &Place) -> Result<(), Mistake> {
         let Some(tag) = tag else { return Ok(()) };
         match (
             tag.starts_with(CORE_TAGS),

@@ -27,7 +27,7 @@ pub(crate) fn is_localhost(name: &str) -> bool {
 
 /// A worker, as the roster showed it when the play began.
 #[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Worker {
+pub(crate) struct RosterEntry {
     pub name: String,
     pub labels: BTreeMap<String, String>,
 }
@@ -63,10 +63,10 @@ pub(crate) struct Inventory {
 
 impl Inventory {
     /// Takes the roster's labels, and with `adopt` its hosts: `role=web` makes the group `role_web`.
-    pub fn meet(&mut self, roster: &[Worker], adopt: bool) {
+    pub fn add_roster(&mut self, roster: &[RosterEntry], adopt: bool) {
         let known: BTreeMap<_, _> =
             self.hosts.keys().map(|name| (name.to_lowercase(), name.clone())).collect();
-        for Worker { name, labels } in roster {
+        for RosterEntry { name, labels } in roster {
             if adopt {
                 self.add_host("all", name, Vars::new());
                 for (key, value) in labels {
@@ -138,7 +138,7 @@ impl Inventory {
     }
 
     fn add_child(&mut self, parent: &str, child: &str, at: &Place) -> Result<(), Mistake> {
-        if child == "all" || self.family(child).contains(&parent) {
+        if child == "all" || self.with_descendants(child).contains(&parent) {
             return Err(at
                 .mistake(format!("the group `{child}` would contain itself"))
                 .fix("remove this line"));
@@ -149,16 +149,17 @@ impl Inventory {
     }
 
     /// A group and all that descend from it, nearest first.
-    fn family<'a>(&'a self, group: &'a str) -> Vec<&'a str> {
-        let mut family = vec![group];
+    fn with_descendants<'a>(&'a self, group: &'a str) -> Vec<&'a str> {
+        let mut with_descendants = vec![group];
         let mut seen = HashSet::from([group]);
         let mut next = 0;
-        while let Some(name) = family.get(next) {
+        while let Some(name) = with_descendants.get(next) {
             let children = self.groups.get(*name).into_iter().flat_map(|group| &group.children);
-            family.extend(children.map(String::as_str).filter(|child| seen.insert(child)));
+            with_descendants
+                .extend(children.map(String::as_str).filter(|child| seen.insert(child)));
             next += 1;
         }
-        family
+        with_descendants
     }
 
     pub fn members<'a>(&'a self, group: &'a str) -> Vec<&'a str> {
@@ -167,8 +168,10 @@ impl Inventory {
             "all" => everyone.collect(),
             "ungrouped" => everyone.filter(|name| self.hosts[*name].groups.is_empty()).collect(),
             _ => {
-                let groups =
-                    self.family(group).into_iter().filter_map(|name| self.groups.get(name));
+                let groups = self
+                    .with_descendants(group)
+                    .into_iter()
+                    .filter_map(|name| self.groups.get(name));
                 let mut seen = HashSet::new();
                 groups
                     .flat_map(|group| &group.hosts)
@@ -194,7 +197,7 @@ impl Inventory {
     /// its parent; among equals, the later name wins.
     pub fn variables(&self) -> BTreeMap<String, (Vars, Vars)> {
         let mut depths: BTreeMap<&str, usize> = BTreeMap::new();
-        for descendant in self.group_names().skip(1).flat_map(|name| self.family(name)) {
+        for descendant in self.group_names().skip(1).flat_map(|name| self.with_descendants(name)) {
             *depths.entry(descendant).or_default() += 1;
         }
         let mut ranked: Vec<&str> = self.group_names().collect();

@@ -118,12 +118,12 @@ fn ini_values_are_python_literals_where_they_can_be() {
 
 #[test]
 fn labels_make_groups_and_patterns() {
-    let worker = |name: &str, role: &str| Worker {
+    let worker = |name: &str, role: &str| RosterEntry {
         name: name.into(),
         labels: [("role".into(), role.into())].into(),
     };
     let mut inventory = Inventory::default();
-    inventory.meet(&[worker("a", "web-eu"), worker("b", "db")], true);
+    inventory.add_roster(&[worker("a", "web-eu"), worker("b", "db")], true);
     assert_eq!(inventory.select("role_web_eu", true).unwrap(), ["a"]);
     assert_eq!(inventory.select("role=db", true).unwrap(), ["b"]);
 }

@@ -9,11 +9,11 @@ use crate::load::variables;
 use crate::source::{self, Inputs};
 
 const EXTENSIONS: [&str; 3] = [".yml", ".yaml", ".json"];
-/// Ends a cycle of links.
+/// Stops the search in a cycle of symbolic links.
 const DEEPEST_FOLDERS: usize = 8;
 
 impl Inventory {
-    /// A file that cannot be read waits for [`Inventory::check_variables`].
+    /// Keeps the errors of unreadable files for [`Inventory::check_variables`] to report.
     pub fn read_variables_beside(&mut self, folder: &Path, inputs: &Inputs) {
         for kind in ["group_vars", "host_vars"] {
             for entry in source::entries(&folder.join(kind)) {
@@ -38,8 +38,8 @@ impl Inventory {
         }
     }
 
-    /// Refuses an unreadable file that a host may need. One for another inventory, such as its
-    /// vault, draws a warning. `is_open` says that the roster or a task may add hosts and groups.
+    /// Fails on an unreadable file that a host may need, and only warns of one for another
+    /// inventory. `is_open` says that the roster or a task may still add hosts and groups.
     pub fn check_variables(&mut self, is_open: bool, inputs: &Inputs) -> Result<(), Mistake> {
         // A folder beside both the inventory and the playbook has been read twice.
         let mut warned = HashSet::new();

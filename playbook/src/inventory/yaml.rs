@@ -29,12 +29,8 @@ fn read_group(inventory: &mut Inventory, group: &str, body: &Node) -> Result<(),
                 for (name, vars) in
                     members().map_err(|m| m.fix("write each host as `name:`, with no dash"))?
                 {
-                    inventory.add_hosts(
-                        group,
-                        &name.name(),
-                        &variables::from_map(&vars)?,
-                        &name.at,
-                    )?;
+                    let vars = variables::from_map(&vars)?;
+                    inventory.add_hosts(group, &name.name(), &vars, &name.at)?;
                 }
             }
             "children" => {

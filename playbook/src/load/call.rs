@@ -10,16 +10,8 @@ use crate::template::check;
 use crate::{Mistake, words};
 
 /// Words like `chdir=/tmp` that are arguments even in the middle of a command.
-const AMONG_A_COMMAND: [&str; 8] = [
-    "creates",
-    "removes",
-    "chdir",
-    "executable",
-    "warn",
-    "stdin",
-    "stdin_add_newline",
-    "strip_empty_ends",
-];
+const AMONG_A_COMMAND: &str =
+    "creates removes chdir executable warn stdin stdin_add_newline strip_empty_ends";
 
 /// Returns the call, and the key that names it.
 pub(super) fn read(task: &Node) -> Result<(Call, String), Mistake> {
@@ -112,11 +104,7 @@ pub(crate) fn with_arguments(
     match (&value.kind, free_form) {
         (Kind::Text { text, .. }, _) => named.extend(from_words(&mut call, text, value)?),
         (Kind::Fixed(fixed), Some(name)) if !fixed.is_none() => {
-            let text = if fixed.as_str().is_some() {
-                fixed.to_string()
-            } else {
-                fixed.to_string().to_lowercase()
-            };
+            let text = fixed.as_str().map_or_else(|| fixed.to_string().to_lowercase(), Into::into);
             named.push((Node::new_text(name, &value.at), Node::fixed(text, &value.at)));
         }
         _ => named.extend_from_slice(value.map(&format!("the arguments of `{written}`"))?),
@@ -149,7 +137,8 @@ fn from_words(call: &mut Call, text: &str, node: &Node) -> Result<Vec<(Node, Nod
     let is_command = free_form == Some("cmd");
     let wanted = |key: &str| match is_command {
         true => {
-            AMONG_A_COMMAND.contains(&key) && (call.action != Action::Raw || key == "executable")
+            AMONG_A_COMMAND.split(' ').any(|known| known == key)
+                && (call.action != Action::Raw || key == "executable")
         }
         false => {
             words::is_identifier(&key.replace('-', "_"))

@@ -191,13 +191,10 @@ fn check_setting(name: &str, value: &Node, inputs: &Inputs) -> Result<(), Mistak
         "module_defaults" => {
             for map in value.one_or_many() {
                 let modules = map.map("`module_defaults`")?;
-                if let Some((group, _)) =
-                    modules.iter().find(|(key, _)| key.name().starts_with("group/"))
-                {
-                    return Err(group
-                        .at
-                        .mistake("groups of modules are not supported")
-                        .fix("name each module"));
+                let is_group = |key: &&Node| key.name().starts_with("group/");
+                if let Some(group) = modules.iter().map(|(key, _)| key).find(is_group) {
+                    let mistake = group.at.mistake("groups of modules are not supported");
+                    return Err(mistake.fix("name each module"));
                 }
             }
         }

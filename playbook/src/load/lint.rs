@@ -94,7 +94,7 @@ fn bare_items(task: &Task, is_result: impl Fn(&str) -> bool) -> Option<Mistake> 
     )
 }
 
-/// One file brings in another, whatever the variables are.
+/// An import or include that has no condition, and so always happens.
 pub(super) struct Edge {
     pub from: PathBuf,
     pub to: PathBuf,

@@ -16,8 +16,8 @@ use std::sync::Arc;
 
 use crate::model::{Keywords, Play, Steps, Task};
 use crate::node::Node;
-use crate::tape::Tape;
-use crate::template::{Origin, Scope, Vars, World, finals};
+use crate::replay::ReplayLog;
+use crate::template::{Globals, Origin, Scope, Vars, finals};
 use crate::{Mistake, source, yaml};
 
 const DEEPEST: usize = 48;
@@ -26,24 +26,26 @@ const MOST_MISTAKES: usize = 20;
 
 pub(crate) type TaskFiles = HashMap<PathBuf, Steps>;
 
-pub(crate) struct Loader<'a> {
-    tape: &'a Arc<Tape>,
+#[derive(Default)]
+pub(crate) struct Loader {
+    replay: Arc<ReplayLog>,
     extra: Arc<Vars>,
     /// The folder of the playbook that is being read.
-    folder: Arc<Path>,
-    /// The keywords around what is being read, and the files.
+    folder: PathBuf,
+    /// The keywords that enclose what is being read, outermost first.
     levels: Vec<Arc<Keywords>>,
     open_files: Vec<PathBuf>,
     files_opened: usize,
     conditional: bool,
     in_handlers: bool,
     task_files: TaskFiles,
-    /// A file that reaches one of these has other tasks under other variables, and is not reused.
+    /// Counts imports whose name is a template. A file that leads to one is not cached, because
+    /// other variables would give it other tasks.
     templated_imports: usize,
     included: Vec<(PathBuf, crate::place::Place)>,
     edges: Vec<lint::Edge>,
     tasks: Vec<Arc<Task>>,
-    /// What the current play notifies.
+    /// The handler names that the current play notifies.
     topics: Vec<Node>,
     mistakes: Vec<Mistake>,
 }
@@ -63,46 +65,31 @@ pub(crate) fn folder_of(file: &Path) -> PathBuf {
     canonical(full.parent().unwrap_or(&full))
 }
 
-impl<'a> Loader<'a> {
+impl Loader {
     pub fn new(
-        tape: &'a Arc<Tape>,
+        replay: &Arc<ReplayLog>,
         extra: Arc<Vars>,
-        folder: Arc<Path>,
-        levels: Vec<Arc<Keywords>>,
+        folder: &Path,
+        levels: &[Arc<Keywords>],
     ) -> Self {
-        Self {
-            tape,
-            extra,
-            folder,
-            levels,
-            open_files: Vec::new(),
-            files_opened: 0,
-            conditional: false,
-            in_handlers: false,
-            task_files: TaskFiles::new(),
-            templated_imports: 0,
-            included: Vec::new(),
-            edges: Vec::new(),
-            tasks: Vec::new(),
-            topics: Vec::new(),
-            mistakes: Vec::new(),
-        }
+        let (replay, folder, levels) = (replay.clone(), folder.into(), levels.into());
+        Self { replay, extra, folder, levels, ..Self::default() }
     }
 
     fn finish<T>(mut self, loaded: Result<T, Mistake>) -> Result<T, Vec<Mistake>> {
         let found = lint::names_for_results(&self.tasks).into_iter();
         let endless =
             if self.mistakes.is_empty() { lint::endless_include(&self.edges) } else { None };
-        found.chain(endless).for_each(|mistake| self.note(mistake));
+        found.chain(endless).for_each(|mistake| self.add_mistake(mistake));
         match loaded {
             Ok(loaded) if self.mistakes.is_empty() => return Ok(loaded),
             Ok(_) => {}
-            Err(mistake) => self.note(mistake),
+            Err(mistake) => self.add_mistake(mistake),
         }
         Err(self.mistakes)
     }
 
-    fn note(&mut self, mistake: Mistake) {
+    fn add_mistake(&mut self, mistake: Mistake) {
         if self.mistakes.len() < MOST_MISTAKES && !self.mistakes.contains(&mistake) {
             self.mistakes.push(mistake);
         }
@@ -120,7 +107,7 @@ impl<'a> Loader<'a> {
         if self.open_files.len() > DEEPEST || self.files_opened > MOST_FILES {
             return Err(Mistake::new("there are too many imports of imports").fix("flatten them"));
         }
-        let root = yaml::parse_file(&self.tape.inputs.playbook_text(path)?, &self.tape.inputs)?;
+        let root = yaml::parse_file(&self.replay.inputs.playbook_text(path)?, &self.replay.inputs)?;
         self.open_files.push(canonical(path));
         let result = read(self, &root);
         self.open_files.pop();
@@ -130,11 +117,12 @@ impl<'a> Loader<'a> {
     /// Finds a file whose name must be known before the play runs.
     fn find_now(&self, name: &Node, subfolder: &str) -> Result<PathBuf, Mistake> {
         let magic = finals([("playbook_dir", self.folder.display().to_string().into())]).into();
-        let world = World { extra: self.extra.clone(), magic, ..World::default() };
-        let folders = [name.at.folder().into(), self.folder.clone()];
-        let origin = Origin { tape: self.tape.clone(), host: "".into(), folders, secret: false };
+        let globals = Globals { extra: self.extra.clone(), magic, ..Globals::default() };
+        let folders = [name.at.folder().into(), self.folder.as_path().into()];
+        let origin =
+            Origin { replay: self.replay.clone(), host: "".into(), folders, secret: false };
         let written = self.levels.iter().map(|level| level.vars.clone()).collect();
-        let scope = Scope::new(world.into(), "", written, Vec::new(), origin);
+        let scope = Scope::new(globals.into(), "", written, Vec::new(), origin);
         let fix =
             "an import's name can use only `vars` and -e; `include_tasks` can use any variable";
         let rendered = scope.render(name).map_err(|unrendered| unrendered.mistake.fix(fix))?;

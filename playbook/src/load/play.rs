@@ -10,7 +10,7 @@ use crate::model::{Call, Handler, Keywords, Play, Step, Task};
 use crate::node::{Kind, Node};
 use crate::template::{Vars, check};
 
-impl Loader<'_> {
+impl Loader {
     pub fn playbook(mut self, path: &Path) -> Result<Loaded, Vec<Mistake>> {
         let plays = self.plays(path);
         let grows =
@@ -20,7 +20,7 @@ impl Loader<'_> {
     }
 
     fn plays(&mut self, path: &Path) -> Result<Vec<Play>, Mistake> {
-        let outer = std::mem::replace(&mut self.folder, folder_of(path).into());
+        let outer = std::mem::replace(&mut self.folder, folder_of(path));
         let plays = self.open(path, |loader, root| {
             let entries =
                 root.list("a playbook").map_err(|m| m.fix("start each play with `- hosts:`"))?;
@@ -34,7 +34,7 @@ impl Loader<'_> {
             for entry in entries {
                 match loader.entry(entry) {
                     Ok(found) => plays.extend(found),
-                    Err(mistake) => loader.note(mistake),
+                    Err(mistake) => loader.add_mistake(mistake),
                 }
             }
             Ok(plays)
@@ -44,7 +44,7 @@ impl Loader<'_> {
     }
 
     fn entry(&mut self, node: &Node) -> Result<Vec<Play>, Mistake> {
-        let inputs = &self.tape.inputs;
+        let inputs = &self.replay.inputs;
         let import = node
             .map("a play")?
             .iter()
@@ -98,13 +98,13 @@ impl Loader<'_> {
         if self.mistakes.len() == mistakes_before {
             for topic in std::mem::take(&mut self.topics) {
                 lint::notified_handler_exists(&topic, &handlers)
-                    .unwrap_or_else(|mistake| self.note(mistake));
+                    .unwrap_or_else(|mistake| self.add_mistake(mistake));
             }
         }
         Ok(Play {
             name: name.cloned(),
             hosts: hosts.clone(),
-            folder: self.folder.clone(),
+            folder: self.folder.as_path().into(),
             levels,
             vars_files: vars_files.to_vec(),
             known_vars_files,
@@ -121,7 +121,7 @@ impl Loader<'_> {
             check::templates(name)?;
             match self.find_now(name, "vars") {
                 Ok(path) => vars.extend(
-                    variables::from_file(&path, &self.tape.inputs).map_err(|m| m.at(&name.at))?,
+                    variables::from_file(&path, &self.replay.inputs).map_err(|m| m.at(&name.at))?,
                 ),
                 Err(_) if name.is_templated() || matches!(name.kind, Kind::List(_)) => {}
                 Err(missing) => return Err(missing),
@@ -166,17 +166,13 @@ fn flatten(steps: &[Step], levels: &[Arc<Keywords>]) -> Result<Vec<Handler>, Mis
                     return Err(mistake
                         .fix("move the block to a file, and make the handler an `include_tasks`"));
                 }
-                handlers.extend(flatten(
-                    &block.body,
-                    &[levels, std::slice::from_ref(&block.keywords)].concat(),
-                )?);
+                let levels = [levels, std::slice::from_ref(&block.keywords)].concat();
+                handlers.extend(flatten(&block.body, &levels)?);
             }
         }
         if let Some(last) = handlers.get(MOST_FILES) {
-            return Err(last
-                .task
-                .at
-                .mistake(format!("this play has more than {MOST_FILES} handlers")));
+            let problem = format!("this play has more than {MOST_FILES} handlers");
+            return Err(last.task.at.mistake(problem));
         }
     }
     Ok(handlers)

@@ -12,14 +12,14 @@ use crate::model::{Block, Keywords, Step, Steps, Task};
 use crate::node::Node;
 use crate::{Mistake, source, words};
 
-impl Loader<'_> {
-    /// Reads a file that `include_tasks` has reached, and says whether it would read the same anywhere.
+impl Loader {
+    /// Reads a file for `include_tasks`. The flag says whether its steps may be cached.
     pub fn included_file(mut self, path: &Path) -> Result<(Steps, bool), Vec<Mistake>> {
         let steps = self.task_file(path).map(|steps| (steps, self.templated_imports == 0));
         self.finish(steps)
     }
 
-    /// A faulty entry is noted and left out, so that one pass finds every entry's mistake.
+    /// Records the mistake of a faulty entry and goes on, so that one pass finds them all.
     pub(super) fn steps(&mut self, list: Option<&Node>, what: &str) -> Result<Steps, Mistake> {
         let mut steps = Vec::new();
         for node in
@@ -27,7 +27,7 @@ impl Loader<'_> {
         {
             match self.step(node) {
                 Ok(step) => steps.push(step),
-                Err(mistake) => self.note(mistake),
+                Err(mistake) => self.add_mistake(mistake),
             }
         }
         Ok(steps.into())
@@ -41,7 +41,7 @@ impl Loader<'_> {
             let mistake = hosts.at.mistake("this is a play, where a task is expected");
             return Err(mistake.fix("bring in a playbook with `import_playbook`"));
         }
-        let task = task::read(node, &self.tape.inputs)?;
+        let task = task::read(node, &self.replay.inputs)?;
         if let Some(topic) = node.get("listen").filter(|_| !self.in_handlers) {
             return Err(topic
                 .at
@@ -76,7 +76,7 @@ impl Loader<'_> {
 
     fn block(&mut self, node: &Node) -> Result<Block, Mistake> {
         let own = ["block", "rescue", "always", "name", "when"];
-        let keywords = keywords::read(node, "a block", ON_BLOCKS, &own, &self.tape.inputs)?;
+        let keywords = keywords::read(node, "a block", ON_BLOCKS, &own, &self.replay.inputs)?;
         if node.get("block").is_none() {
             let mistake = node.at.mistake("`rescue` and `always` need a `block`");
             return Err(mistake.fix("remove the `- `, and line this up with `block`"));
@@ -154,7 +154,7 @@ impl Loader<'_> {
             Ok(path) => path,
             // An earlier task may make it, or this one may never run.
             Err(missing) if self.conditional || name.starts_with('/') => {
-                self.tape.inputs.warn(missing.at(&node.at));
+                self.replay.inputs.warn(missing.at(&node.at));
                 return Ok(());
             }
             Err(missing) => return Err(missing.at(&node.at)),
@@ -164,9 +164,9 @@ impl Loader<'_> {
             self.link(node, &path);
             self.included.push((path, node.at.clone()));
         } else if task.call.action == Action::IncludeVars {
-            super::variables::from_file(&path, &self.tape.inputs).map_err(|m| m.at(&node.at))?;
+            super::variables::from_file(&path, &self.replay.inputs).map_err(|m| m.at(&node.at))?;
         } else {
-            self.tape.inputs.bytes(&path).map_err(|mistake| mistake.at(&node.at))?;
+            self.replay.inputs.bytes(&path).map_err(|mistake| mistake.at(&node.at))?;
         }
         Ok(())
     }
@@ -178,7 +178,7 @@ impl Loader<'_> {
             if read.insert(canonical(&path))
                 && let Err(mistake) = self.task_file(&path)
             {
-                self.note(mistake.at(&at));
+                self.add_mistake(mistake.at(&at));
             }
         }
     }

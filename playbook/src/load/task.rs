@@ -53,20 +53,15 @@ pub(super) fn read(node: &Node, inputs: &Inputs) -> Result<Task, Mistake> {
     {
         task.apply = keywords::read(&apply, "`apply`", ON_BLOCKS, &["when"], inputs)?;
     }
-    let moot = match task.call.action {
+    let ignored = match task.call.action {
         Action::Reboot => &["msg", "connect_timeout"][..],
         Action::WaitForConnection => &["sleep", "connect_timeout"],
         _ => &[],
     };
-    for (name, value) in task.call.args.iter().filter(|(name, _)| moot.contains(&name.as_str())) {
-        inputs.warn(
-            value
-                .at
-                .mistake(format!(
-                    "`{name}` has no effect here: the worker does this task its own way"
-                ))
-                .fix("remove it"),
-        );
+    for (name, value) in task.call.args.iter().filter(|(name, _)| ignored.contains(&name.as_str()))
+    {
+        let problem = format!("`{name}` has no effect here: the worker does this task its own way");
+        inputs.warn(value.at.mistake(problem).fix("remove it"));
     }
     task.name.iter().try_for_each(check::templates)?;
     check_fit(&task, node, &action_key)?;
@@ -124,18 +119,8 @@ fn check_fit(task: &Task, node: &Node, action_key: &str) -> Result<(), Mistake> 
     let is_loop = |name: &str| name.starts_with("with_") || name.starts_with("loop");
     let about_results =
         ["async", "poll", "until", "retries", "delay", "register", "changed_when", "failed_when"];
-    let on_includes = [
-        "name",
-        "args",
-        "when",
-        "vars",
-        "tags",
-        "no_log",
-        "run_once",
-        "listen",
-        "register",
-        "ignore_errors",
-    ];
+    let on_includes = "name args when vars tags no_log run_once listen register ignore_errors";
+    let fits_include = |name: &str| is_loop(name) || on_includes.split(' ').any(|own| own == name);
     for (key, _) in node.map("a task")? {
         let name = &*key.name();
         let fix = match task.call.action {
@@ -146,15 +131,13 @@ fn check_fit(task: &Task, node: &Node, action_key: &str) -> Result<(), Mistake> 
             {
                 "remove it"
             }
-            Action::IncludeTasks if !is_loop(name) && !on_includes.contains(&name) => {
+            Action::IncludeTasks if !fits_include(name) => {
                 "put it under `apply`, or use `import_tasks`"
             }
             _ => continue,
         };
-        return Err(key
-            .at
-            .mistake(format!("`{name}` does not work on `{}`", task.call.written))
-            .fix(fix));
+        let problem = format!("`{name}` does not work on `{}`", task.call.written);
+        return Err(key.at.mistake(problem).fix(fix));
     }
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! One item of a task on many hosts: `when`, the action, its judgement, and `until`.
+//! Runs one item of a task on many hosts: `when`, the action, `failed_when` and `until`.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,7 +7,7 @@ use serde_json::json;
 use tokio::time::Instant;
 
 use super::Run;
-use super::frame::Turn;
+use super::context::TaskContext;
 use super::outcome::{Effect, Outcome};
 use super::plan::Plan;
 use crate::action::Shape;
@@ -16,12 +16,12 @@ use crate::template::{Scope, Vars, finals};
 use crate::{Error, Event, Mistake, Status};
 
 /// A host, with the loop's variables if there is a loop.
-pub(super) struct Seat {
+pub(super) struct HostItem {
     pub host: String,
     pub item: Arc<Vars>,
 }
 
-/// A seat whose action is still to be tried.
+/// A host that still has to try the action, or to try it again.
 struct Pending<'a> {
     position: usize,
     host: &'a str,
@@ -32,49 +32,51 @@ struct Pending<'a> {
 }
 
 impl Run<'_> {
-    pub(super) fn seat_scope(&self, turn: Turn, seat: &Seat) -> Scope {
-        let mut scope = self.scope(turn.frame, &seat.host, &turn.task.at).with(seat.item.clone());
-        scope.origin.secret = turn.frame.flag("no_log", &scope).unwrap_or(true);
+    pub(super) fn item_scope(&self, current: TaskContext, entry: &HostItem) -> Scope {
+        let mut scope =
+            self.scope(current.ctx, &entry.host, &current.task.at).with(entry.item.clone());
+        scope.origin.secret = current.ctx.flag("no_log", &scope).unwrap_or(true);
         scope
     }
 
-    /// Gives an outcome for each seat, in order.
+    /// Gives an outcome for each entry, in order.
     pub(super) async fn attempt(
         &self,
-        turn: Turn<'_>,
-        seats: &[Seat],
+        current: TaskContext<'_>,
+        entries: &[HostItem],
     ) -> Result<Vec<Outcome>, Error> {
         let mut outcomes = Vec::new();
         let mut pending = Vec::new();
-        for (position, seat) in seats.iter().enumerate() {
-            let scope = self.seat_scope(turn, seat);
+        for (position, entry) in entries.iter().enumerate() {
+            let scope = self.item_scope(current, entry);
             let mut outcome = Outcome { secret: scope.origin.secret, ..Outcome::default() };
-            match self.prepare(turn, position, &seat.host, scope, &mut outcome) {
+            match self.prepare(current, position, &entry.host, scope, &mut outcome) {
                 Ok(ready) => pending.extend(ready),
-                Err(mistake) => outcome.take_on(Outcome::error(&mistake.at(&turn.task.at))),
+                Err(mistake) => {
+                    outcome.replace_result(Outcome::error(&mistake.at(&current.task.at)))
+                }
             }
             outcomes.push(outcome);
         }
         let mut number = 0;
         while !pending.is_empty() {
             number += 1;
-            let frame = turn.frame.at(format_args!("try{number}"));
-            let turn = Turn { frame: &frame, ..turn };
-            let results = self.act(turn, &pending).await?;
+            let ctx = current.ctx.at(format_args!("try{number}"));
+            let current = TaskContext { ctx: &ctx, ..current };
+            let results = self.execute(current, &pending).await?;
             let mut again = Vec::new();
             for (one, mut result) in pending.into_iter().zip(results) {
-                let is_done = judge(turn, &one, &mut result, number).unwrap_or_else(|mistake| {
-                    result.merge(json!({"failed": true, "msg": mistake.brief()}));
-                    true
-                });
-                outcomes[one.position].take_on(result);
+                let is_done = apply_conditions(current, &one, &mut result, number).unwrap_or_else(
+                    |mistake| {
+                        result.merge(json!({"failed": true, "msg": mistake.brief()}));
+                        true
+                    },
+                );
+                outcomes[one.position].replace_result(result);
                 if !is_done {
                     let retries_left = one.retries.unwrap_or(0) + 1 - number;
-                    self.console.show(&Event::Retry {
-                        host: one.host.into(),
-                        task: turn.name.into(),
-                        retries_left,
-                    });
+                    let (host, task) = (one.host.into(), current.name.into());
+                    self.console.show(&Event::Retry { host, task, retries_left });
                     again.push(one);
                 }
             }
@@ -82,13 +84,13 @@ impl Run<'_> {
             if let Some(delay) =
                 pending.iter().map(|one| one.delay).max().filter(|delay| !delay.is_zero())
             {
-                self.journal
-                    .wait_once(frame.key("delay"), self.delay(&pending, &outcomes, delay))
+                self.checkpoint
+                    .wait_once(ctx.key("delay"), self.delay(&pending, &outcomes, delay))
                     .await?;
             }
         }
-        for (seat, outcome) in
-            seats.iter().zip(&mut outcomes).filter(|(_, outcome)| !outcome.went_well())
+        for (entry, outcome) in
+            entries.iter().zip(&mut outcomes).filter(|(_, outcome)| !outcome.went_well())
         {
             let keyword = if outcome.status() == Status::Unreachable {
                 "ignore_unreachable"
@@ -96,56 +98,60 @@ impl Run<'_> {
                 "ignore_errors"
             };
             outcome.ignored = outcome.status() != Status::Skipped
-                && turn.frame.flag(keyword, &self.seat_scope(turn, seat)).unwrap_or(false);
+                && current.ctx.flag(keyword, &self.item_scope(current, entry)).unwrap_or(false);
         }
         Ok(outcomes)
     }
 
     fn prepare<'s>(
         &self,
-        turn: Turn,
+        current: TaskContext,
         position: usize,
         host: &'s str,
         scope: Scope,
         outcome: &mut Outcome,
     ) -> Result<Option<Pending<'s>>, Mistake> {
-        let frame = turn.frame;
-        if let Some(skipped) = skip(turn, &scope)? {
-            outcome.take_on(skipped);
+        let ctx = current.ctx;
+        if let Some(skipped) = skip(current, &scope)? {
+            outcome.replace_result(skipped);
             return Ok(None);
         }
         let delegate =
-            frame.setting("delegate_to", Shape::Text, &scope)?.map(|name| name.to_string());
+            ctx.setting("delegate_to", Shape::Text, &scope)?.map(|name| name.to_string());
         outcome.delegate = delegate.filter(|name| !name.is_empty() && name != host);
-        let plan = self.plan(turn, host, outcome.delegate.as_deref(), &scope)?;
+        let plan = self.plan(current, host, outcome.delegate.as_deref(), &scope)?;
         let retries =
-            frame.number("retries", &scope)?.or((!turn.task.until.is_empty()).then_some(3.0));
+            ctx.number("retries", &scope)?.or((!current.task.until.is_empty()).then_some(3.0));
         let retries = retries.map(|retries| retries as u64).filter(|retries| *retries > 0);
-        let delay = Duration::from_secs_f64(frame.number("delay", &scope)?.unwrap_or(5.0));
+        let delay = Duration::from_secs_f64(ctx.number("delay", &scope)?.unwrap_or(5.0));
         Ok(Some(Pending { position, host, scope, plan, retries, delay }))
     }
 
-    async fn act(&self, turn: Turn<'_>, pending: &[Pending<'_>]) -> Result<Vec<Outcome>, Error> {
+    async fn execute(
+        &self,
+        current: TaskContext<'_>,
+        pending: &[Pending<'_>],
+    ) -> Result<Vec<Outcome>, Error> {
         let requests = pending.iter().filter_map(|one| match &one.plan {
             Plan::Remote(request) => Some(&**request),
             _ => None,
         });
-        let mut remote = self.dispatch(turn, &requests.collect::<Vec<_>>()).await?.into_iter();
+        let mut remote = self.dispatch(current, &requests.collect::<Vec<_>>()).await?.into_iter();
         let mut results = Vec::new();
         for one in pending {
             results.push(match &one.plan {
                 Plan::Done(outcome) => outcome.clone(),
                 Plan::Remote(_) => remote.next().unwrap_or_default(),
-                Plan::Pause(args) => self.pause(turn.frame, args, one.scope.origin.secret).await?,
+                Plan::Pause(args) => self.pause(current.ctx, args, one.scope.origin.secret).await?,
                 Plan::Status { worker, jid, cleans_up } => {
-                    self.async_status(turn.frame.key(one.host), worker, jid, *cleans_up).await?
+                    self.async_status(current.ctx.key(one.host), worker, jid, *cleans_up).await?
                 }
             });
         }
         Ok(results)
     }
 
-    /// The wait between tries. It ends early if all it waits for is jobs, and they finish.
+    /// Waits between tries. For `async_status`, the wait ends as soon as the jobs finish.
     async fn delay(
         &self,
         pending: &[Pending<'_>],
@@ -166,24 +172,29 @@ impl Run<'_> {
 }
 
 impl Outcome {
-    /// Takes on a result, and keeps what is known about the task.
-    fn take_on(&mut self, result: Self) {
+    /// Replaces the result, but keeps the delegate and whether the task is under `no_log`.
+    fn replace_result(&mut self, result: Self) {
         *self =
             Self { secret: self.secret || result.secret, delegate: self.delegate.take(), ..result };
     }
 }
 
-pub(super) fn skip(turn: Turn, scope: &Scope) -> Result<Option<Outcome>, Mistake> {
-    Ok(scope.first_false(turn.frame.conditions())?.map(|condition| {
+pub(super) fn skip(current: TaskContext, scope: &Scope) -> Result<Option<Outcome>, Mistake> {
+    Ok(scope.first_false(current.ctx.conditions())?.map(|condition| {
         let condition = to_json(&condition.literal());
         Outcome::void(json!({"skipped": true, "skip_reason": "Conditional result was False", "false_condition": condition}))
     }))
 }
 
 /// Applies `changed_when`, `failed_when` and `until`, and says whether this was the last try.
-fn judge(turn: Turn, one: &Pending, result: &mut Outcome, number: u64) -> Result<bool, Mistake> {
-    let task = turn.task;
-    if result.is_void {
+fn apply_conditions(
+    current: TaskContext,
+    one: &Pending,
+    result: &mut Outcome,
+    number: u64,
+) -> Result<bool, Mistake> {
+    let task = current.task;
+    if result.has_no_result {
         return Ok(true);
     }
     for flag in ["changed", "failed"] {

@@ -7,14 +7,14 @@ use serde_json::{Value as Json, json};
 use tokio::time::{Instant, timeout_at};
 
 use super::Run;
+use super::checkpoint::patiently;
 use super::fetch::lacks_output;
-use super::follow::{Detached, Followed};
-use super::journal::patiently;
-use super::outcome::{Form, Outcome};
+use super::follow::{Detached, FollowedJob};
+use super::outcome::{Outcome, ResultForm};
 use super::request::Address;
 use crate::Error;
 
-/// The tag of a job whose output is on its host alone.
+/// Tags a job whose output is kept only on its host.
 pub(super) const NO_LOG: &str = "no_log";
 
 impl Run<'_> {
@@ -34,7 +34,7 @@ impl Run<'_> {
         };
         let confidential = watch.snapshot().tags.contains_key(NO_LOG);
         let found =
-            Rc::new(Detached { job: Followed::new(watch).into(), form: None, confidential });
+            Rc::new(Detached { job: FollowedJob::new(watch).into(), form: None, confidential });
         self.follower.detached.borrow_mut().insert(id, found.clone());
         Ok(Ok(found))
     }
@@ -50,8 +50,8 @@ impl Run<'_> {
             "started": true, "finished": false, "ansible_job_id": jid,
             "stdout": "", "stderr": "", "stdout_lines": [], "stderr_lines": [],
         }));
-        let tape = &self.playbook.tape;
-        if tape.recall::<Json>(&key).is_some() {
+        let replay = &self.playbook.replay;
+        if replay.get::<Json>(&key).is_some() {
             return Ok(outcome);
         }
         let missing = |why: &str| json!({"finished": true, "failed": true, "msg": "could not find job", "reason": why});
@@ -70,7 +70,7 @@ impl Run<'_> {
                 .merge(missing(&format!("job {jid} has no task on {}", worker.0.join(" or ")))),
             // There is no file to remove: the result ages out of the history by itself.
             Some(_) if cleans_up => outcome.set("erased", jid),
-            Some(row) if !row.state.is_final() => tape.note(key, "unfinished".into()),
+            Some(row) if !row.state.is_final() => replay.note(key, "unfinished".into()),
             Some(mut row) => {
                 if lacks_output(&row, detached.confidential)
                     && let Some(why) = self.fetch_output(&job.watch.snapshot(), &mut row).await?
@@ -78,12 +78,12 @@ impl Run<'_> {
                     return Ok(Outcome::unreachable(&why));
                 }
                 let guess = match row.result {
-                    Some(_) => Form::Module,
-                    None => Form::Command { cmd: json!(null), strips: true, guarded: true },
+                    Some(_) => ResultForm::Module,
+                    None => ResultForm::Command { cmd: json!(null), strips: true, guarded: true },
                 };
                 let ended = Outcome::of_row(&row, detached.form.as_ref().unwrap_or(&guess));
                 outcome.fields.extend(ended.fields);
-                // The job is over, whatever has become of its host.
+                // The job has ended, so report a failed job and not an unreachable host.
                 if outcome.fields.shift_remove("unreachable").is_some() {
                     outcome.set("failed", true);
                 }

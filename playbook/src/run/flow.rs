@@ -4,14 +4,14 @@ use futures_util::future::{LocalBoxFuture, OptionFuture};
 use futures_util::{FutureExt, StreamExt, TryStreamExt, stream};
 
 use super::Run;
-use super::frame::{Frame, Turn};
+use super::context::{StepContext, TaskContext};
 use crate::action::Action;
 use crate::model::{Block, Step, Task};
 use crate::{Error, Event};
 
 impl Run<'_> {
-    pub(super) fn active(&self, frame: &Frame, hosts: &[String]) -> Vec<String> {
-        let (halted, ended) = (frame.batch.halted.borrow(), frame.batch.ended.borrow());
+    pub(super) fn active(&self, ctx: &StepContext, hosts: &[String]) -> Vec<String> {
+        let (halted, ended) = (ctx.batch.halted.borrow(), ctx.batch.ended.borrow());
         hosts
             .iter()
             .filter(|host| !halted.contains(*host) && !ended.contains(*host))
@@ -22,16 +22,16 @@ impl Run<'_> {
     pub(super) fn steps<'s>(
         &'s self,
         steps: &'s [Step],
-        frame: &'s Frame<'s>,
+        ctx: &'s StepContext<'s>,
         hosts: &'s [String],
     ) -> LocalBoxFuture<'s, Result<(), Error>> {
         async move {
             for (index, step) in steps.iter().enumerate() {
-                let hosts = self.active(frame, hosts);
+                let hosts = self.active(ctx, hosts);
                 match step {
                     _ if hosts.is_empty() => break,
-                    Step::Task(task) => self.task(task, &frame.at(index), &hosts).await?,
-                    Step::Block(block) => self.block(block, frame.at(index), &hosts).await?,
+                    Step::Task(task) => self.task(task, &ctx.at(index), &hosts).await?,
+                    Step::Block(block) => self.block(block, ctx.at(index), &hosts).await?,
                 }
             }
             Ok(())
@@ -39,51 +39,56 @@ impl Run<'_> {
         .boxed_local()
     }
 
-    async fn block(&self, block: &Block, frame: Frame<'_>, hosts: &[String]) -> Result<(), Error> {
-        let frame = frame.under(&block.keywords);
+    async fn block(
+        &self,
+        block: &Block,
+        ctx: StepContext<'_>,
+        hosts: &[String],
+    ) -> Result<(), Error> {
+        let ctx = ctx.under(&block.keywords);
         let body =
-            Frame { rescuable: frame.rescuable || !block.rescue.is_empty(), ..frame.at("block") };
+            StepContext { rescuable: ctx.rescuable || !block.rescue.is_empty(), ..ctx.at("block") };
         self.steps(&block.body, &body, hosts).await?;
         if !block.rescue.is_empty() {
-            let caught = hosts.iter().filter(|host| frame.batch.caught.borrow_mut().remove(*host));
+            let caught = hosts.iter().filter(|host| ctx.batch.caught.borrow_mut().remove(*host));
             let rescued: Vec<String> = caught.cloned().collect();
-            frame.batch.halted.borrow_mut().retain(|host| !rescued.contains(host));
-            self.steps(&block.rescue, &frame.at("rescue"), &rescued).await?;
+            ctx.batch.halted.borrow_mut().retain(|host| !rescued.contains(host));
+            self.steps(&block.rescue, &ctx.at("rescue"), &rescued).await?;
         }
-        self.despite_failures(&frame, hosts, self.steps(&block.always, &frame.at("always"), hosts))
+        self.despite_failures(&ctx, hosts, self.steps(&block.always, &ctx.at("always"), hosts))
             .await
     }
 
-    /// Lets the failed among `hosts` take part in `work`.
+    /// Runs `work` with the failed `hosts` taking part, as `always` needs, then halts them again.
     pub(super) async fn despite_failures(
         &self,
-        frame: &Frame<'_>,
+        ctx: &StepContext<'_>,
         hosts: &[String],
         work: impl Future<Output = Result<(), Error>>,
     ) -> Result<(), Error> {
-        let (halted, caught) = (&frame.batch.halted, &frame.batch.caught);
+        let (halted, caught) = (&ctx.batch.halted, &ctx.batch.caught);
         let reachable = hosts.iter().filter(|host| !self.unreachable.borrow().contains(*host));
-        let excused: Vec<String> =
+        let readmitted: Vec<String> =
             reachable.filter_map(|host| halted.borrow_mut().take(host)).collect();
-        // A `rescue` inside the work is not the one that these hosts are on their way to.
-        let bound: Vec<String> =
-            excused.iter().filter_map(|host| caught.borrow_mut().take(host)).collect();
+        // These hosts wait for an outer `rescue`, so one inside `work` must not catch them.
+        let awaiting_rescue: Vec<String> =
+            readmitted.iter().filter_map(|host| caught.borrow_mut().take(host)).collect();
         work.await?;
-        halted.borrow_mut().extend(excused);
-        caught
-            .borrow_mut()
-            .extend(bound.into_iter().filter(|host| !self.unreachable.borrow().contains(host)));
+        halted.borrow_mut().extend(readmitted);
+        caught.borrow_mut().extend(
+            awaiting_rescue.into_iter().filter(|host| !self.unreachable.borrow().contains(host)),
+        );
         Ok(())
     }
 
     pub(super) fn task<'s>(
         &'s self,
         task: &'s Task,
-        frame: &'s Frame<'s>,
+        ctx: &'s StepContext<'s>,
         hosts: &'s [String],
     ) -> LocalBoxFuture<'s, Result<(), Error>> {
         async move {
-            let (inner, hosts) = (frame.clone().under(&task.keywords), self.active(frame, hosts));
+            let (inner, hosts) = (ctx.clone().under(&task.keywords), self.active(ctx, hosts));
             let Some(first) = hosts.first().filter(|_| inner.is_selected(&self.playbook.options))
             else {
                 return Ok(());
@@ -93,31 +98,39 @@ impl Run<'_> {
             }
             let scope = self.scope(&inner, first, &task.at);
             let name = self.title(task, &scope);
-            self.console.show(&Event::Task { name: name.clone(), handler: frame.in_handler() });
-            // A keyword that cannot be rendered fails the task, when each host's plan is made.
+            self.console.show(&Event::Task { name: name.clone(), handler: ctx.in_handler() });
+            // Errors are ignored here, because `plan` renders these keywords again and reports
+            // them.
             let is_once = matches!(task.call.action, Action::Pause | Action::AddHost)
                 || inner.flag("run_once", &scope).unwrap_or(false);
             let throttle = inner.number("throttle", &scope).ok().flatten().unwrap_or(0.0) as usize;
             drop(scope);
-            let doers = if is_once { &hosts[..1] } else { &hosts };
-            let turn = Turn { task, frame: &inner, name: &name };
-            let outcomes = if (1..doers.len()).contains(&throttle) {
+            let runners = if is_once { &hosts[..1] } else { &hosts };
+            let current = TaskContext { task, ctx: &inner, name: &name };
+            let outcomes = if (1..runners.len()).contains(&throttle) {
                 let alone = async |host: &String| {
-                    let frame = inner.at(host);
-                    self.perform(Turn { frame: &frame, ..turn }, std::slice::from_ref(host)).await
+                    let ctx = inner.at(host);
+                    self.run_with_loop(
+                        TaskContext { ctx: &ctx, ..current },
+                        std::slice::from_ref(host),
+                    )
+                    .await
                 };
-                let lanes = stream::iter(doers).map(alone).buffer_unordered(throttle);
+                let lanes = stream::iter(runners).map(alone).buffer_unordered(throttle);
                 let mut outcomes: Vec<_> = lanes.try_concat().await?;
-                outcomes.sort_by_cached_key(|(host, _)| doers.iter().position(|doer| doer == host));
+                outcomes
+                    .sort_by_cached_key(|(host, _)| runners.iter().position(|doer| doer == host));
                 outcomes
             } else {
                 // Under `strategy: free`, each host comes here alone.
-                let gate = (throttle > 0).then(|| frame.batch.gate(task, throttle));
-                let _turn = OptionFuture::from(gate.as_ref().map(|gate| gate.acquire())).await;
-                self.perform(turn, doers).await?
+                let semaphore = (throttle > 0).then(|| ctx.batch.semaphore(task, throttle));
+                let _permit =
+                    OptionFuture::from(semaphore.as_ref().map(|semaphore| semaphore.acquire()))
+                        .await;
+                self.run_with_loop(current, runners).await?
             };
-            let includes = self.conclude(turn, outcomes, &hosts, is_once);
-            self.include(task, frame, includes).await
+            let includes = self.apply_outcomes(current, outcomes, &hosts, is_once);
+            self.include(task, ctx, includes).await
         }
         .boxed_local()
     }

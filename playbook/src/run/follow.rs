@@ -1,4 +1,4 @@
-//! Following a job past the workers that go away.
+//! Waits for a job, and gives up on workers that stay offline.
 
 use std::collections::{BTreeMap, HashMap};
 use std::{cell::RefCell, rc::Rc, time::Duration};
@@ -7,21 +7,21 @@ use futures_util::FutureExt;
 use hostq_producer::{HOST_IS_OFFLINE, JobId, Selection, State, TaskStatus, Watch};
 use tokio::time::{Instant, MissedTickBehavior, interval_at};
 
-use super::journal::patiently;
-use super::outcome::Form;
+use super::checkpoint::patiently;
+use super::outcome::ResultForm;
 use super::request::{Address, Request};
 use crate::{Console, Error, Event};
 
-pub(super) const LOOK_EVERY: Duration = Duration::from_secs(1);
+pub(super) const POLL_EVERY: Duration = Duration::from_secs(1);
 const SAY_SLOW_AFTER: Duration = Duration::from_secs(10);
 /// A task that has started outlives its worker, so it gets longer for the worker to come back.
-const PATIENCE_WHILE_RUNNING: u32 = 3;
+const OFFLINE_FACTOR_WHILE_RUNNING: u32 = 3;
 
-/// Reasons for giving up, by worker.
+/// Why the play gave up on each worker.
 pub(super) type Absences = BTreeMap<String, String>;
 
 /// A job, with each worker's latest row.
-pub(super) struct Followed {
+pub(super) struct FollowedJob {
     pub watch: Watch,
     pub rows: HashMap<String, TaskStatus>,
 }
@@ -30,13 +30,13 @@ pub(super) fn worker_of(row: &TaskStatus) -> String {
     row.host.as_ref().map(|host| host.as_str().to_lowercase()).unwrap_or_default()
 }
 
-impl Followed {
+impl FollowedJob {
     pub fn new(watch: Watch) -> Self {
         let rows = watch.snapshot().tasks.into_iter().map(|row| (worker_of(&row), row)).collect();
         Self { watch, rows }
     }
 
-    /// Waits for one change. It is false when there can be no more.
+    /// Waits for one row to change. Returns false when no more changes can come.
     pub async fn advance(&mut self) -> Result<bool, Error> {
         let row = self.watch.next_change().await?;
         Ok(row.map(|row| self.rows.insert(worker_of(&row), row)).is_some())
@@ -66,16 +66,16 @@ pub(super) struct Follower<'a> {
 
 /// A job that was started with `poll: 0`.
 pub(super) struct Detached {
-    pub job: tokio::sync::Mutex<Followed>,
-    /// Known if this run started the job.
-    pub form: Option<Form>,
+    pub job: tokio::sync::Mutex<FollowedJob>,
+    /// `None` if another run started the job.
+    pub form: Option<ResultForm>,
     pub confidential: bool,
 }
 
 impl Follower<'_> {
-    pub(super) fn keep_detached(&self, job: Followed, request: &Request) {
+    pub(super) fn keep_detached(&self, job: FollowedJob, request: &Request) {
         let (id, form, confidential) =
-            (job.watch.id(), Some(request.form.clone()), request.work.confidential);
+            (job.watch.id(), Some(request.form.clone()), request.payload.confidential);
         self.detached
             .borrow_mut()
             .insert(id, Detached { job: job.into(), form, confidential }.into());
@@ -95,14 +95,14 @@ impl Follower<'_> {
     /// workers that it gives up on to `lost`.
     pub(super) async fn follow(
         &self,
-        job: &mut Followed,
+        job: &mut FollowedJob,
         request: &Request,
         lost: &mut Absences,
     ) -> Result<(), Error> {
         let began = Instant::now();
-        let mut looks =
-            interval_at(if request.detaches { began } else { began + LOOK_EVERY }, LOOK_EVERY);
-        looks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut polls =
+            interval_at(if request.detaches { began } else { began + POLL_EVERY }, POLL_EVERY);
+        polls.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let mut away_since: HashMap<String, Instant> = HashMap::new();
         let mut said_slow = false;
         loop {
@@ -117,15 +117,13 @@ impl Follower<'_> {
                 let mut hosts: Vec<String> =
                     job.rows.iter().filter(is_open).map(|(worker, _)| worker.clone()).collect();
                 hosts.sort();
-                self.console.show(&Event::Waiting {
-                    hosts,
-                    reason: format!("still at work on job {}", job.watch.id()),
-                });
+                let reason = format!("still at work on job {}", job.watch.id());
+                self.console.show(&Event::Waiting { hosts, reason });
             }
             tokio::select! {
                 biased;
                 more = job.advance() => if more? { continue } else { return Ok(()) },
-                _ = looks.tick() => {}
+                _ = polls.tick() => {}
             }
             let mut away = HashMap::new();
             for row in
@@ -140,7 +138,7 @@ impl Follower<'_> {
                         .show(&Event::Waiting { hosts: vec![worker.clone()], reason: why.into() });
                     Instant::now()
                 });
-                if since.elapsed() < self.patience(request, &row) {
+                if since.elapsed() < self.offline_limit(request, &row) {
                     away.insert(worker, since);
                 } else {
                     lost.insert(worker.clone(), self.give_up(job.watch.id(), &row, why).await?);
@@ -154,15 +152,15 @@ impl Follower<'_> {
         }
     }
 
-    fn patience(&self, request: &Request, row: &TaskStatus) -> Duration {
+    fn offline_limit(&self, request: &Request, row: &TaskStatus) -> Duration {
         let usual = self.offline_after;
-        let is_reboot = matches!(request.form, Form::Reboot);
-        match request.patience {
-            // A reboot may take the host down before word of its start is out.
-            Some(patience) if is_reboot || row.state == State::Queued => patience,
+        let is_reboot = matches!(request.form, ResultForm::Reboot);
+        match request.offline_limit {
+            // A rebooting host may go down before it reports the start, so its state is no guide.
+            Some(offline_limit) if is_reboot || row.state == State::Queued => offline_limit,
             _ if row.state == State::Queued => usual,
-            _ => (usual * PATIENCE_WHILE_RUNNING)
-                .max(request.work.timeout.filter(|_| request.is_async).unwrap_or_default()),
+            _ => (usual * OFFLINE_FACTOR_WHILE_RUNNING)
+                .max(request.payload.timeout.filter(|_| request.is_async).unwrap_or_default()),
         }
     }
 

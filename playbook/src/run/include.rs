@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use super::Run;
-use super::frame::{Frame, PerHost, is_set};
+use super::context::{PerHost, StepContext, is_set};
 use super::outcome::{Effect, Outcome};
 use crate::load::Loader;
 use crate::model::{Keywords, Steps, Task};
@@ -18,7 +18,7 @@ impl Run<'_> {
     pub(super) async fn include(
         &self,
         task: &Task,
-        frame: &Frame<'_>,
+        ctx: &StepContext<'_>,
         chosen: Vec<(String, Outcome)>,
     ) -> Result<(), Error> {
         let mut groups: BTreeMap<(usize, PathBuf), (Vec<String>, PerHost, _)> = BTreeMap::new();
@@ -34,26 +34,21 @@ impl Run<'_> {
             }
         }
         for (number, ((_, file), (hosts, passed, item))) in groups.into_iter().enumerate() {
-            let hosts = self.active(frame, &hosts);
+            let hosts = self.active(ctx, &hosts);
             let Some(first) = hosts.first() else { continue };
-            let secrecy = task.keywords.settings.iter().filter(|(name, _)| **name == "no_log");
-            let secrecy = Keywords {
-                settings: secrecy.map(|(k, v)| (*k, v.clone())).collect(),
-                ..Keywords::default()
-            };
+            let no_log = task.keywords.settings.get("no_log").map(|node| ("no_log", node.clone()));
+            let secrecy =
+                Keywords { settings: no_log.into_iter().collect(), ..Keywords::default() };
             let mut inner =
-                frame.at(format_args!("include{number}")).under(&secrecy.into()).under(&task.apply);
+                ctx.at(format_args!("include{number}")).under(&secrecy.into()).under(&task.apply);
             inner.passed.push(passed.into());
             let flush =
                 task.looping.as_ref().and_then(|looping| looping.control.get("flush_handlers"));
             let flushes = is_set(flush, "flush_handlers", &self.scope(&inner, first, &task.at));
             match flushes.and_then(|flushes| Ok((flushes, self.read_tasks(&file, &inner)?))) {
                 Ok((flushes, steps)) => {
-                    self.console.show(&Event::Include {
-                        file: file.display().to_string(),
-                        hosts: hosts.clone(),
-                        item,
-                    });
+                    let file = file.display().to_string();
+                    self.console.show(&Event::Include { file, hosts: hosts.clone(), item });
                     self.steps(&steps, &inner, &hosts).await?;
                     if flushes == Some(true) {
                         self.flush_handlers(inner.at("handlers"), &hosts).await?;
@@ -62,7 +57,7 @@ impl Run<'_> {
                 Err(mistake) => {
                     let mistake = mistake.at(&task.at);
                     hosts.iter().for_each(|host| {
-                        self.fail_outside_tasks(frame, host, &task.title(), &mistake)
+                        self.fail_outside_tasks(ctx, host, &task.title(), &mistake)
                     });
                 }
             }
@@ -70,23 +65,19 @@ impl Run<'_> {
         Ok(())
     }
 
-    fn read_tasks(&self, file: &Path, frame: &Frame) -> Result<Steps, Mistake> {
-        if frame.passed.len() > DEEPEST_INCLUDES {
+    fn read_tasks(&self, file: &Path, ctx: &StepContext) -> Result<Steps, Mistake> {
+        if ctx.passed.len() > DEEPEST_INCLUDES {
             let mistake =
                 Mistake::new(format!("includes are nested more than {DEEPEST_INCLUDES} deep"));
             return Err(mistake.fix("end the cycle with `when`, or repeat with `until`"));
         }
-        let (playbook, play) = (self.playbook, frame.batch.play);
+        let (playbook, play) = (self.playbook, ctx.batch.play);
         let key = (play.folder.to_path_buf(), file.to_owned());
         if let Some(steps) = self.task_files.borrow().get(&key) {
             return Ok(steps.clone());
         }
-        let loader = Loader::new(
-            &playbook.tape,
-            playbook.extra.clone(),
-            play.folder.clone(),
-            frame.levels.clone(),
-        );
+        let loader =
+            Loader::new(&playbook.replay, playbook.extra.clone(), &play.folder, &ctx.levels);
         let (steps, is_reusable) =
             loader.included_file(file).map_err(|mut mistakes| mistakes.swap_remove(0))?;
         playbook.take_warnings().into_iter().for_each(|warning| self.warn(warning));

@@ -7,18 +7,18 @@ use minijinja::Value;
 use serde_json::json;
 
 use super::Run;
-use super::frame::Frame;
+use super::context::StepContext;
 use super::outcome::{Effect, Outcome};
 use crate::action::Action;
 use crate::load::variables;
 use crate::model::Task;
 use crate::node::{Kind, Node};
+use crate::payload::Args;
 use crate::template::value::{number, one_or_many, to_json};
 use crate::template::{Scope, Var, Vars, compile_regex, finals};
-use crate::work::Args;
 use crate::{Error, Event, Mistake, source};
 
-pub(super) fn carry_out(
+pub(super) fn execute(
     task: &Task,
     host: &str,
     args: &Args,
@@ -28,12 +28,8 @@ pub(super) fn carry_out(
     let message = |name, default: &str| args.0.get(name).map_or(default.into(), to_json);
     let with = |fields, effect| Outcome { effects: vec![effect], ..Outcome::of(fields) };
     let all_but = |names: &[&str]| {
-        finals(
-            args.0
-                .iter()
-                .filter(|(name, _)| !names.contains(&name.as_str()))
-                .map(|(k, v)| (k.as_str(), v.clone())),
-        )
+        let others = args.0.iter().filter(|(name, _)| !names.contains(&name.as_str()));
+        finals(others.map(|(name, value)| (name.as_str(), value.clone())))
     };
     Ok(match task.call.action {
         Action::Debug
@@ -78,19 +74,11 @@ pub(super) fn carry_out(
         Action::AddHost => {
             let (names, groups) = (["name", "hostname", "host"], ["groups", "group", "groupname"]);
             let name = names.iter().find_map(|key| args.text(key)).unwrap_or_default();
-            let listed = groups
-                .iter()
-                .filter_map(|key| args.get(key))
-                .flat_map(one_or_many)
-                .map(|g| g.to_string());
-            let listed = listed.collect::<Vec<_>>().join(",");
+            let listed = groups.iter().filter_map(|key| args.get(key)).flat_map(one_or_many);
+            let listed = listed.map(|group| group.to_string()).collect::<Vec<_>>().join(",");
             let vars = all_but(&[names, groups].concat());
-            let groups = listed
-                .split(',')
-                .map(str::trim)
-                .filter(|g| !g.is_empty())
-                .map(Into::into)
-                .collect();
+            let groups = listed.split(',').map(str::trim).filter(|group| !group.is_empty());
+            let groups = groups.map(Into::into).collect();
             with(json!({"changed": true}), Effect::AddHost { name, groups, vars })
         }
         Action::GroupBy => {
@@ -102,15 +90,9 @@ pub(super) fn carry_out(
             )
         }
         _ => {
-            let file = source::find(
-                &args.text("file").unwrap_or_default(),
-                "tasks",
-                &scope.origin.search_path(),
-            )?;
-            with(
-                json!({}),
-                Effect::Include { file, index: 0, item: Default::default(), label: None },
-            )
+            let name = args.text("file").unwrap_or_default();
+            let file = source::find(&name, "tasks", &scope.origin.search_path())?;
+            with(json!({}), Effect::Include { file, index: 0, item: <_>::default(), label: None })
         }
     })
 }
@@ -143,11 +125,8 @@ fn inspect(code: &str, task: &Task, scope: &Scope) -> Result<serde_json::Value, 
 
 /// `that`, or the list of conditions that it names as `"{{ checks }}"`, if the operator wrote it.
 fn assertions(task: &Task, scope: &Scope) -> Result<Vec<Node>, Mistake> {
-    let that = task
-        .call
-        .args
-        .get("that")
-        .ok_or_else(|| Mistake::new("write `that` in the task itself"))?;
+    let that = task.call.args.get("that");
+    let that = that.ok_or_else(|| Mistake::new("write `that` in the task itself"))?;
     let name = that.text().and_then(|text| text.trim().strip_prefix("{{")?.strip_suffix("}}"));
     let named = name
         .and_then(|name| scope.written(name.trim()))
@@ -164,18 +143,15 @@ fn include_vars(task: &Task, args: &Args, scope: &Scope) -> Result<(Vars, Vec<Pa
     }
     let mut vars = Vars::new();
     for file in &files {
-        vars.extend(variables::from_file(file, &scope.origin.tape.inputs)?);
+        vars.extend(variables::from_file(file, &scope.origin.replay.inputs)?);
     }
     if let Some(name) = args.text("name") {
         let entries = vars.into_iter().filter_map(|(key, var)| match var {
             Var::Written(node) => Some((Node::new_text(&key, &task.at), node)),
             Var::Final(_) => None,
         });
-        vars = [(
-            name,
-            Var::Written(Node { kind: Kind::Map(entries.collect()), at: task.at.clone() }),
-        )]
-        .into();
+        let map = Node { kind: Kind::Map(entries.collect()), at: task.at.clone() };
+        vars = [(name, Var::Written(map))].into();
     }
     Ok((vars, files))
 }
@@ -193,10 +169,8 @@ fn vars_files_in(
     let extensions =
         listed("extensions").unwrap_or_else(|| ["yaml", "yml", "json"].map(Into::into).into());
     let wanted = compile_regex(&args.text("files_matching").unwrap_or_default())?;
-    let ignored = listed("ignore_files")
-        .unwrap_or_default()
-        .into_iter()
-        .map(|end| compile_regex(&format!("{end}$")));
+    let ignored = listed("ignore_files").unwrap_or_default();
+    let ignored = ignored.iter().map(|end| compile_regex(&format!("{end}$")));
     let ignored = ignored.collect::<Result<Vec<_>, _>>()?;
     let (folders, entries): (Vec<_>, Vec<_>) =
         source::entries(folder).into_iter().partition(|path| path.is_dir());
@@ -208,19 +182,13 @@ fn vars_files_in(
         } else if extensions.iter().any(|extension| name.ends_with(&format!(".{extension}"))) {
             files.push(path);
         } else if !args.flag("ignore_unknown_extensions", false) {
-            let mistake = Mistake::new(format!(
-                "{} does not end in .{}",
-                path.display(),
-                extensions.join(" or .")
-            ));
-            return Err(mistake.fix("set `ignore_unknown_extensions`"));
+            let problem =
+                format!("{} does not end in .{}", path.display(), extensions.join(" or ."));
+            return Err(Mistake::new(problem).fix("set `ignore_unknown_extensions`"));
         }
     }
-    let deepest = args
-        .get("depth")
-        .and_then(number)
-        .filter(|depth| *depth > 0.0)
-        .map_or(32, |depth| depth as usize);
+    let deepest = args.get("depth").and_then(number).filter(|depth| *depth > 0.0);
+    let deepest = deepest.map_or(32, |depth| depth as usize);
     folders
         .iter()
         .filter(|_| depth < deepest)
@@ -230,11 +198,11 @@ fn vars_files_in(
 impl Run<'_> {
     pub(super) async fn pause(
         &self,
-        frame: &Frame<'_>,
+        ctx: &StepContext<'_>,
         args: &Args,
         secret: bool,
     ) -> Result<Outcome, Error> {
-        let (tape, echo) = (&self.playbook.tape, args.flag("echo", true));
+        let (replay, echo) = (&self.playbook.replay, args.flag("echo", true));
         let length =
             args.seconds("seconds").or(args.seconds("minutes").map(|minutes| minutes * 60));
         let prompt = args.text("prompt").filter(|_| !secret || length.is_none());
@@ -247,8 +215,8 @@ impl Run<'_> {
                 tokio::time::sleep(length).await;
                 Ok(())
             };
-            self.journal.wait_once(frame.key("paused"), wait).await?;
-        } else if let Some(earlier) = tape.recall(&frame.key("answer")) {
+            self.checkpoint.wait_once(ctx.key("paused"), wait).await?;
+        } else if let Some(earlier) = replay.get(&ctx.key("answer")) {
             answer = earlier;
         } else {
             match self.console.ask(prompt.as_deref().unwrap_or("Press Enter to go on"), echo).await
@@ -258,13 +226,10 @@ impl Run<'_> {
                     .warn("not waiting for an answer to `pause`: standard input is not a terminal"),
             }
             if echo && !secret {
-                tape.note(frame.key("answer"), answer.as_str().into());
+                replay.note(ctx.key("answer"), answer.as_str().into());
             } else {
-                tape.compare_secret(
-                    frame.key("hidden answer"),
-                    &answer,
-                    "the answer to a hidden prompt",
-                );
+                let name = "the answer to a hidden prompt";
+                replay.compare_secret(ctx.key("hidden answer"), &answer, name);
             }
         }
         let delta = length.unwrap_or(Duration::ZERO).as_secs();

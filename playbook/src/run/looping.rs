@@ -7,18 +7,17 @@ use minijinja::Value;
 use serde_json::{Value as Json, json};
 
 use super::Run;
-use super::attempt::{Seat, skip};
-use super::frame::{PerHost, Turn, is_set, rendered};
+use super::attempt::{HostItem, skip};
+use super::context::{PerHost, TaskContext, is_set, rendered};
 use super::outcome::{Effect, Outcome};
 use crate::action::{Action, Shape};
 use crate::model::Loop;
-use crate::node::Node;
 use crate::template::value::{is_list, number, one_or_many, to_json};
 use crate::template::{Scope, finals};
 use crate::{Error, Mistake, Status};
 
-/// One host's way through the loop.
-struct Lap {
+/// One host's items, and its results so far.
+struct LoopCursor {
     host: String,
     items: Vec<Value>,
     all: Value,
@@ -37,122 +36,126 @@ struct Control {
 
 impl Run<'_> {
     /// Runs a task, with its loop if it has one, and gives each host's outcome.
-    pub(super) async fn perform(
+    pub(super) async fn run_with_loop(
         &self,
-        turn: Turn<'_>,
+        current: TaskContext<'_>,
         hosts: &[String],
     ) -> Result<Vec<(String, Outcome)>, Error> {
-        let Some(looping) = &turn.task.looping else {
-            let seats: Vec<Seat> = hosts
-                .iter()
-                .map(|host| Seat { host: host.clone(), item: Arc::default() })
-                .collect();
-            return Ok(hosts.iter().cloned().zip(self.attempt(turn, &seats).await?).collect());
+        let Some(looping) = &current.task.looping else {
+            let entry = |host: &String| HostItem { host: host.clone(), item: Arc::default() };
+            let entries: Vec<HostItem> = hosts.iter().map(entry).collect();
+            return Ok(hosts.iter().cloned().zip(self.attempt(current, &entries).await?).collect());
         };
-        let mut laps = Vec::new();
+        let mut cursors = Vec::new();
         let mut outcomes = Vec::new();
         for host in hosts {
-            let scope = self.scope(turn.frame, host, &turn.task.at);
-            match begin(turn, looping, host, &scope) {
-                Ok(lap) => laps.push(lap),
+            let scope = self.scope(current.ctx, host, &current.task.at);
+            match begin(current, looping, host, &scope) {
+                Ok(cursor) => cursors.push(cursor),
                 Err(mut outcome) => {
                     outcome.secret = scope.origin.secret;
                     outcome.ignored = outcome.is("failed")
-                        && turn.frame.flag("ignore_errors", &scope).unwrap_or(false);
+                        && current.ctx.flag("ignore_errors", &scope).unwrap_or(false);
                     outcomes.push((host.clone(), *outcome));
                 }
             }
         }
         for index in 0.. {
-            let mut running: Vec<&mut Lap> =
-                laps.iter_mut().filter(|lap| !lap.is_over && index < lap.items.len()).collect();
+            let mut running: Vec<&mut LoopCursor> = cursors
+                .iter_mut()
+                .filter(|cursor| !cursor.is_over && index < cursor.items.len())
+                .collect();
             if running.is_empty() {
                 break;
             }
-            let frame = turn.frame.at(format_args!("item{index}"));
-            self.round(Turn { frame: &frame, ..turn }, looping, index, &mut running).await?;
+            let ctx = current.ctx.at(format_args!("item{index}"));
+            self.run_item(TaskContext { ctx: &ctx, ..current }, looping, index, &mut running)
+                .await?;
         }
         outcomes.extend(
-            laps.into_iter().map(|lap| (lap.host, sum_up(lap.results, lap.control.flushes))),
+            cursors
+                .into_iter()
+                .map(|cursor| (cursor.host, sum_up(cursor.results, cursor.control.flushes))),
         );
         Ok(outcomes)
     }
 
-    async fn round(
+    async fn run_item(
         &self,
-        turn: Turn<'_>,
+        current: TaskContext<'_>,
         looping: &Loop,
         index: usize,
-        laps: &mut [&mut Lap],
+        cursors: &mut [&mut LoopCursor],
     ) -> Result<(), Error> {
-        let pause = laps.iter().map(|lap| lap.control.pause).max().filter(|_| index > 0);
-        self.journal.sleep_once(turn.frame.key("pause"), pause.unwrap_or_default()).await?;
-        let named: Vec<_> = laps.iter().map(|lap| item_variables(looping, lap, index)).collect();
-        let seat = |(lap, named): (&&mut Lap, &Vec<(&str, Value)>)| Seat {
-            host: lap.host.clone(),
+        let pause = cursors.iter().map(|cursor| cursor.control.pause).max().filter(|_| index > 0);
+        self.checkpoint.sleep_once(current.ctx.key("pause"), pause.unwrap_or_default()).await?;
+        let named: Vec<_> =
+            cursors.iter().map(|cursor| item_variables(looping, cursor, index)).collect();
+        let entry = |(cursor, named): (&&mut LoopCursor, &Vec<(&str, Value)>)| HostItem {
+            host: cursor.host.clone(),
             item: finals(named.clone()).into(),
         };
-        let seats: Vec<Seat> = laps.iter().zip(&named).map(seat).collect();
-        let outcomes = self.attempt(turn, &seats).await?;
+        let entries: Vec<HostItem> = cursors.iter().zip(&named).map(entry).collect();
+        let outcomes = self.attempt(current, &entries).await?;
         let mut flushing = PerHost::new();
-        for (((lap, seat), named), mut outcome) in
-            laps.iter_mut().zip(&seats).zip(named).zip(outcomes)
+        for (((cursor, entry), named), mut outcome) in
+            cursors.iter_mut().zip(&entries).zip(named).zip(outcomes)
         {
             named.iter().for_each(|(name, value)| outcome.set(name, to_json(value)));
-            self.absorb(turn, &seat.host, &outcome);
-            let scope = self.seat_scope(turn, seat);
-            let breaks = looping
-                .control
-                .get("break_when")
-                .map(Node::one_or_many)
-                .filter(|_| !outcome.is_void);
-            match breaks.map(|conditions| scope.first_false(conditions)) {
-                Some(Ok(blocker)) => lap.is_over = blocker.is_none(),
+            self.apply_effects(current, &entry.host, &outcome);
+            let scope = self.item_scope(current, entry);
+            let breaks = looping.control.get("break_when").filter(|_| !outcome.has_no_result);
+            match breaks.map(|conditions| scope.first_false(conditions.one_or_many())) {
+                Some(Ok(blocker)) => cursor.is_over = blocker.is_none(),
                 Some(Err(mistake)) => {
                     outcome.merge(json!({"failed": true, "msg": mistake.brief()}))
                 }
                 None => {}
             }
-            let label = looping
-                .control
-                .get("label")
-                .map(|label| scope.render(label).unwrap_or_else(|_| label.literal()));
-            let label = to_json(label.as_ref().unwrap_or(&lap.items[index]));
-            let label = if outcome.secret { Json::from(super::conclude::HIDDEN) } else { label };
+            let label = looping.control.get("label");
+            let label = label.map(|label| scope.render(label).unwrap_or_else(|_| label.literal()));
+            let label = to_json(label.as_ref().unwrap_or(&cursor.items[index]));
+            let label = if outcome.secret { Json::from(super::results::HIDDEN) } else { label };
             drop(scope);
             for effect in &mut outcome.effects {
                 if let Effect::Include { index: position, item, label: shown, .. } = effect {
-                    (*position, *item, *shown) = (index, seat.item.clone(), Some(label.clone()));
+                    (*position, *item, *shown) = (index, entry.item.clone(), Some(label.clone()));
                 }
             }
-            let flushes = lap.control.flushes && turn.task.call.action != Action::IncludeTasks;
+            let flushes =
+                cursor.control.flushes && current.task.call.action != Action::IncludeTasks;
             if flushes {
-                self.notify(turn, seat, &mut outcome);
+                self.notify(current, entry, &mut outcome);
             }
-            self.report(turn, &seat.host, &outcome, Some(label));
+            self.report(current, &entry.host, &outcome, Some(label));
             let stops = outcome.status() == Status::Unreachable
                 || (flushes && outcome.status() == Status::Failed);
             if stops && !outcome.ignored {
-                lap.is_over = true;
+                cursor.is_over = true;
             } else if flushes {
-                flushing.insert(seat.host.clone(), seat.item.clone());
+                flushing.insert(entry.host.clone(), entry.item.clone());
             }
-            lap.results.push(outcome);
+            cursor.results.push(outcome);
         }
-        let hosts: Vec<String> =
-            seats.into_iter().map(|seat| seat.host).filter(|h| flushing.contains_key(h)).collect();
+        let hosts: Vec<String> = entries
+            .into_iter()
+            .map(|entry| entry.host)
+            .filter(|h| flushing.contains_key(h))
+            .collect();
         if !hosts.is_empty() {
-            let mut frame = turn.frame.at("handlers");
-            frame.passed.push(flushing.into());
-            let ran = self.has_notified(&frame, &hosts);
-            self.flush_handlers(frame, &hosts).await?;
-            for lap in laps.iter_mut() {
-                lap.is_over |= self.active(turn.frame, std::slice::from_ref(&lap.host)).is_empty();
+            let mut ctx = current.ctx.at("handlers");
+            ctx.passed.push(flushing.into());
+            let ran = self.has_notified(&ctx, &hosts);
+            self.flush_handlers(ctx, &hosts).await?;
+            for cursor in cursors.iter_mut() {
+                cursor.is_over |=
+                    self.active(current.ctx, std::slice::from_ref(&cursor.host)).is_empty();
             }
-            if ran && laps.iter().any(|lap| !lap.is_over && index + 1 < lap.items.len()) {
+            if ran && cursors.iter().any(|cursor| !cursor.is_over && index + 1 < cursor.items.len())
+            {
                 self.console.show(&crate::Event::Task {
-                    name: turn.name.into(),
-                    handler: turn.frame.in_handler(),
+                    name: current.name.into(),
+                    handler: current.ctx.in_handler(),
                 });
             }
         }
@@ -160,37 +163,39 @@ impl Run<'_> {
     }
 }
 
-fn begin(turn: Turn, looping: &Loop, host: &str, scope: &Scope) -> Result<Lap, Box<Outcome>> {
+fn begin(
+    current: TaskContext,
+    looping: &Loop,
+    host: &str,
+    scope: &Scope,
+) -> Result<LoopCursor, Box<Outcome>> {
     let fail = |mistake: Mistake| Box::new(Outcome::error(&mistake));
     let items = match &looping.lookup {
         Some(name) => scope.look_up(name, &looping.items).map(Value::from),
         None => scope.render(&looping.items),
     };
     let items = items.map_err(|unrendered| {
-        // `when: list is defined` spares a loop over a list that is not.
-        let skipped = skip(turn, scope).ok().flatten().filter(|_| unrendered.undefined);
+        // A false `when`, such as `list is defined`, skips the task if its list is undefined.
+        let skipped = skip(current, scope).ok().flatten().filter(|_| unrendered.undefined);
         skipped.map_or_else(|| fail(unrendered.mistake), Box::new)
     })?;
     if !is_list(&items) {
-        let mistake = looping
-            .items
-            .at
-            .mistake(format!("`loop` needs a list, and this gives a {}", items.kind()));
-        return Err(fail(
-            mistake.fix("use `query` in place of `lookup`, or `dict2items` on a map"),
-        ));
+        let problem = format!("`loop` needs a list, and this gives a {}", items.kind());
+        let fix = "use `query` in place of `lookup`, or `dict2items` on a map";
+        return Err(fail(looping.items.at.mistake(problem).fix(fix)));
     }
     let flag = |name, default| {
-        Ok(is_set(looping.control.get(name), name, scope).map_err(fail)?.unwrap_or(default))
+        is_set(looping.control.get(name), name, scope)
+            .map(|set| set.unwrap_or(default))
+            .map_err(fail)
     };
     let pause =
         rendered(looping.control.get("pause"), "pause", Shape::Number, scope).map_err(fail)?;
-    let flags: [Result<bool, Box<Outcome>>; 3] =
-        [flag("extended", false), flag("extended_allitems", true), flag("flush_handlers", false)];
-    let [extended, all_items, flushes] = flags;
+
     let pause = Duration::from_secs_f64(pause.as_ref().and_then(number).unwrap_or(0.0));
-    let control = Control { extended: extended?, all_items: all_items?, flushes: flushes?, pause };
-    Ok(Lap {
+    let (extended, all_items) = (flag("extended", false)?, flag("extended_allitems", true)?);
+    let control = Control { extended, all_items, flushes: flag("flush_handlers", false)?, pause };
+    Ok(LoopCursor {
         host: host.into(),
         items: one_or_many(&items),
         all: items,
@@ -200,16 +205,20 @@ fn begin(turn: Turn, looping: &Loop, host: &str, scope: &Scope) -> Result<Lap, B
     })
 }
 
-fn item_variables<'a>(looping: &'a Loop, lap: &Lap, index: usize) -> Vec<(&'a str, Value)> {
+fn item_variables<'a>(
+    looping: &'a Loop,
+    cursor: &LoopCursor,
+    index: usize,
+) -> Vec<(&'a str, Value)> {
     let mut named = vec![
-        (looping.variable.as_str(), lap.items[index].clone()),
+        (looping.variable.as_str(), cursor.items[index].clone()),
         ("ansible_loop_var", looping.variable.as_str().into()),
     ];
     if let Some(name) = &looping.index_variable {
         named.extend([(name.as_str(), index.into()), ("ansible_index_var", name.into())]);
     }
-    if lap.control.extended {
-        let length = lap.items.len();
+    if cursor.control.extended {
+        let length = cursor.items.len();
         let details = [
             ("index", Some(Value::from(index + 1))),
             ("index0", Some(index.into())),
@@ -218,9 +227,9 @@ fn item_variables<'a>(looping: &'a Loop, lap: &Lap, index: usize) -> Vec<(&'a st
             ("length", Some(length.into())),
             ("revindex", Some((length - index).into())),
             ("revindex0", Some((length - index - 1).into())),
-            ("allitems", lap.control.all_items.then(|| lap.all.clone())),
-            ("previtem", index.checked_sub(1).map(|before| lap.items[before].clone())),
-            ("nextitem", lap.items.get(index + 1).cloned()),
+            ("allitems", cursor.control.all_items.then(|| cursor.all.clone())),
+            ("previtem", index.checked_sub(1).map(|before| cursor.items[before].clone())),
+            ("nextitem", cursor.items.get(index + 1).cloned()),
         ];
         named.push((
             "ansible_loop",

@@ -2,19 +2,18 @@
 //!
 //! Hosts move through a play in step. Each step has a path that depends only on the playbook, and
 //! its jobs' IDs derive from that path. So a play resumes by running again from the top: jobs that
-//! exist give their results, and the [`Tape`](crate::tape::Tape) supplies whatever else it learned.
+//! exist give their results, and [`crate::replay`] supplies whatever else the play learned.
 
 mod attempt;
-mod conclude;
+mod checkpoint;
+mod context;
 mod detached;
 mod dispatch;
 mod fetch;
 mod flow;
 mod follow;
-mod frame;
 mod handlers;
 mod include;
-mod journal;
 mod local;
 mod looping;
 mod meta;
@@ -23,6 +22,7 @@ mod plan;
 mod play;
 mod presence;
 mod request;
+mod results;
 mod start;
 mod variables;
 
@@ -33,10 +33,10 @@ use std::sync::Arc;
 
 use hostq_producer::{Client, JobId};
 
-use self::journal::Journal;
+use self::checkpoint::Checkpoint;
 use crate::inventory::Inventory;
 use crate::model::Steps;
-use crate::template::World;
+use crate::template::Globals;
 use crate::{Console, Event, Playbook, Tally};
 
 /// One run of a playbook. Steps share it on one thread, and hold no borrow across an await.
@@ -46,9 +46,9 @@ struct Run<'a> {
     console: &'a dyn Console,
     id: JobId,
     resumed: bool,
-    journal: Journal<'a>,
+    checkpoint: Checkpoint<'a>,
     inventory: RefCell<Inventory>,
-    world: RefCell<Arc<World>>,
+    globals: RefCell<Arc<Globals>>,
     follower: follow::Follower<'a>,
     localhost: tokio::sync::OnceCell<()>,
     /// The included files read so far, by the playbook's folder and their own path.

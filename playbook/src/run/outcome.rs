@@ -7,8 +7,8 @@ use hostq_producer::{JobId, State, TaskStatus};
 use jiff::Timestamp;
 use serde_json::{Value as Json, json};
 
+use crate::payload::SKIPPED;
 use crate::template::Vars;
-use crate::work::SKIPPED;
 use crate::{Mistake, Status};
 
 pub(super) type Fields = serde_json::Map<String, Json>;
@@ -17,12 +17,12 @@ pub(super) type Fields = serde_json::Map<String, Json>;
 pub(super) struct Outcome {
     pub fields: Fields,
     pub effects: Vec<Effect>,
-    /// The action never gave a result, so `failed_when` and `until` have nothing to judge.
-    pub is_void: bool,
+    /// The action did not run or did not answer, so `failed_when` and `until` do not apply.
+    pub has_no_result: bool,
     pub speaks: bool,
     pub secret: bool,
     pub ignored: bool,
-    /// It sums up a loop, whose items have had their effects on the host already.
+    /// This is the outcome of a whole loop. Its items' effects have been applied already.
     pub is_summary: bool,
     pub has_notified: bool,
     pub delegate: Option<String>,
@@ -39,9 +39,9 @@ pub(super) enum Effect {
     Include { file: PathBuf, index: usize, item: Arc<Vars>, label: Option<Json> },
 }
 
-/// How to read a job's row.
+/// Which of Ansible's result shapes to make from a job's row.
 #[derive(Clone)]
-pub(super) enum Form {
+pub(super) enum ResultForm {
     Command { cmd: Json, strips: bool, guarded: bool },
     Raw { guarded: bool },
     Module,
@@ -58,7 +58,7 @@ impl Outcome {
     }
 
     pub fn void(fields: Json) -> Self {
-        let mut outcome = Self { is_void: true, ..Self::of(json!({"changed": false})) };
+        let mut outcome = Self { has_no_result: true, ..Self::of(json!({"changed": false})) };
         outcome.merge(fields);
         outcome
     }
@@ -102,22 +102,23 @@ impl Outcome {
     }
 
     /// Reads a final row, whose output is whole.
-    pub fn of_row(row: &TaskStatus, form: &Form) -> Self {
+    pub fn of_row(row: &TaskStatus, form: &ResultForm) -> Self {
         let reason = row.reason.clone().unwrap_or_else(|| row.state.to_string());
         let mut outcome = match (row.state, form) {
-            (State::Succeeded | State::Failed, Form::Command { .. } | Form::Raw { .. }) => {
-                process(row, form, &reason)
-            }
-            (State::Succeeded | State::Failed, Form::Module) => module(row, &reason),
-            (State::Succeeded, Form::Ping(data)) => Self::of(json!({"ping": data})),
-            (State::Succeeded, Form::Connection) => Self::of(json!({})),
-            (State::Succeeded, Form::Reboot) => Self::of(
+            (
+                State::Succeeded | State::Failed,
+                ResultForm::Command { .. } | ResultForm::Raw { .. },
+            ) => process(row, form, &reason),
+            (State::Succeeded | State::Failed, ResultForm::Module) => module(row, &reason),
+            (State::Succeeded, ResultForm::Ping(data)) => Self::of(json!({"ping": data})),
+            (State::Succeeded, ResultForm::Connection) => Self::of(json!({})),
+            (State::Succeeded, ResultForm::Reboot) => Self::of(
                 json!({"changed": true, "rebooted": true, "elapsed": elapsed(row).as_secs()}),
             ),
             (State::Expired | State::Lost, _) => return Self::unreachable(&reason),
             _ => Self::of(json!({"failed": true, "msg": reason})),
         };
-        if matches!(form, Form::Reboot) {
+        if matches!(form, ResultForm::Reboot) {
             outcome.fields.entry("rebooted").or_insert(false.into());
         }
         for stream in ["stdout", "stderr"] {
@@ -140,33 +141,33 @@ fn elapsed(row: &TaskStatus) -> std::time::Duration {
     span.and_then(|span| span.try_into().ok()).unwrap_or_default()
 }
 
-fn process(row: &TaskStatus, form: &Form, reason: &str) -> Outcome {
+fn process(row: &TaskStatus, form: &ResultForm, reason: &str) -> Outcome {
     let (strips, guarded) = match form {
-        Form::Command { strips, guarded, .. } => (*strips, *guarded),
-        _ => (false, matches!(form, Form::Raw { guarded: true })),
+        ResultForm::Command { strips, guarded, .. } => (*strips, *guarded),
+        _ => (false, matches!(form, ResultForm::Raw { guarded: true })),
     };
     let rc = row.exit_code.or(row.signal.map(|signal| -signal));
-    let was_spared = guarded
+    let was_skipped = guarded
         && rc == Some(0)
         && row.stdout.starts_with(SKIPPED)
         && row.stdout.lines().count() == 1;
     let output =
         |text: &str| if strips { text.trim_end_matches(['\r', '\n']) } else { text }.to_owned();
     let mut outcome = Outcome::of(json!({
-        "changed": rc.is_some() && !was_spared,
+        "changed": rc.is_some() && !was_skipped,
         // Ansible reports a program that could not be started with ENOENT's number.
         "rc": rc.unwrap_or(2),
         "stdout": output(&row.stdout),
         "stderr": output(&row.stderr),
         "failed": row.state != State::Succeeded,
         "msg": match rc {
-            Some(0) if was_spared => row.stdout.trim_end(),
+            Some(0) if was_skipped => row.stdout.trim_end(),
             Some(0) if row.state == State::Succeeded => "",
             Some(0) | None => reason,
             Some(_) => "non-zero return code",
         },
     }));
-    if let Form::Command { cmd, .. } = form {
+    if let ResultForm::Command { cmd, .. } = form {
         let time = |time: Option<Timestamp>| {
             time.map(|time| {
                 time.to_zoned(jiff::tz::TimeZone::UTC).strftime("%Y-%m-%d %H:%M:%S.%6f").to_string()
@@ -176,7 +177,7 @@ fn process(row: &TaskStatus, form: &Form, reason: &str) -> Outcome {
         let delta =
             format!("{}:{:02}:{:02}.{micros:06}", seconds / 3600, seconds / 60 % 60, seconds % 60);
         outcome.merge(json!({"cmd": cmd, "start": time(row.started_at), "end": time(row.finished_at), "delta": delta}));
-    } else if was_spared {
+    } else if was_skipped {
         outcome.set("skipped", true);
     }
     outcome

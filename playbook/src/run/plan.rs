@@ -7,24 +7,24 @@ use minijinja::Value;
 use serde_json::json;
 
 use super::Run;
-use super::frame::{Frame, Turn};
+use super::context::{StepContext, TaskContext};
 use super::local;
-use super::outcome::{Form, Outcome};
+use super::outcome::{Outcome, ResultForm};
 use super::request::{Address, Request};
 use crate::action::{Action, Shape, short_name};
 use crate::inventory::{LOCALHOST, is_localhost};
 use crate::load::call::shape_of;
 use crate::model::Task;
 use crate::node::{Node, has_template};
+use crate::payload::{Args, Payload, Program};
 use crate::template::Scope;
 use crate::template::value::{boolean, is_omit, one_or_many, pairs, to_json};
-use crate::work::{Args, Program, Work};
 use crate::{Mistake, source, words};
 
 const TEN_MINUTES: Duration = Duration::from_secs(600);
 
 pub(super) enum Plan {
-    /// The submitter has done it already.
+    /// The action needs no host, and has run already.
     Done(Outcome),
     Remote(Box<Request>),
     Status {
@@ -35,9 +35,9 @@ pub(super) enum Plan {
     Pause(Args),
 }
 
-pub(super) fn arguments(task: &Task, frame: &Frame, scope: &Scope) -> Result<Args, Mistake> {
+pub(super) fn arguments(task: &Task, ctx: &StepContext, scope: &Scope) -> Result<Args, Mistake> {
     let call = &task.call;
-    let defaults = frame
+    let defaults = ctx
         .all("module_defaults")
         .flat_map(Node::one_or_many)
         .flat_map(|all| all.map("").unwrap_or_default());
@@ -75,29 +75,26 @@ pub(super) fn arguments(task: &Task, frame: &Frame, scope: &Scope) -> Result<Arg
 impl Run<'_> {
     pub(super) fn plan(
         &self,
-        turn: Turn,
+        current: TaskContext,
         host: &str,
         delegate: Option<&str>,
         scope: &Scope,
     ) -> Result<Plan, Mistake> {
-        let Turn { task, frame, .. } = turn;
-        frame.flag("run_once", scope).and(frame.number("throttle", scope))?;
-        let args = arguments(task, frame, scope)?;
+        let TaskContext { task, ctx, .. } = current;
+        ctx.flag("run_once", scope).and(ctx.number("throttle", scope))?;
+        let args = arguments(task, ctx, scope)?;
         let action = &task.call.action;
-        let checks = frame.flag("check_mode", scope)?;
-        let json_args = || {
-            args.0
-                .iter()
-                .map(|(name, value)| (name.clone(), to_json(value)))
-                .collect::<serde_json::Value>()
-        };
-        let module = |name: &str, args| Work::new(Program::Module(name.into(), args));
+        let checks = ctx.flag("check_mode", scope)?;
+        let json_args =
+            || args.0.iter().map(|(name, value)| (name.clone(), to_json(value))).collect();
+        let module = |name: &str, args| Payload::new(Program::Module(name.into(), args));
         let guarded = args.get("creates").or(args.get("removes")).is_some();
-        let own_scope = delegate.map(|delegate| self.delegate_scope(turn, host, delegate, scope));
+        let own_scope =
+            delegate.map(|delegate| self.delegate_scope(current, host, delegate, scope));
         let connection = Connection { scope: own_scope.as_ref().unwrap_or(scope), task };
-        let address = connection.address(frame, scope, delegate.unwrap_or(host))?;
-        let (mut patience, mut delays) = Default::default();
-        let (mut work, form) = match action {
+        let address = connection.address(ctx, scope, delegate.unwrap_or(host))?;
+        let (mut offline_limit, mut delays) = Default::default();
+        let (mut payload, form) = match action {
             Action::Command | Action::Shell | Action::Raw | Action::Script | Action::Reboot
                 if checks =>
             {
@@ -105,83 +102,88 @@ impl Run<'_> {
                 return Ok(Plan::Done(Outcome::of(skipped)));
             }
             Action::Command | Action::Shell => {
-                let (work, cmd) = Work::of_command(action, &args)?;
-                (work, Form::Command { cmd, strips: args.flag("strip_empty_ends", true), guarded })
+                let (payload, cmd) = Payload::of_command(action, &args)?;
+                (
+                    payload,
+                    ResultForm::Command {
+                        cmd,
+                        strips: args.flag("strip_empty_ends", true),
+                        guarded,
+                    },
+                )
             }
-            Action::Raw => (Work::of_command(action, &args)?.0, Form::Raw { guarded }),
-            Action::Script => (script(&args, scope)?, Form::Raw { guarded }),
-            Action::Ping => {
-                (module("ping", json!({})), Form::Ping(args.text("data").unwrap_or("pong".into())))
-            }
-            Action::Setup => (module("setup", json_args()), Form::Module),
+            Action::Raw => (Payload::of_command(action, &args)?.0, ResultForm::Raw { guarded }),
+            Action::Script => (script(&args, scope)?, ResultForm::Raw { guarded }),
+            Action::Ping => (
+                module("ping", json!({})),
+                ResultForm::Ping(args.text("data").unwrap_or("pong".into())),
+            ),
+            Action::Setup => (module("setup", json_args()), ResultForm::Module),
             Action::Module(name) => {
-                let mut work = module(name, json_args());
-                if let (true, Program::Module(_, args)) = (checks, &mut work.program) {
+                let mut payload = module(name, json_args());
+                if let (true, Program::Module(_, args)) = (checks, &mut payload.program) {
                     args["_ansible_check_mode"] = true.into();
                 }
                 let python =
                     connection.variable("ansible_python_interpreter")?.map(|path| path.to_string());
-                work.env.extend(python.map(|path| ("ANSIBLE_PYTHON_INTERPRETER".into(), path)));
-                (work, Form::Module)
+                payload.env.extend(python.map(|path| ("ANSIBLE_PYTHON_INTERPRETER".into(), path)));
+                (payload, ResultForm::Module)
             }
             Action::Reboot => {
-                patience = args.seconds("reboot_timeout").or(Some(TEN_MINUTES));
+                offline_limit = args.seconds("reboot_timeout").or(Some(TEN_MINUTES));
                 let delay = |name| args.seconds(name).unwrap_or_default();
                 delays = (delay("pre_reboot_delay"), delay("post_reboot_delay"));
-                (
-                    Work {
-                        timeout: patience,
-                        ..Work::new(Program::Reboot(args.text("test_command")))
-                    },
-                    Form::Reboot,
-                )
+                let payload = Payload::new(Program::Reboot(args.text("test_command")));
+                (Payload { timeout: offline_limit, ..payload }, ResultForm::Reboot)
             }
             Action::WaitForConnection => {
-                patience = args.seconds("timeout").or(Some(TEN_MINUTES));
+                offline_limit = args.seconds("timeout").or(Some(TEN_MINUTES));
                 delays = (args.seconds("delay").unwrap_or_default(), Duration::ZERO);
-                (module("ping", json!({})), Form::Connection)
+                (module("ping", json!({})), ResultForm::Connection)
             }
             Action::AsyncStatus => {
-                let (jid, cleans_up) = (
-                    args.text("jid").unwrap_or_default(),
-                    args.text("mode").as_deref() == Some("cleanup"),
-                );
+                let jid = args.text("jid").unwrap_or_default();
+                let cleans_up = args.text("mode").as_deref() == Some("cleanup");
                 return Ok(Plan::Status { worker: address, jid, cleans_up });
             }
             Action::Pause => return Ok(Plan::Pause(args)),
             _ => {
-                return local::carry_out(task, host, &args, scope, self.playbook.options.verbosity)
+                return local::execute(task, host, &args, scope, self.playbook.options.verbosity)
                     .map(Plan::Done);
             }
         };
-        let limit = frame.limit("async", scope)?;
-        let detaches = limit.is_some() && frame.number("poll", scope)? == Some(0.0);
-        let timeout = frame.limit("timeout", scope)?.filter(|_| !detaches);
-        work.timeout = [work.timeout, limit, timeout].into_iter().flatten().min();
-        // A worker's own built-ins keep no output on the host, so they are told no secrets either.
+        let limit = ctx.limit("async", scope)?;
+        let detaches = limit.is_some() && ctx.number("poll", scope)? == Some(0.0);
+        let timeout = ctx.limit("timeout", scope)?.filter(|_| !detaches);
+        payload.timeout = [payload.timeout, limit, timeout].into_iter().flatten().min();
+        // A worker's built-ins cannot keep output on the host, so under `no_log` they are not
+        // confidential, and get no `environment`.
         let is_built_in =
             matches!(action, Action::Ping | Action::WaitForConnection | Action::Setup);
-        work.confidential = scope.origin.secret && !is_built_in;
+        payload.confidential = scope.origin.secret && !is_built_in;
         if !(is_built_in || *action == Action::Reboot)
             || (*action == Action::Setup && !scope.origin.secret)
         {
-            work.env.extend(environment(turn, scope)?);
-            work.user = connection.user(frame, scope)?;
+            payload.env.extend(environment(current, scope)?);
+            payload.user = connection.user(ctx, scope)?;
         }
-        work.job(address.0.last().filter(|name| *name == LOCALHOST).map_or("host", String::as_str))
+        payload
+            .job(address.0.last().filter(|name| *name == LOCALHOST).map_or("host", String::as_str))
             .check()
             .map_err(|e| e.to_string())?;
-        let judges = [&task.until, &task.changed_when, &task.failed_when]
+        let has_conditions = [&task.until, &task.changed_when, &task.failed_when]
             .iter()
             .any(|list| !list.is_empty());
-        // Only its output says that a guard spared the command, and `no_log` keeps that on the host.
-        let is_read = judges
+        // Only the output shows that `creates` or `removes` skipped the command, and under `no_log`
+        // it must be fetched from the host.
+        let is_read = has_conditions
             || task.register.is_some()
-            || matches!(form, Form::Module)
-            || (guarded && work.confidential);
+            || matches!(form, ResultForm::Module)
+            || (guarded && payload.confidential);
         let is_async = limit.is_some();
         Ok(Plan::Remote(
-            Request { address, work, form, is_async, detaches, patience, delays, is_read }.into(),
+            Request { address, payload, form, is_async, detaches, offline_limit, delays, is_read }
+                .into(),
         ))
     }
 }
@@ -199,12 +201,9 @@ impl Connection<'_> {
         Ok(value.filter(|value| !value.is_none()))
     }
 
-    fn address(&self, frame: &Frame, scope: &Scope, name: &str) -> Result<Address, Mistake> {
-        let kind = self.variable("ansible_connection")?.or(frame.setting(
-            "connection",
-            Shape::Text,
-            scope,
-        )?);
+    fn address(&self, ctx: &StepContext, scope: &Scope, name: &str) -> Result<Address, Mistake> {
+        let variable = self.variable("ansible_connection")?;
+        let kind = variable.or(ctx.setting("connection", Shape::Text, scope)?);
         if is_localhost(name) || kind.is_some_and(|kind| short_name(&kind.to_string()) == "local") {
             return Ok(Address(vec![LOCALHOST.into()]));
         }
@@ -216,26 +215,25 @@ impl Connection<'_> {
         ))
     }
 
-    fn user(&self, frame: &Frame, scope: &Scope) -> Result<Option<String>, Mistake> {
+    fn user(&self, ctx: &StepContext, scope: &Scope) -> Result<Option<String>, Mistake> {
         let becomes = self.variable("ansible_become")?.as_ref().and_then(boolean);
-        if !becomes.map_or_else(|| frame.flag("become", scope), Ok)? {
+        if !becomes.map_or_else(|| ctx.flag("become", scope), Ok)? {
             return Ok(None);
         }
-        let user = self.variable("ansible_become_user")?.or(frame.setting(
-            "become_user",
-            Shape::Text,
-            scope,
-        )?);
+        let variable = self.variable("ansible_become_user")?;
+        let user = variable.or(ctx.setting("become_user", Shape::Text, scope)?);
         Ok(Some(user.map_or("root".into(), |user| user.to_string())))
     }
 }
 
-fn environment(turn: Turn, scope: &Scope) -> Result<BTreeMap<String, String>, Mistake> {
+fn environment(current: TaskContext, scope: &Scope) -> Result<BTreeMap<String, String>, Mistake> {
     let mut env = BTreeMap::new();
-    for node in turn.frame.all("environment") {
+    for node in current.ctx.all("environment") {
         let maps = match scope.render(node) {
-            // It may need the very facts that are being gathered.
-            Err(unrendered) if unrendered.undefined && turn.task.call.action == Action::Setup => {
+            // `environment` may use the facts that this task is about to gather.
+            Err(unrendered)
+                if unrendered.undefined && current.task.call.action == Action::Setup =>
+            {
                 continue;
             }
             rendered => one_or_many(&rendered?),
@@ -248,9 +246,9 @@ fn environment(turn: Turn, scope: &Scope) -> Result<BTreeMap<String, String>, Mi
     Ok(env)
 }
 
-fn script(args: &Args, scope: &Scope) -> Result<Work, Mistake> {
+fn script(args: &Args, scope: &Scope) -> Result<Payload, Mistake> {
     let line = args.text("cmd").unwrap_or_default();
     let (name, rest) = words::first(line.trim())?;
     let path = source::find(&name, "files", &scope.origin.search_path())?;
-    Work::of_script(scope.origin.tape.inputs.bytes(&path)?, rest, args)
+    Payload::of_script(scope.origin.replay.inputs.bytes(&path)?, rest, args)
 }

@@ -5,10 +5,9 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use futures_util::future::try_join_all;
-use minijinja::Value;
 
 use super::Run;
-use super::frame::{Batch, Frame, is_set, rendered};
+use super::context::{Batch, StepContext, is_set, rendered};
 use crate::action::Shape;
 use crate::load::variables;
 use crate::model::Play;
@@ -17,7 +16,7 @@ use crate::template::{Scope, Vars};
 use crate::{Error, Event, Mistake, source};
 
 /// A play's keywords, rendered.
-struct Terms {
+struct PlaySettings {
     name: String,
     hosts: Vec<String>,
     serial: Vec<String>,
@@ -55,7 +54,7 @@ impl Run<'_> {
         Ok(())
     }
 
-    fn terms(&self, play: &Play) -> Result<Terms, Mistake> {
+    fn settings(&self, play: &Play) -> Result<PlaySettings, Mistake> {
         let scope = self.play_scope(play);
         let setting = |name| rendered(play.setting(name), name, Shape::Any, &scope);
         let text = |name| Ok::<_, Mistake>(setting(name)?.map(|value| value.to_string()));
@@ -72,20 +71,20 @@ impl Run<'_> {
             Some("sorted") => hosts.sort(),
             Some("reverse_sorted") => hosts.sort_by(|a, b| b.cmp(a)),
             Some("shuffle") => {
-                fastrand::Rng::with_seed(self.playbook.tape.seed("")).shuffle(&mut hosts)
+                fastrand::Rng::with_seed(self.playbook.replay.seed("")).shuffle(&mut hosts)
             }
             Some(other) => return Err(play.hosts.at.mistake(format!("`{other}` is not an order"))),
         }
         let share = text("max_fail_percentage")?.map(|share| share.trim_end_matches('%').parse());
         let name =
             play.name.as_ref().map(|name| scope.render(name).unwrap_or_else(|_| name.literal()));
-        Ok(Terms {
+        Ok(PlaySettings {
             name: name.map_or(pattern, |name| name.to_string()),
             hosts,
             serial: setting("serial")?
                 .iter()
                 .flat_map(one_or_many)
-                .map(|size| size.to_string())
+                .map(|n| n.to_string())
                 .collect(),
             max_fail_percentage: share
                 .transpose()
@@ -99,57 +98,55 @@ impl Run<'_> {
 
     pub(super) async fn play(&self, play: &Play, index: usize) -> Result<(), Error> {
         self.enter_play(play);
-        let planned = self
-            .terms(play)
-            .and_then(|terms| Ok((batch_sizes(&terms.serial, terms.hosts.len())?, terms)));
-        let (sizes, terms) = match planned {
+        let planned = self.settings(play).and_then(|settings| {
+            Ok((batch_sizes(&settings.serial, settings.hosts.len())?, settings))
+        });
+        let (sizes, settings) = match planned {
             Ok(planned) => planned,
             Err(mistake) => {
                 self.stop(mistake.at(&play.hosts.at).brief());
                 return Ok(());
             }
         };
-        if terms.hosts.is_empty() {
-            self.console.show(&Event::Play { name: terms.name.clone(), hosts: Vec::new() });
+        if settings.hosts.is_empty() {
+            self.console.show(&Event::Play { name: settings.name.clone(), hosts: Vec::new() });
         }
         let ended = RefCell::default();
-        let mut waiting = terms.hosts.as_slice();
+        let mut waiting = settings.hosts.as_slice();
         for (number, size) in sizes.into_iter().enumerate() {
             let hosts = waiting.split_off(..size).unwrap_or_default();
             let batch = Batch {
                 play,
-                name: terms.name.clone(),
-                play_hosts: &terms.hosts,
+                name: settings.name.clone(),
+                play_hosts: &settings.hosts,
                 hosts,
-                max_fail_percentage: terms.max_fail_percentage,
+                max_fail_percentage: settings.max_fail_percentage,
                 vars_files: Default::default(),
-                halted: hosts
-                    .iter()
-                    .filter(|host| self.is_out(host))
-                    .cloned()
-                    .collect::<HashSet<_>>()
-                    .into(),
+                halted: RefCell::new(
+                    hosts.iter().filter(|host| self.is_out(host)).cloned().collect(),
+                ),
                 caught: Default::default(),
                 ended: &ended,
                 notified: Default::default(),
-                gates: Default::default(),
+                semaphores: Default::default(),
             };
-            let frame = Frame::new(&batch, format!("{index}.{number}"));
-            let entering = self.active(&frame, hosts);
+            let ctx = StepContext::new(&batch, format!("{index}.{number}"));
+            let entering = self.active(&ctx, hosts);
             if entering.is_empty() || self.stopped.get() {
                 continue;
             }
-            self.count_hosts(&batch);
-            self.console.show(&Event::Play { name: terms.name.clone(), hosts: entering.clone() });
-            if terms.in_step {
-                self.sections(&frame, &terms, hosts).await?;
+            self.update_host_lists(&batch);
+            self.console
+                .show(&Event::Play { name: settings.name.clone(), hosts: entering.clone() });
+            if settings.in_step {
+                self.sections(&ctx, &settings, hosts).await?;
             } else {
                 let alone = async |host: &String| {
-                    self.sections(&frame.at(host), &terms, std::slice::from_ref(host)).await
+                    self.sections(&ctx.at(host), &settings, std::slice::from_ref(host)).await
                 };
                 try_join_all(hosts.iter().map(alone)).await?;
             }
-            self.name_unrun_handlers(&frame);
+            self.name_unrun_handlers(&ctx);
             let has_more = !waiting.is_empty() || index + 1 < self.playbook.loaded.plays.len();
             if has_more && entering.iter().all(|host| self.is_out(host)) {
                 self.stop("no host is left in this batch");
@@ -160,23 +157,23 @@ impl Run<'_> {
 
     async fn sections(
         &self,
-        frame: &Frame<'_>,
-        terms: &Terms,
+        ctx: &StepContext<'_>,
+        settings: &PlaySettings,
         hosts: &[String],
     ) -> Result<(), Error> {
-        let (play, entered) = (frame.batch.play, self.active(frame, hosts));
-        if terms.gathers {
+        let (play, entered) = (ctx.batch.play, self.active(ctx, hosts));
+        if settings.gathers {
             // A file whose name needs facts is read once they are in.
-            self.read_vars_files(frame, hosts, false);
-            self.task(&play.gathering, &frame.at("facts"), hosts).await?;
+            self.read_vars_files(ctx, hosts, false);
+            self.task(&play.gathering, &ctx.at("facts"), hosts).await?;
         }
-        self.read_vars_files(frame, hosts, true);
+        self.read_vars_files(ctx, hosts, true);
         for (number, steps) in play.sections.iter().enumerate() {
-            let frame = frame.at(number);
-            self.steps(steps, &frame, hosts).await?;
-            let flush = self.flush_handlers(frame.at("handlers"), hosts);
-            if terms.forces_handlers {
-                self.despite_failures(&frame, &entered, flush).await?
+            let ctx = ctx.at(number);
+            self.steps(steps, &ctx, hosts).await?;
+            let flush = self.flush_handlers(ctx.at("handlers"), hosts);
+            if settings.forces_handlers {
+                self.despite_failures(&ctx, &entered, flush).await?
             } else {
                 flush.await?
             }
@@ -184,38 +181,31 @@ impl Run<'_> {
         Ok(())
     }
 
-    fn read_vars_files(&self, frame: &Frame, hosts: &[String], must: bool) {
-        let play = frame.batch.play;
-        for host in self.active(frame, hosts) {
+    fn read_vars_files(&self, ctx: &StepContext, hosts: &[String], must: bool) {
+        let play = ctx.batch.play;
+        for host in self.active(ctx, hosts) {
             if play.vars_files.iter().all(|name| name.plain_text().is_some()) {
-                frame.batch.vars_files.borrow_mut().insert(host, play.known_vars_files.clone());
+                ctx.batch.vars_files.borrow_mut().insert(host, play.known_vars_files.clone());
                 continue;
             }
             let mut vars = Vars::new();
             for choices in &play.vars_files {
-                let scope = self.scope(frame, &host, &choices.at);
+                let scope = self.scope(ctx, &host, &choices.at);
                 let mut found = choices.one_or_many().iter().map(|name| {
-                    source::find(
-                        &scope.render(name)?.to_string(),
-                        "vars",
-                        &scope.origin.search_path(),
-                    )
+                    let name = scope.render(name)?.to_string();
+                    source::find(&name, "vars", &scope.origin.search_path())
                 });
                 let first = found.clone().find(Result::is_ok).or_else(|| found.next());
-                match first.map(|path| variables::from_file(&path?, &self.playbook.tape.inputs)) {
+                match first.map(|path| variables::from_file(&path?, &self.playbook.replay.inputs)) {
                     Some(Ok(read)) => vars.extend(read),
                     Some(Err(mistake)) if must => {
-                        self.fail_outside_tasks(
-                            frame,
-                            &host,
-                            "vars_files",
-                            &mistake.at(&choices.at),
-                        );
+                        let mistake = mistake.at(&choices.at);
+                        self.fail_outside_tasks(ctx, &host, "vars_files", &mistake);
                         break;
                     }
                     _ => {}
                 }
-                frame.batch.vars_files.borrow_mut().insert(host.clone(), Arc::new(vars.clone()));
+                ctx.batch.vars_files.borrow_mut().insert(host.clone(), Arc::new(vars.clone()));
             }
         }
     }
@@ -223,12 +213,8 @@ impl Run<'_> {
 
 fn pattern(play: &Play, scope: &Scope) -> Result<String, Mistake> {
     let terms = one_or_many(&scope.render(&play.hosts)?);
-    Ok(terms
-        .iter()
-        .flat_map(one_or_many)
-        .map(|term: Value| term.to_string())
-        .collect::<Vec<_>>()
-        .join(","))
+    let terms = terms.iter().flat_map(one_or_many).map(|term| term.to_string());
+    Ok(terms.collect::<Vec<_>>().join(","))
 }
 
 /// The last size repeats. A share is rounded down, but is at least one host; zero is everyone.

@@ -6,9 +6,9 @@ use hostq_producer::Host;
 use tokio::time::{Instant, sleep};
 
 use super::Run;
-use super::follow::LOOK_EVERY;
-use super::journal::patiently;
-use super::outcome::Form;
+use super::checkpoint::patiently;
+use super::follow::POLL_EVERY;
+use super::outcome::ResultForm;
 use super::request::{Address, Request};
 use crate::Error;
 use crate::inventory::LOCALHOST;
@@ -23,7 +23,7 @@ impl Run<'_> {
         address.0.iter().find(|name| self.follower.workers.borrow().contains_key(*name)).cloned()
     }
 
-    fn hindrance(&self, address: &Address) -> Option<String> {
+    fn why_unavailable(&self, address: &Address) -> Option<String> {
         match self.worker_at(address) {
             Some(worker) => self.follower.workers.borrow()[&worker].clone(),
             None => Some(format!(
@@ -33,7 +33,7 @@ impl Run<'_> {
         }
     }
 
-    /// Why each request should not be sent at all. The roster is read again only if there is doubt.
+    /// For each request, why its host cannot take it. If any cannot, the roster is read again.
     pub(super) async fn absences(
         &self,
         requests: &[&Request],
@@ -41,14 +41,16 @@ impl Run<'_> {
         let began = Instant::now();
         let is_absent = |request: &Request| {
             // An earlier run may have sent the job while the host was there, so it must be looked up.
-            let tries_anyway = self.resumed || matches!(request.form, Form::Connection);
-            self.hindrance(&request.address)
+            let tries_anyway = self.resumed || matches!(request.form, ResultForm::Connection);
+            self.why_unavailable(&request.address)
                 .filter(|_| !tries_anyway || self.worker_at(&request.address).is_none())
         };
         let awaits_roster = |request: &&Request| {
             self.worker_at(&request.address).is_none()
-                && matches!(request.form, Form::Connection)
-                && request.patience.is_some_and(|patience| began.elapsed() < patience)
+                && matches!(request.form, ResultForm::Connection)
+                && request
+                    .offline_limit
+                    .is_some_and(|offline_limit| began.elapsed() < offline_limit)
         };
         while requests.iter().any(|request| is_absent(request).is_some()) {
             let hosts = patiently(async |_| self.client.hosts().await).await?;
@@ -56,7 +58,7 @@ impl Run<'_> {
             if !requests.iter().any(awaits_roster) {
                 break;
             }
-            sleep(LOOK_EVERY).await;
+            sleep(POLL_EVERY).await;
         }
         Ok(requests.iter().map(|request| is_absent(request)).collect())
     }

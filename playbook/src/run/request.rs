@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use super::outcome::Form;
-use crate::work::Work;
+use super::outcome::ResultForm;
+use crate::payload::Payload;
 
 /// The names that a host's worker may go by, best first.
 #[derive(Clone)]
@@ -12,13 +12,13 @@ pub(super) struct Address(pub Vec<String>);
 #[derive(Clone)]
 pub(super) struct Request {
     pub address: Address,
-    pub work: Work,
-    pub form: Form,
-    /// `async`, which with `poll: 0` is not waited for.
+    pub payload: Payload,
+    pub form: ResultForm,
+    /// The task has `async`. If it also has `poll: 0`, it `detaches`: nothing waits for it.
     pub is_async: bool,
     pub detaches: bool,
-    /// How long its host may be offline, where that is expected.
-    pub patience: Option<Duration>,
+    /// How long the host may be offline, for `reboot` and `wait_for_connection`.
+    pub offline_limit: Option<Duration>,
     pub delays: (Duration, Duration),
     /// Whether anything will look at the output.
     pub is_read: bool,

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use hostq_producer::{Client, Host, JobId};
 
-use super::{Run, follow::Follower, journal::Journal, presence};
-use crate::{Console, Error, Event, Playbook, Recap, inventory::Worker, template::World};
+use super::{Run, checkpoint::Checkpoint, follow::Follower, presence};
+use crate::{Console, Error, Event, Playbook, Recap, inventory::RosterEntry, template::Globals};
 
 impl Playbook {
     /// Runs the plays as `id`, or if `resumed` goes on with that earlier run.
@@ -20,29 +20,32 @@ impl Playbook {
         console: &dyn Console,
     ) -> Result<Recap, Error> {
         let playbook = &self;
-        let (hosts, journal) = tokio::try_join!(
+        let (hosts, checkpoint) = tokio::try_join!(
             async { Ok(client.hosts().await?) },
-            Journal::open(client, id, resumed, &playbook.tape)
+            Checkpoint::open(client, id, resumed, &playbook.replay)
         )?;
-        let tape = &playbook.tape;
-        let roster: Vec<Worker> = tape.recall("roster").unwrap_or_else(|| {
-            let entry =
-                |host: &Host| Worker { name: host.name.to_string(), labels: host.labels.clone() };
-            let roster: Vec<Worker> = hosts.iter().map(entry).collect();
-            tape.note("roster".into(), serde_json::json!(roster));
+        let replay = &playbook.replay;
+        let roster: Vec<RosterEntry> = replay.get("roster").unwrap_or_else(|| {
+            let entry = |host: &Host| RosterEntry {
+                name: host.name.to_string(),
+                labels: host.labels.clone(),
+            };
+            let roster: Vec<RosterEntry> = hosts.iter().map(entry).collect();
+            replay.note("roster".into(), serde_json::json!(roster));
             roster
         });
         let mut inventory = playbook.inventory.clone();
-        inventory.meet(&roster, playbook.options.inventories.is_empty());
+        inventory.add_roster(&roster, playbook.options.inventories.is_empty());
         let run = Run {
             playbook,
             client,
             console,
             id,
             resumed,
-            journal,
+            checkpoint,
             inventory: inventory.into(),
-            world: Arc::new(World { extra: playbook.extra.clone(), ..World::default() }).into(),
+            globals: Arc::new(Globals { extra: playbook.extra.clone(), ..Globals::default() })
+                .into(),
             follower: Follower {
                 client,
                 console,
@@ -59,14 +62,14 @@ impl Playbook {
         };
         run.read_inventory();
         run.check_patterns()?;
-        run.journal.save().await?;
+        run.checkpoint.save().await?;
         console.show(&Event::Start { play: id, resumed });
         for (index, play) in playbook.loaded.plays.iter().enumerate() {
             if !run.stopped.get() {
                 run.play(play, index).await?;
             }
         }
-        run.journal.save().await?;
+        run.checkpoint.save().await?;
         let succeeded = !run.stopped.get()
             && run.failed.borrow().is_empty()
             && run.unreachable.borrow().is_empty();

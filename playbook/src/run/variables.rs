@@ -5,7 +5,7 @@ use std::sync::Arc;
 use minijinja::Value;
 
 use super::Run;
-use super::frame::{Batch, Frame, Turn};
+use super::context::{Batch, StepContext, TaskContext};
 use super::outcome::Fields;
 use crate::model::Play;
 use crate::place::Place;
@@ -25,71 +25,72 @@ const NOT_FROM_A_HOST: [&str; 6] = [
 impl Run<'_> {
     fn origin(&self, play: &Play, host: &str, at: &Place) -> Origin {
         let folders = [at.folder().into(), play.folder.clone()];
-        Origin { tape: self.playbook.tape.clone(), host: host.into(), folders, secret: false }
+        Origin { replay: self.playbook.replay.clone(), host: host.into(), folders, secret: false }
     }
 
     /// For the keywords of a play, which belong to no host.
     pub(super) fn play_scope(&self, play: &Play) -> Scope {
         let written = play.levels.iter().map(|level| &level.vars).chain([&play.known_vars_files]);
         let origin = self.origin(play, "", &play.hosts.at);
-        Scope::new(self.world.borrow().clone(), "", written.cloned().collect(), Vec::new(), origin)
+        Scope::new(
+            self.globals.borrow().clone(),
+            "",
+            written.cloned().collect(),
+            Vec::new(),
+            origin,
+        )
     }
 
-    pub(super) fn scope(&self, frame: &Frame, host: &str, at: &Place) -> Scope {
-        self.scope_with_own_variables_of(host, frame, host, at)
+    pub(super) fn scope(&self, ctx: &StepContext, host: &str, at: &Place) -> Scope {
+        self.scope_with_own_variables_of(host, ctx, host, at)
     }
 
     /// For connection variables: `scope`, which is `host`'s, with the delegate's own variables.
     pub(super) fn delegate_scope(
         &self,
-        turn: Turn,
+        current: TaskContext,
         host: &str,
         delegate: &str,
         scope: &Scope,
     ) -> Scope {
-        let own = self.scope_with_own_variables_of(delegate, turn.frame, host, &turn.task.at);
-        // The layers past those are a loop's.
+        let own = self.scope_with_own_variables_of(delegate, current.ctx, host, &current.task.at);
+        // Any further layers of `scope` hold a loop's variables, which the delegate sees too.
         scope.layers.iter().skip(own.layers.len()).cloned().fold(own, |own, vars| own.with(vars))
     }
 
     fn scope_with_own_variables_of(
         &self,
         owner: &str,
-        frame: &Frame,
+        ctx: &StepContext,
         host: &str,
         at: &Place,
     ) -> Scope {
-        let play = frame.batch.play;
+        let play = ctx.batch.play;
         let mut written: Vec<Arc<Vars>> =
-            frame.levels.iter().map(|level| level.vars.clone()).collect();
-        if let Some(from_files) = frame.batch.vars_files.borrow().get(host) {
+            ctx.levels.iter().map(|level| level.vars.clone()).collect();
+        if let Some(from_files) = ctx.batch.vars_files.borrow().get(host) {
             written.insert(play.levels.len(), from_files.clone());
         }
-        let passed = frame.passed.iter().filter_map(|passed| passed.get(host).cloned()).collect();
-        let mut scope = Scope::new(
-            self.world.borrow().clone(),
-            owner,
-            written,
-            passed,
-            self.origin(play, host, at),
-        );
+        let passed = ctx.passed.iter().filter_map(|passed| passed.get(host).cloned()).collect();
+        let origin = self.origin(play, host, at);
+        let mut scope = Scope::new(self.globals.borrow().clone(), owner, written, passed, origin);
         // A task sees this default, and `hostvars` does not.
         scope.layers.insert(0, finals([("ansible_host", owner.into())]).into());
-        // A `no_log` that cannot be rendered hides, to be safe.
-        scope.origin.secret = frame.flag("no_log", &scope).unwrap_or(true);
+        // If `no_log` cannot be rendered, take it as true, so that no secret is shown.
+        scope.origin.secret = ctx.flag("no_log", &scope).unwrap_or(true);
         scope
     }
 
     pub(super) fn change_host(&self, host: &str, change: impl FnOnce(&mut HostVars)) {
-        let mut world = self.world.borrow_mut();
-        change(Arc::make_mut(Arc::make_mut(&mut world).hosts.entry(host.into()).or_default()));
+        let mut globals = self.globals.borrow_mut();
+        change(Arc::make_mut(Arc::make_mut(&mut globals).hosts.entry(host.into()).or_default()));
     }
 
     pub(super) fn set_variables(&self, host: &str, vars: Vars) {
         self.change_host(host, |own| Arc::make_mut(&mut own.set).extend(vars));
     }
 
-    pub(super) fn learn_facts(&self, host: &str, facts: &Fields) {
+    pub(super) fn store_facts(&self, host: &str, facts: &Fields) {
         self.change_host(host, |own| {
             let known = Arc::make_mut(&mut own.facts);
             let mut all = match known.get("ansible_facts") {
@@ -109,16 +110,16 @@ impl Run<'_> {
     }
 
     fn set_magic<'a>(&self, values: impl IntoIterator<Item = (&'a str, Value)>) {
-        Arc::make_mut(&mut Arc::make_mut(&mut self.world.borrow_mut()).magic)
+        Arc::make_mut(&mut Arc::make_mut(&mut self.globals.borrow_mut()).magic)
             .extend(finals(values));
     }
 
-    /// Takes in the inventory, at the start and whenever a task has added to it.
+    /// Copies the inventory's variables, at the start and whenever a task has added to it.
     pub(super) fn read_inventory(&self) {
         let (inventory, options) = (self.inventory.borrow(), &self.playbook.options);
         for (host, (vars, magic)) in inventory.variables() {
             self.change_host(&host, |own| (own.inventory, own.magic) = (vars.into(), magic.into()));
-            self.learn_facts(&host, &Fields::new());
+            self.store_facts(&host, &Fields::new());
         }
         let version =
             [("major", 2), ("minor", 19), ("revision", 0)].map(|(part, n)| (part, Value::from(n)));
@@ -150,20 +151,15 @@ impl Run<'_> {
     }
 
     /// Updates the lists of hosts, at the start of a batch and whenever one has dropped out.
-    pub(super) fn count_hosts(&self, batch: &Batch) {
-        let standing = |hosts: &[String]| {
-            Value::from_iter(
-                hosts
-                    .iter()
-                    .filter(|host| !self.is_out(host) && !batch.ended.borrow().contains(*host)),
-            )
-        };
+    pub(super) fn update_host_lists(&self, batch: &Batch) {
+        let remains = |host: &&String| !self.is_out(host) && !batch.ended.borrow().contains(*host);
+        let remaining = |hosts: &[String]| Value::from_iter(hosts.iter().filter(remains));
         self.set_magic([
             ("ansible_play_name", batch.name.as_str().into()),
             ("ansible_play_hosts_all", batch.play_hosts.iter().collect()),
-            ("ansible_play_hosts", standing(batch.play_hosts)),
-            ("ansible_play_batch", standing(batch.hosts)),
-            ("play_hosts", standing(batch.hosts)),
+            ("ansible_play_hosts", remaining(batch.play_hosts)),
+            ("ansible_play_batch", remaining(batch.hosts)),
+            ("play_hosts", remaining(batch.hosts)),
         ]);
     }
 

@@ -7,19 +7,19 @@ use super::value::{self, defined, invalid};
 pub(super) type Answer = Result<Value, Error>;
 
 /// Names separated by spaces; parameters likewise, where `*` takes any number; and the function.
-pub(super) type Entry = (&'static str, &'static str, fn(&Value, &Call) -> Answer);
+pub(super) type Entry = (&'static str, &'static str, fn(&Value, &FilterCall) -> Answer);
 
-/// These take undefined values.
+/// The filters that accept undefined values.
 pub(super) const LENIENT: [&str; 5] = ["default", "d", "mandatory", "ternary", "type_debug"];
 
-pub(super) struct Call<'a> {
+pub(super) struct FilterCall<'a> {
     pub state: &'a State<'a, 'a>,
     named: Vec<(String, Value)>,
-    /// What `*` took.
+    /// The extra positional arguments, where the parameters have `*`.
     pub rest: Vec<Value>,
 }
 
-impl<'a> Call<'a> {
+impl<'a> FilterCall<'a> {
     pub fn bind(
         state: &'a State<'a, 'a>,
         name: &str,

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use minijinja::value::{Rest, ValueOrKwargs};
 use minijinja::{Error, State, Value};
 
-use super::call::{Answer, Call, Entry};
+use super::call::{Answer, Entry, FilterCall};
 use super::value::{defined, invalid, is_list, is_map, items, one_or_many, pairs};
 
 pub(super) const MOST_ITEMS: usize = 1_000_000;
@@ -16,11 +16,18 @@ pub(super) const FILTERS: &[Entry] = &[
         Ok(flatten(items(input)?, levels, call.flag("skip_nulls", true)).into())
     }),
     ("union", "other", |input, call| Ok(distinct([items(input)?, other(call)?].concat()))),
-    ("intersect", "other", |input, call| Ok(distinct(sift(items(input)?, other(call)?, true)))),
-    ("difference", "other", |input, call| Ok(distinct(sift(items(input)?, other(call)?, false)))),
+    ("intersect", "other", |input, call| {
+        Ok(distinct(retain_shared(items(input)?, other(call)?, true)))
+    }),
+    ("difference", "other", |input, call| {
+        Ok(distinct(retain_shared(items(input)?, other(call)?, false)))
+    }),
     ("symmetric_difference", "other", |input, call| {
         let (left, right) = (items(input)?, other(call)?);
-        Ok(distinct([sift(left.clone(), right.clone(), false), sift(right, left, false)].concat()))
+        Ok(distinct(
+            [retain_shared(left.clone(), right.clone(), false), retain_shared(right, left, false)]
+                .concat(),
+        ))
     }),
     ("zip", "*", |input, call| Ok(zip(&lists(input, call)?, None).into())),
     ("zip_longest", "* fillvalue", |input, call| {
@@ -38,11 +45,7 @@ pub(super) const FILTERS: &[Entry] = &[
     }),
     ("rekey_on_member", "key", |input, call| {
         let key = call.need("key")?.to_string();
-        let members = if is_map(input) {
-            pairs(input)?.into_iter().map(|p| p.1).collect()
-        } else {
-            items(input)?
-        };
+        let members = values_or_items(input)?;
         let entries = members.into_iter().map(|member| Ok((field(&member, &key)?, member)));
         Ok(Value::from_pairs(entries.collect::<Result<Vec<_>, Error>>()?))
     }),
@@ -68,7 +71,7 @@ pub(super) const FILTERS: &[Entry] = &[
 
 /// `selectattr` and `rejectattr`. Unlike minijinja's, they let a test see that `a.b` is undefined
 /// where `a` is.
-pub(super) fn sift_by_field(
+pub(super) fn filter_by_field(
     state: &mut State,
     input: &Value,
     path: &str,
@@ -109,11 +112,15 @@ pub(super) fn dict(sources: Rest<ValueOrKwargs>) -> Answer {
     Ok(Value::from_pairs(entries))
 }
 
-fn other(call: &Call) -> Result<Vec<Value>, Error> {
+fn values_or_items(input: &Value) -> Result<Vec<Value>, Error> {
+    if is_map(input) { Ok(pairs(input)?.into_iter().map(|p| p.1).collect()) } else { items(input) }
+}
+
+fn other(call: &FilterCall) -> Result<Vec<Value>, Error> {
     items(call.need("other")?)
 }
 
-fn lists(input: &Value, call: &Call) -> Result<Vec<Vec<Value>>, Error> {
+fn lists(input: &Value, call: &FilterCall) -> Result<Vec<Vec<Value>>, Error> {
     std::iter::once(input).chain(&call.rest).map(items).collect()
 }
 
@@ -130,7 +137,7 @@ fn distinct(items: Vec<Value>) -> Value {
     items.into_iter().filter(|item| seen.insert(item.clone())).collect()
 }
 
-fn sift(mut items: Vec<Value>, others: Vec<Value>, keep_shared: bool) -> Vec<Value> {
+fn retain_shared(mut items: Vec<Value>, others: Vec<Value>, keep_shared: bool) -> Vec<Value> {
     items.retain(|item| others.contains(item) == keep_shared);
     items
 }
@@ -181,20 +188,13 @@ pub(super) fn subelements(
     path: &str,
     skip_missing: bool,
 ) -> Result<Vec<Value>, Error> {
-    let parents = if is_map(input) {
-        pairs(input)?.into_iter().map(|p| p.1).collect()
-    } else {
-        items(input)?
-    };
+    let parents = values_or_items(input)?;
     let mut rows = Vec::new();
     for parent in parents {
         match path.split('.').try_fold(parent.clone(), |inside, name| field(&inside, name)) {
             Ok(children) if is_list(&children) => {
-                rows.extend(
-                    items(&children)?
-                        .into_iter()
-                        .map(|child| Value::from(vec![parent.clone(), child])),
-                );
+                let row = |child| Value::from(vec![parent.clone(), child]);
+                rows.extend(items(&children)?.into_iter().map(row));
             }
             Ok(_) => return Err(invalid(format!("`{path}` must be a list"))),
             Err(_) if skip_missing => {}
@@ -217,8 +217,8 @@ fn combine(base: &Value, update: &Value, recursive: bool, lists: &str) -> Answer
                 "keep" => old,
                 "append" => [old, new].concat(),
                 "prepend" => [new, old].concat(),
-                "append_rp" => [sift(old, new.clone(), false), new].concat(),
-                "prepend_rp" => [new.clone(), sift(old, new, false)].concat(),
+                "append_rp" => [retain_shared(old, new.clone(), false), new].concat(),
+                "prepend_rp" => [new.clone(), retain_shared(old, new, false)].concat(),
                 _ => return Err(invalid(format!("`{lists}` is not a way to merge lists"))),
             })
         } else {

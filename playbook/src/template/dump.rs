@@ -2,8 +2,8 @@
 
 use minijinja::{Error, Value};
 
-use super::call::{Answer, Call, Entry};
-use super::value::{from_json, invalid, is_list, is_map, one_or_many, pairs, settle, to_json};
+use super::call::{Answer, Entry, FilterCall};
+use super::value::{from_json, invalid, is_list, is_map, materialize, one_or_many, pairs, to_json};
 use crate::place::Source;
 use crate::source::Inputs;
 use crate::yaml;
@@ -40,18 +40,18 @@ fn members(value: &Value, sorted: bool) -> Option<Vec<(Option<Value>, Value)>> {
     Some(entries.into_iter().map(|(key, value)| (Some(key), value)).collect())
 }
 
-fn indentation(call: &Call, default: f64) -> Result<usize, Error> {
+fn indentation(call: &FilterCall, default: f64) -> Result<usize, Error> {
     Ok(call.number("indent", default)?.min(64.0) as usize)
 }
 
-fn json(input: &Value, call: &Call, indent: Option<usize>, sorted: bool) -> Answer {
+fn json(input: &Value, call: &FilterCall, indent: Option<usize>, sorted: bool) -> Answer {
     let indent = if call.get("indent").is_some() { Some(indentation(call, 0.0)?) } else { indent };
     let (comma, colon) = match call.get("separators").map(one_or_many).as_deref() {
         Some([comma, colon]) => (comma.to_string(), colon.to_string()),
         _ => (if indent.is_some() { "," } else { ", " }.into(), ": ".into()),
     };
     let style = JsonStyle { indent, sorted: call.flag("sort_keys", sorted), comma, colon };
-    let text = style.write(&settle(input)?, 0);
+    let text = style.write(&materialize(input)?, 0);
     if !call.flag("ensure_ascii", true) {
         return Ok(text.into());
     }
@@ -75,15 +75,9 @@ impl JsonStyle {
         let line =
             |depth| self.indent.map(|n| format!("\n{}", " ".repeat(n * depth))).unwrap_or_default();
         let member = |(key, value): &(Option<Value>, Value)| {
-            let key = key
-                .as_ref()
-                .map(|key| format!("{}{}", serde_json::json!(key.to_string()), self.colon));
-            format!(
-                "{}{}{}",
-                line(depth + 1),
-                key.unwrap_or_default(),
-                self.write(value, depth + 1)
-            )
+            let key = key.as_ref().map(|key| serde_json::json!(key.to_string()).to_string());
+            let key = key.map(|key| key + &self.colon).unwrap_or_default();
+            format!("{}{key}{}", line(depth + 1), self.write(value, depth + 1))
         };
         let body = members.iter().map(member).collect::<Vec<_>>().join(&self.comma);
         let last = if members.is_empty() { String::new() } else { line(depth) };
@@ -91,14 +85,14 @@ impl JsonStyle {
     }
 }
 
-fn yaml_text(input: &Value, call: &Call, indent: f64, inline_leaves: bool) -> Answer {
+fn yaml_text(input: &Value, call: &FilterCall, indent: f64, inline_leaves: bool) -> Answer {
     let style = YamlStyle {
         indent: indentation(call, indent)?.max(2),
         sorted: call.flag("sort_keys", true),
         inline_leaves: call.flag("default_flow_style", inline_leaves),
     };
     let start = if call.flag("explicit_start", false) { "---\n" } else { "" };
-    let value = settle(input)?;
+    let value = materialize(input)?;
     let lines = style.inline(&value).map_or_else(|| style.block(&value), |line| vec![line]);
     Ok(format!("{start}{}\n", lines.join("\n")).into())
 }

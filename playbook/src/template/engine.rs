@@ -6,9 +6,9 @@ use minijinja::syntax::SyntaxConfig;
 use minijinja::value::{Rest, ValueOrKwargs};
 use minijinja::{AutoEscape, Environment, State, UndefinedBehavior, Value};
 
-use super::call::{Call, LENIENT};
+use super::call::{FilterCall, LENIENT};
 use super::rewrite::{self, BUILTIN};
-use super::scope::{Origin, Scope, Vars, World, scope_of};
+use super::scope::{Globals, Origin, Scope, Vars, scope_of};
 use super::{collections, dump, evaluation, lookups, methods, numbers, predicates, regex};
 use super::{strings, value::defined};
 
@@ -36,7 +36,7 @@ pub(super) static ENGINE: LazyLock<Engine> = LazyLock::new(|| {
     env.set_syntax(SyntaxConfig::builder().trim_blocks(true).build().unwrap_or_default());
     env.set_unknown_method_callback(methods::call);
     env.set_formatter(evaluation::print);
-    env.add_function(rewrite::ATTEMPT, evaluation::attempt);
+    env.add_function(rewrite::TRY_EVALUATE, evaluation::try_evaluate);
     env.add_function(rewrite::RENDER, |state: &State, text: &str| scope_of(state)?.native(text));
     env.add_function(rewrite::PERCENT, strings::percent);
     env.add_function(rewrite::MUTABLE, methods::mutable);
@@ -48,13 +48,13 @@ pub(super) static ENGINE: LazyLock<Engine> = LazyLock::new(|| {
 impl Scope {
     /// `written` has the variables of the play and its tasks; `passed` has those of its includes.
     pub fn new(
-        world: Arc<World>,
+        globals: Arc<Globals>,
         host: &str,
         written: Vec<Arc<Vars>>,
         passed: Vec<Arc<Vars>>,
         origin: Origin,
     ) -> Self {
-        Self::layered(&ENGINE.env, world, host, written, passed, origin)
+        Self::layered(&ENGINE.env, globals, host, written, passed, origin)
     }
 }
 
@@ -73,7 +73,10 @@ fn register(env: &mut Environment<'static>) -> (Vec<&'static str>, Vec<&'static 
                     if !LENIENT[..3].contains(&name) && name != "type_debug" {
                         defined(input)?;
                     }
-                    function(input, &Call::bind(state, name, parameters, arguments.into_values())?)
+                    function(
+                        input,
+                        &FilterCall::bind(state, name, parameters, arguments.into_values())?,
+                    )
                 };
                 for spelling in [name.to_owned(), format!("{BUILTIN}{name}")] {
                     if is_filter {
@@ -90,13 +93,8 @@ fn register(env: &mut Environment<'static>) -> (Vec<&'static str>, Vec<&'static 
         env.add_filter(
             name,
             move |state: &mut State, input: &Value, path: &Value, test: Rest<ValueOrKwargs>| {
-                collections::sift_by_field(
-                    state,
-                    input,
-                    &path.to_string(),
-                    &test.into_values(),
-                    keeps,
-                )
+                let (path, test) = (path.to_string(), test.into_values());
+                collections::filter_by_field(state, input, &path, &test, keeps)
             },
         );
     }

@@ -5,7 +5,7 @@ use std::{cell::RefCell, sync::Arc};
 use minijinja::{Environment, Error, ErrorKind, Output, State, Value};
 
 use super::rewrite;
-use super::value::{self, invalid, settle};
+use super::value::{self, invalid, materialize};
 use crate::{node::has_template, place::Place, source::LARGEST_INPUT};
 
 /// The name under which functions find the scope. No template can spell it.
@@ -29,8 +29,8 @@ struct Evaluation {
     depth: usize,
     /// Each KiB of output counts as one more.
     renderings: usize,
-    /// Why the last attempt came out undefined.
-    swallowed: Option<String>,
+    /// Why the last `try_evaluate` gave an undefined value, for a later error message.
+    undefined_reason: Option<String>,
 }
 
 thread_local!(static EVALUATION: RefCell<Evaluation> = RefCell::default());
@@ -39,8 +39,9 @@ pub(super) fn reset_limits() {
     EVALUATION.take();
 }
 
-/// Evaluates `code` where it stands, and gives an undefined value in place of that error.
-pub(super) fn attempt(state: &State, code: &str) -> Result<Value, Error> {
+/// Evaluates `code` with the current variables. Using an undefined one is not an error here: the
+/// result is then undefined too.
+pub(super) fn try_evaluate(state: &State, code: &str) -> Result<Value, Error> {
     nested(|| {
         let expression = state.env().compile_expression_owned(rewrite::code(code))?;
         let names = expression.undeclared_variables(false).into_iter().chain([SELF.into()]);
@@ -50,7 +51,7 @@ pub(super) fn attempt(state: &State, code: &str) -> Result<Value, Error> {
             Err(error) if is_undefined(&error) => {
                 let why =
                     error.detail().map_or_else(|| format!("`{code}` is undefined"), Into::into);
-                EVALUATION.with_borrow_mut(|evaluation| evaluation.swallowed = Some(why));
+                EVALUATION.with_borrow_mut(|evaluation| evaluation.undefined_reason = Some(why));
                 Ok(Value::UNDEFINED)
             }
             other => other,
@@ -70,7 +71,7 @@ fn nested(evaluate: impl FnOnce() -> Result<Value, Error>) -> Result<Value, Erro
     let allowed = EVALUATION.with_borrow_mut(|evaluation| {
         evaluation.depth += 1;
         evaluation.renderings += 1;
-        // Once too deep, stay failed: a sibling would only go down the same way.
+        // Use up the whole budget, or every other branch of the loop would go just as deep.
         if evaluation.depth > DEEPEST_VARIABLES {
             evaluation.renderings = MOST_RENDERINGS;
         }
@@ -141,7 +142,7 @@ pub(super) fn describe(error: &Error, source: &str) -> String {
         (ErrorKind::OutOfFuel, _) => "the template does too much work".into(),
         (ErrorKind::UndefinedError | ErrorKind::InvalidOperation, Some(detail)) => detail.into(),
         (ErrorKind::UndefinedError, None) => EVALUATION
-            .with_borrow_mut(|evaluation| evaluation.swallowed.take())
+            .with_borrow_mut(|evaluation| evaluation.undefined_reason.take())
             .unwrap_or_else(|| format!("something in `{}` is undefined", source.trim())),
         (kind, Some(detail)) => format!("{kind}: {detail}"),
         (kind, None) => kind.to_string(),
@@ -149,7 +150,7 @@ pub(super) fn describe(error: &Error, source: &str) -> String {
 }
 
 pub(super) fn print(out: &mut Output, state: &mut State, value: &Value) -> Result<(), Error> {
-    let value = if value.is_undefined() { Value::from("") } else { settle(value)? };
+    let value = if value.is_undefined() { Value::from("") } else { materialize(value)? };
     let text = if value.is_none() { String::new() } else { value.to_string() };
     let printed = state.get_or_insert_extension_with(Printed::default);
     let (count, length) = (printed.count + 1, printed.length + text.len());

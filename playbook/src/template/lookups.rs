@@ -9,48 +9,30 @@ use hostq_shared::text;
 use minijinja::value::{Object, Rest, ValueOrKwargs};
 use minijinja::{Environment, Error, ErrorKind, State, Value};
 
-use super::call::{Answer, Call};
+use super::call::{Answer, FilterCall};
 use super::collections::{self, MOST_ITEMS, flatten};
-use super::value::{self, invalid, is_map, one_or_many, settle};
+use super::value::{self, invalid, is_map, materialize, one_or_many};
 use super::{Scope, render::Unrendered, rewrite::BUILTIN, scope::scope_of};
 use crate::node::Node;
 use crate::source::{self, Inputs, LARGEST_INPUT};
 use crate::{Mistake, words};
 
-const NAMES: [&str; 18] = [
-    "dict",
-    "env",
-    "file",
-    "fileglob",
-    "first_found",
-    "flattened",
-    "indexed_items",
-    "items",
-    "lines",
-    "list",
-    "nested",
-    "cartesian",
-    "pipe",
-    "sequence",
-    "subelements",
-    "template",
-    "together",
-    "vars",
-];
+const NAMES: &str = "dict, env, file, fileglob, first_found, flattened, indexed_items, items, \
+    lines, list, nested, cartesian, pipe, sequence, subelements, template, together, vars";
 
 pub(crate) fn check(name: &str) -> Result<(), Mistake> {
-    if NAMES.contains(&name.strip_prefix(BUILTIN).unwrap_or(name)) {
+    if NAMES.split(", ").any(|known| known == name.strip_prefix(BUILTIN).unwrap_or(name)) {
         return Ok(());
     }
     let mistake = Mistake::new(format!("the lookup `{name}` is unknown or not supported"));
-    Err(mistake.fix(format!("hostq has {}", NAMES.join(", "))).suggest(name, NAMES))
+    Err(mistake.fix(format!("hostq has {NAMES}")).suggest(name, NAMES.split(", ")))
 }
 
 pub(super) fn register(env: &mut Environment<'static>) {
     for (function, wants_list) in [("lookup", false), ("query", true), ("q", true)] {
         env.add_function(function, move |state: &State, name: &str, rest: Rest<ValueOrKwargs>| {
             let parameters = "* wantlist errors default rstrip lstrip skip";
-            let call = Call::bind(state, function, parameters, rest.into_values())?;
+            let call = FilterCall::bind(state, function, parameters, rest.into_values())?;
             let wants_list = call.flag("wantlist", wants_list);
             let options = Options {
                 default: call.given("default").cloned(),
@@ -58,7 +40,7 @@ pub(super) fn register(env: &mut Environment<'static>) {
                 keep_end: !call.flag("rstrip", true),
                 skip: call.flag("skip", false),
             };
-            let terms = call.rest.iter().map(settle).collect::<Result<_, _>>()?;
+            let terms = call.rest.iter().map(materialize).collect::<Result<_, _>>()?;
             match run(&scope_of(state)?, name, terms, &options) {
                 Err(_) if call.text("errors", "strict") != "strict" => {
                     Ok(if wants_list { Vec::<Value>::new().into() } else { Value::from(()) })
@@ -69,10 +51,10 @@ pub(super) fn register(env: &mut Environment<'static>) {
         });
     }
     env.add_function("now", |state: &State, rest: Rest<ValueOrKwargs>| {
-        super::numbers::now(&Call::bind(state, "now", "utc fmt", rest.into_values())?)
+        super::numbers::now(&FilterCall::bind(state, "now", "utc fmt", rest.into_values())?)
     });
     env.add_function("undef", |state: &State, rest: Rest<ValueOrKwargs>| -> Answer {
-        let call = Call::bind(state, "undef", "hint", rest.into_values())?;
+        let call = FilterCall::bind(state, "undef", "hint", rest.into_values())?;
         Err(Error::new(ErrorKind::UndefinedError, call.text("hint", "a value must be given")))
     });
 }
@@ -90,7 +72,7 @@ impl Scope {
     pub fn look_up(&self, name: &str, terms: &Node) -> Result<Vec<Value>, Unrendered> {
         let rendered = one_or_many(&self.render(terms)?);
         let found = self.evaluation(name, &terms.at, |scope| {
-            settle(&run(scope, name, rendered, &Options::default())?.into())
+            materialize(&run(scope, name, rendered, &Options::default())?.into())
         });
         Ok(one_or_many(&found?))
     }
@@ -149,14 +131,14 @@ fn each(
     let (origin, word) = (&scope.origin, term.to_string());
     let read = |subfolder, as_text: fn(&Inputs, &Path) -> _| {
         let path = source::find(&word, subfolder, &origin.search_path());
-        path.and_then(|path| as_text(&origin.tape.inputs, &path)).map_err(|m| invalid(m.brief()))
+        path.and_then(|path| as_text(&origin.replay.inputs, &path)).map_err(|m| invalid(m.brief()))
     };
     let output = || {
         let run = || shell(&word, origin.playbook_folder());
         if origin.secret {
-            origin.tape.verify(&origin.host, &word, run)
+            origin.replay.verify(&origin.host, &word, run)
         } else {
-            origin.tape.replay(&origin.host, &word, run)
+            origin.replay.memoize(&origin.host, &word, run)
         }
     };
     Ok(vec![match name {
@@ -171,7 +153,7 @@ fn each(
         "env" => {
             let found = std::env::var(&word).ok();
             let name = format!("the environment variable {word}");
-            origin.tape.inputs.remember(name, found.as_deref().unwrap_or_default().as_bytes());
+            origin.replay.inputs.remember(name, found.as_deref().unwrap_or_default().as_bytes());
             found.map(Value::from).or_else(|| options.default.clone()).unwrap_or("".into())
         }
         "file" => {
@@ -248,7 +230,7 @@ fn fileglob(scope: &Scope, pattern: &str) -> Result<Vec<Value>, Error> {
     let (folder, names) = pattern.rsplit_once('/').unwrap_or((".", pattern));
     let glob = globset::Glob::new(names).map_err(invalid)?.compile_matcher();
     let origin = &scope.origin;
-    let listing = origin.tape.replay(&origin.host, pattern, || {
+    let listing = origin.replay.memoize(&origin.host, pattern, || {
         let folders = ["files", ""]
             .into_iter()
             .filter_map(|sub| source::find(folder, sub, &origin.search_path()).ok());

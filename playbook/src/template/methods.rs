@@ -8,7 +8,7 @@ use minijinja::{ErrorKind, State, Value};
 use super::call::{Answer, number};
 use super::rewrite::MUTATORS;
 use super::strings::width;
-use super::value::{invalid, is_list, is_map, items, pairs, settle};
+use super::value::{invalid, is_list, is_map, items, materialize, pairs};
 use crate::source::lock;
 
 pub(super) fn call(state: &mut State, value: &Value, method: &str, args: &[Value]) -> Answer {
@@ -22,7 +22,7 @@ pub(super) fn call(state: &mut State, value: &Value, method: &str, args: &[Value
             let position = items(value)?.iter().position(|item| item == wanted);
             position.map(Value::from).ok_or_else(|| invalid("the value is not in the list"))
         }
-        ("copy", []) => settle(value),
+        ("copy", []) => materialize(value),
         _ if MUTATORS.contains(&method) => Err(invalid(format!(
             "`{method}` can change only a list or map made by `set` in the same template; use `+` or `combine`"
         ))),
@@ -145,7 +145,7 @@ impl Object for Mutable {
             return Err(ErrorKind::UnknownMethod.into());
         };
         // A copy, so that nothing can come to contain itself.
-        let argument = settle(argument)?;
+        let argument = materialize(argument)?;
         match (&mut *lock(&self.0), method) {
             (Members::List(list), "append") => list.push(argument),
             (Members::List(list), "extend") => list.extend(items(&argument)?),

@@ -21,4 +21,4 @@ mod tests;
 pub(crate) mod value;
 
 pub(crate) use self::regex::compile as compile_regex;
-pub(crate) use self::scope::{HostVars, Origin, Scope, Var, Vars, World, finals};
+pub(crate) use self::scope::{Globals, HostVars, Origin, Scope, Var, Vars, finals};

@@ -7,10 +7,10 @@ use jiff::{Timestamp, Zoned};
 use minijinja::value::{Object, ObjectRepr};
 use minijinja::{Error, ErrorKind, State, Value};
 
-use super::call::{Answer, Call, Entry, number};
+use super::call::{Answer, Entry, FilterCall, number};
 use super::scope::scope_of;
 use super::value::{invalid, items};
-use crate::tape::seed_from;
+use crate::replay::seed_from;
 
 const UNITS: [&str; 7] = ["Bytes", "KB", "MB", "GB", "TB", "PB", "EB"];
 
@@ -56,21 +56,21 @@ pub(super) const FILTERS: &[Entry] = &[
         Ok(((number(&amount.into())? * 1024_f64.powi(power as i32)).round() as i64).into())
     }),
     ("random", "start step seed", |input, call| {
-        let mut chance = chance(call)?;
+        let mut rng = rng(call)?;
         if !input.is_integer() {
-            return chance
+            return rng
                 .choice(items(input)?)
                 .ok_or_else(|| invalid("there is nothing to choose from"));
         }
         let (start, step) = (call.number("start", 0.0)?, call.number("step", 1.0)?.max(1.0));
         match ((number(input)? - start) / step).ceil() as u64 {
             0 => Err(invalid("there is nothing to choose from")),
-            choices => Ok(((start + step * chance.u64(..choices) as f64) as i64).into()),
+            choices => Ok(((start + step * rng.u64(..choices) as f64) as i64).into()),
         }
     }),
     ("shuffle", "seed", |input, call| {
         let mut items = items(input)?;
-        chance(call)?.shuffle(&mut items);
+        rng(call)?.shuffle(&mut items);
         Ok(items.into())
     }),
     ("strftime", "second utc", |input, call| {
@@ -94,15 +94,15 @@ fn float(input: &Value) -> Option<f64> {
     if is_flag { Some(input.is_true().into()) } else { super::value::number(input) }
 }
 
-fn chance(call: &Call) -> Result<fastrand::Rng, Error> {
+fn rng(call: &FilterCall) -> Result<fastrand::Rng, Error> {
     let origin = &scope_of(call.state)?.origin;
     let given = call.get("seed").map(|seed| seed_from(&seed.to_string()));
-    Ok(fastrand::Rng::with_seed(given.unwrap_or_else(|| origin.tape.seed(&origin.host))))
+    Ok(fastrand::Rng::with_seed(given.unwrap_or_else(|| origin.replay.seed(&origin.host))))
 }
 
 fn clock(state: &State) -> Result<Timestamp, Error> {
     let origin = &scope_of(state)?.origin;
-    let now = origin.tape.replay(&origin.host, "the time", || Ok(Timestamp::now().to_string()));
+    let now = origin.replay.memoize(&origin.host, "the time", || Ok(Timestamp::now().to_string()));
     now.map_err(invalid)?.parse().map_err(invalid)
 }
 
@@ -114,19 +114,19 @@ fn strftime(time: &Zoned, format: &str) -> Answer {
     jiff::fmt::strtime::format(format.replace("%f", "%6f"), time).map(Value::from).map_err(invalid)
 }
 
-pub(super) fn now(call: &Call) -> Answer {
+pub(super) fn now(call: &FilterCall) -> Answer {
     let time = zoned(clock(call.state)?, call.flag("utc", false));
     match call.get("fmt") {
         Some(format) => strftime(&time, &format.to_string()),
-        None => Ok(Value::from_object(Moment(time))),
+        None => Ok(Value::from_object(DateTime(time))),
     }
 }
 
 /// As much of Python's `datetime` as playbooks use on `now()`.
 #[derive(Debug)]
-struct Moment(Zoned);
+struct DateTime(Zoned);
 
-impl Object for Moment {
+impl Object for DateTime {
     fn repr(self: &Arc<Self>) -> ObjectRepr {
         ObjectRepr::Plain
     }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use minijinja::{Error, Value};
 
-use super::call::{Answer, Call, Entry};
+use super::call::{Answer, Entry, FilterCall};
 use super::scope::scope_of;
 use super::value::{boolean, invalid, is_list, is_map, items};
 
@@ -19,8 +19,8 @@ pub(super) const TESTS: &[Entry] = &[
     ("reachable", "", |result, _| Ok((!field(result, "unreachable")?.is_true()).into())),
     ("timedout", "", |result, _| Ok(field(result, "timedout")?.is_true().into())),
     ("changed change", "", |result, _| Ok(field(result, "changed")?.is_true().into())),
-    ("started", "", |result, _| unless_denied(result, "started")),
-    ("finished", "", |result, _| unless_denied(result, "finished")),
+    ("started", "", |result, _| true_if_absent(result, "started")),
+    ("finished", "", |result, _| true_if_absent(result, "finished")),
     ("version version_compare", "version operator strict version_type", version),
     ("subset issubset", "other", |input, call| within(input, call.need("other")?)),
     ("superset issuperset", "other", |input, call| within(call.need("other")?, input)),
@@ -57,7 +57,7 @@ fn field(result: &Value, name: &str) -> Result<Value, Error> {
 }
 
 /// The result of a task that was not async counts as started and finished.
-fn unless_denied(result: &Value, name: &str) -> Answer {
+fn true_if_absent(result: &Value, name: &str) -> Answer {
     field(result, name).map(|flag| (flag.is_undefined() || flag.is_true()).into())
 }
 
@@ -66,15 +66,15 @@ fn within(part: &Value, whole: &Value) -> Answer {
     Ok(items(part)?.iter().all(|item| whole.contains(item)).into())
 }
 
-fn truthy(input: &Value, call: &Call) -> bool {
+fn truthy(input: &Value, call: &FilterCall) -> bool {
     boolean(input).filter(|_| call.flag("convert_bool", false)).unwrap_or(input.is_true())
 }
 
 /// Tasks change the disk, so a resumed play must see what the first run saw.
-fn on_disk(input: &Value, call: &Call, question: &str, ask: fn(&Path) -> bool) -> Answer {
+fn on_disk(input: &Value, call: &FilterCall, question: &str, ask: fn(&Path) -> bool) -> Answer {
     let (origin, path) = (&scope_of(call.state)?.origin, PathBuf::from(input.to_string()));
     let what = format!("whether {input} {question}");
-    let answer = origin.tape.replay(&origin.host, &what, || Ok(ask(&path).to_string()));
+    let answer = origin.replay.memoize(&origin.host, &what, || Ok(ask(&path).to_string()));
     Ok((answer.map_err(invalid)? == "true").into())
 }
 
@@ -107,7 +107,7 @@ fn release_order(version: &str) -> (Vec<Part>, bool, Vec<Part>) {
     )
 }
 
-fn version(input: &Value, call: &Call) -> Answer {
+fn version(input: &Value, call: &FilterCall) -> Answer {
     let (left, right) = (input.to_string(), call.need("version")?.to_string());
     if left.is_empty() || right.is_empty() {
         return Err(invalid("a version cannot be empty"));

@@ -3,7 +3,7 @@
 use fancy_regex::{Captures, Expander, Regex};
 use minijinja::{Error, Value};
 
-use super::call::{Answer, Call, Entry};
+use super::call::{Answer, Entry, FilterCall};
 use super::value::invalid;
 
 pub(super) const FILTERS: &[Entry] = &[
@@ -55,7 +55,7 @@ pub(crate) fn compile(pattern: &str) -> Result<Regex, String> {
     Regex::new(pattern).map_err(|cause| format!("`{pattern}` is not a regular expression: {cause}"))
 }
 
-fn pattern(call: &Call, before: &str, after: &str) -> Result<Regex, Error> {
+fn pattern(call: &FilterCall, before: &str, after: &str) -> Result<Regex, Error> {
     let flag = |name, letters| if call.flag(name, false) { letters } else { "" };
     let written = call.need("pattern")?.to_string();
     let multiline = call.flag("multiline", false) || written.starts_with("(?m");
@@ -93,7 +93,7 @@ fn from_python(pattern: &str, multiline: bool) -> String {
     translated
 }
 
-fn matches(input: &Value, call: &Call, how: &str) -> Answer {
+fn matches(input: &Value, call: &FilterCall, how: &str) -> Answer {
     let regex = match how {
         "search" => pattern(call, "", ""),
         "match" => pattern(call, r"\A", ""),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use minijinja::{Error, Value, value::ValueKind};
 
 use super::evaluation::{describe, is_undefined, reset_limits};
-use super::value::{is_omit, settle};
+use super::value::{is_omit, materialize};
 use super::{Scope, rewrite};
 use crate::node::{Kind, Node, has_template};
 use crate::{Mistake, place::Place};
@@ -68,7 +68,7 @@ impl Scope {
     pub fn evaluate(&self, code: &str, at: &Place) -> Result<Value, Unrendered> {
         self.evaluation(code, at, |scope| {
             let expression = self.env.compile_expression_owned(rewrite::expression(code))?;
-            settle(&expression.eval(Value::from_dyn_object(scope.clone()))?)
+            materialize(&expression.eval(Value::from_dyn_object(scope.clone()))?)
         })
     }
 

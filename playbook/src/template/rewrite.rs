@@ -14,7 +14,7 @@ use crate::words::unquote;
 pub(super) const BUILTIN: &str = "ansible.builtin.";
 pub(super) const MUTATORS: [&str; 3] = ["append", "extend", "update"];
 
-pub(super) const ATTEMPT: &str = "_hostq_attempt";
+pub(super) const TRY_EVALUATE: &str = "_hostq_attempt";
 pub(super) const RENDER: &str = "_hostq_render";
 pub(super) const PERCENT: &str = "_hostq_percent";
 pub(super) const MUTABLE: &str = "_hostq_mutable";
@@ -41,7 +41,7 @@ fn assignment(code: &str) -> Option<(&str, &str)> {
     code.trim_start().starts_with("set ").then(|| code.split_once('='))?
 }
 
-/// The steps that must happen exactly once to each string and name.
+/// Rewrites strings and plugin names. Unlike [`code`], it must not run twice on the same text.
 pub(super) fn prepare(source: &str, literal_backslashes: bool, nested_templates: bool) -> String {
     let tokens: Vec<Token> = lexer::tokens(source).collect();
     let mut edits = Vec::new();
@@ -92,7 +92,7 @@ pub(super) fn code(source: &str) -> String {
     let span = |first: usize, last: usize| tokens[first].start..tokens[last].end();
     let deferred = |range: &Range<usize>| {
         let text = source[range.clone()].replace('\\', r"\\").replace('"', "\\\"");
-        format!("{ATTEMPT}(\"{text}\")")
+        format!("{TRY_EVALUATE}(\"{text}\")")
     };
     let mut edits = Vec::new();
     let mut defer = |first, last| edits.push((span(first, last), deferred(&span(first, last))));

@@ -11,7 +11,7 @@ use minijinja::{Environment, Error, State, Value};
 use super::evaluation::{SELF, native, variable};
 use super::value::{Omit, invalid};
 use crate::node::{Kind, Node};
-use crate::tape::Tape;
+use crate::replay::ReplayLog;
 
 /// Only what the operator wrote is ever a template. Whatever a host or a template produced is final.
 #[derive(Clone)]
@@ -38,7 +38,7 @@ pub(crate) struct HostVars {
 
 /// The variables that outlive a play.
 #[derive(Clone, Default)]
-pub(crate) struct World {
+pub(crate) struct Globals {
     pub hosts: BTreeMap<String, Arc<HostVars>>,
     pub extra: Arc<Vars>,
     pub magic: Arc<Vars>,
@@ -47,16 +47,16 @@ pub(crate) struct World {
 #[derive(Clone)]
 pub(crate) struct Scope {
     pub(super) env: &'static Environment<'static>,
-    pub world: Arc<World>,
+    pub globals: Arc<Globals>,
     /// Weakest first.
     pub layers: Vec<Arc<Vars>>,
     pub origin: Origin,
 }
 
-/// On whose behalf a template is rendered, which lookups need to know.
+/// The host and the file that a template is rendered for, which lookups need to know.
 #[derive(Clone)]
 pub(crate) struct Origin {
-    pub tape: Arc<Tape>,
+    pub replay: Arc<ReplayLog>,
     pub host: Arc<str>,
     /// The folder of the file that holds the task, then the playbook's.
     pub folders: [Arc<Path>; 2],
@@ -83,19 +83,19 @@ impl Scope {
     /// Puts the variables of `host`, `written` and `passed` in Ansible's order of precedence.
     pub(super) fn layered(
         env: &'static Environment<'static>,
-        world: Arc<World>,
+        globals: Arc<Globals>,
         host: &str,
         written: Vec<Arc<Vars>>,
         passed: Vec<Arc<Vars>>,
         origin: Origin,
     ) -> Self {
-        let own = world.hosts.get(host).map(|own| (**own).clone()).unwrap_or_default();
+        let own = globals.hosts.get(host).map(|own| (**own).clone()).unwrap_or_default();
         let mut layers = vec![own.inventory, own.facts];
         layers.extend(written);
         layers.extend([own.included, own.set]);
         layers.extend(passed);
-        layers.extend([world.extra.clone(), world.magic.clone(), own.magic]);
-        Self { env, world, layers, origin }
+        layers.extend([globals.extra.clone(), globals.magic.clone(), own.magic]);
+        Self { env, globals, layers, origin }
     }
 
     pub(super) fn native(self: &Arc<Self>, text: &str) -> Result<Value, Error> {
@@ -169,9 +169,9 @@ struct AllHosts(Arc<Scope>);
 
 impl Object for AllHosts {
     fn get_value(self: &Arc<Self>, key: &Value) -> Option<Value> {
-        let Scope { env, world, origin, .. } = &*self.0;
-        let host = key.as_str().filter(|host| world.hosts.contains_key(*host))?;
-        let scope = Scope::layered(env, world.clone(), host, vec![], vec![], origin.clone());
+        let Scope { env, globals, origin, .. } = &*self.0;
+        let host = key.as_str().filter(|host| globals.hosts.contains_key(*host))?;
+        let scope = Scope::layered(env, globals.clone(), host, vec![], vec![], origin.clone());
         Some(Value::from_object(scope))
     }
 

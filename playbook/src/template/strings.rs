@@ -9,7 +9,7 @@ use minijinja::value::ValueKind;
 use minijinja::{Error, Value};
 use sha2::Digest;
 
-use super::call::{Answer, Call, Entry};
+use super::call::{Answer, Entry, FilterCall};
 use super::evaluation::describe;
 use super::value::{defined, invalid, is_list, is_omit, one_or_many};
 use crate::words;
@@ -135,7 +135,7 @@ fn python_type(value: &Value) -> &'static str {
     }
 }
 
-fn truncate(input: &Value, call: &Call) -> Answer {
+fn truncate(input: &Value, call: &FilterCall) -> Answer {
     let (text, end) = (input.to_string(), call.text("end", "..."));
     let length = call.number("length", 255.0)?;
     if text.chars().count() as f64 <= length + call.number("leeway", 5.0)? {

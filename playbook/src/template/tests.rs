@@ -15,7 +15,7 @@ fn render(vars: &str, template: &str) -> Result<String, String> {
     let vars = variables::from_map(&yaml::parse(&source, &Inputs::default()).unwrap()).unwrap();
     let output = finals([("output", "{{ 6 * 7 }}".into())]);
     let folders = [Path::new(".").into(), Path::new(".").into()];
-    let origin = Origin { tape: Arc::default(), host: "h".into(), folders, secret: false };
+    let origin = Origin { replay: Arc::default(), host: "h".into(), folders, secret: false };
     let scope = Scope::new(Arc::default(), "h", vec![vars.into(), output.into()], vec![], origin);
     let node = Node::new_text(template, &Place::line_of(&Source::inline("play.yml", template), 1));
     check::templates(&node).map_err(|mistake| mistake.brief())?;

@@ -48,7 +48,7 @@ pub(super) fn defined(value: &Value) -> Result<&Value, Error> {
 }
 
 /// Plain data: everything lazy is evaluated, and what is `omit` is left out.
-pub(super) fn settle(value: &Value) -> Result<Value, Error> {
+pub(super) fn materialize(value: &Value) -> Result<Value, Error> {
     fn within(value: &Value, depth: usize, budget: &mut usize) -> Result<Value, Error> {
         *budget = budget.checked_sub(1).ok_or_else(|| invalid("this value is too large"))?;
         if depth > DEEPEST {
@@ -58,8 +58,8 @@ pub(super) fn settle(value: &Value) -> Result<Value, Error> {
         match defined(value)?.kind() {
             ValueKind::Map => {
                 let kept = pairs(value)?.into_iter().filter(|(_, value)| !is_omit(value));
-                let settled = kept.map(|(key, value)| Ok((key, inner(&value)?)));
-                Ok(Value::from_pairs(settled.collect::<Result<Vec<_>, Error>>()?))
+                let plain = kept.map(|(key, value)| Ok((key, inner(&value)?)));
+                Ok(Value::from_pairs(plain.collect::<Result<Vec<_>, Error>>()?))
             }
             ValueKind::Seq | ValueKind::Iterable => {
                 value.try_iter()?.filter(|item| !is_omit(item)).map(|item| inner(&item)).collect()
@@ -116,7 +116,7 @@ pub(crate) fn from_fields(fields: &serde_json::Map<String, Json>) -> Value {
     Value::from_pairs(fields.iter().map(|(key, value)| (key, from_json(value))))
 }
 
-/// JSON for a settled value.
+/// JSON for a value that has been through [`materialize`].
 pub(crate) fn to_json(value: &Value) -> Json {
     match value.kind() {
         ValueKind::Undefined | ValueKind::None => Json::Null,

@@ -25,32 +25,32 @@ pub(super) struct Batch<'a> {
     pub vars_files: RefCell<HashMap<String, Arc<Vars>>>,
     /// Hosts that pass over every step until a `rescue` or an `always`.
     pub halted: RefCell<HashSet<String>>,
-    /// Those of the halted that a `rescue` waits for.
+    /// The halted hosts that will go on in an enclosing `rescue`.
     pub caught: RefCell<HashSet<String>>,
     /// Hosts that `meta` has taken out of the play.
     pub ended: &'a RefCell<HashSet<String>>,
     /// The hosts that each handler, by its position, must run on.
     pub notified: RefCell<BTreeMap<usize, BTreeSet<String>>>,
-    /// Those of the tasks that have a `throttle`, by their places.
-    pub gates: RefCell<HashMap<String, Arc<Semaphore>>>,
+    /// A semaphore for each task that has a `throttle`, by its file and line.
+    pub semaphores: RefCell<HashMap<String, Arc<Semaphore>>>,
 }
 
 impl Batch<'_> {
-    /// What lets `width` hosts at a time into `task`.
-    pub fn gate(&self, task: &Task, width: usize) -> Arc<Semaphore> {
+    /// The semaphore that lets `width` hosts run `task` at a time.
+    pub fn semaphore(&self, task: &Task, width: usize) -> Arc<Semaphore> {
         let new = || Semaphore::new(width.min(self.hosts.len())).into();
-        self.gates.borrow_mut().entry(task.at.to_string()).or_insert_with(new).clone()
+        self.semaphores.borrow_mut().entry(task.at.to_string()).or_insert_with(new).clone()
     }
 }
 
 pub(super) type PerHost = HashMap<String, Arc<Vars>>;
 
 #[derive(Clone)]
-pub(super) struct Frame<'a> {
+pub(super) struct StepContext<'a> {
     pub batch: &'a Batch<'a>,
-    /// Names the step, the same way in every run.
+    /// Identifies the step. Job IDs derive from it, so it must be the same in a resumed play.
     pub path: String,
-    /// Outermost first.
+    /// The keywords of the enclosing play, imports and blocks, outermost first.
     pub levels: Vec<Arc<Keywords>>,
     /// What each `include_tasks` on the way here has passed in.
     pub passed: Vec<Arc<PerHost>>,
@@ -59,7 +59,7 @@ pub(super) struct Frame<'a> {
     pub handler_depth: usize,
 }
 
-impl<'a> Frame<'a> {
+impl<'a> StepContext<'a> {
     pub fn new(batch: &'a Batch<'a>, path: String) -> Self {
         let levels = batch.play.levels.clone();
         Self { batch, path, levels, passed: Vec::new(), rescuable: false, handler_depth: 0 }
@@ -149,11 +149,8 @@ pub(super) fn rendered(
 ) -> Result<Option<Value>, Mistake> {
     let Some(node) = node else { return Ok(None) };
     let value = Some(scope.render(node)?).filter(|value| !is_omit(value) && !value.is_none());
-    value
-        .iter()
-        .try_for_each(|value| shape.check(name, value))
-        .map_err(|mistake| mistake.at(&node.at))?;
-    Ok(value)
+    let checked = value.iter().try_for_each(|value| shape.check(name, value));
+    checked.map(|()| value).map_err(|mistake| mistake.at(&node.at))
 }
 
 pub(super) fn is_set(
@@ -164,11 +161,11 @@ pub(super) fn is_set(
     Ok(rendered(node, name, Shape::Flag, scope)?.as_ref().and_then(boolean))
 }
 
-/// A task, where it stands.
+/// The task that is being run, with its context and its rendered name.
 #[derive(Clone, Copy)]
-pub(super) struct Turn<'a> {
+pub(super) struct TaskContext<'a> {
     pub task: &'a Task,
-    /// With the task's own keywords innermost.
-    pub frame: &'a Frame<'a>,
+    /// The task's own keywords are the last of its `levels`.
+    pub ctx: &'a StepContext<'a>,
     pub name: &'a str,
 }

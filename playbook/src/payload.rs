@@ -1,4 +1,4 @@
-//! Turns `command`, `shell`, `raw` and `script` into work for a host.
+//! What a task sends to a host, and how `command`, `shell`, `raw` and `script` become that.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -43,13 +43,13 @@ pub(crate) enum Program {
     Shell(String),
     Script(Arc<[u8]>, Vec<String>),
     Module(String, serde_json::Value),
-    /// With the check that must pass afterwards.
+    /// Holds the command that must succeed after the reboot.
     Reboot(Option<String>),
 }
 
-/// A job without its target. Hosts with equal work share a job.
+/// A job without its target. Hosts with equal payloads share a job.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub(crate) struct Work {
+pub(crate) struct Payload {
     pub program: Program,
     pub executable: Option<String>,
     pub cwd: Option<String>,
@@ -63,7 +63,7 @@ pub(crate) struct Work {
 /// What the guards of `creates` and `removes` print in place of running the command.
 pub(crate) const SKIPPED: &str = "skipped, since ";
 
-impl Work {
+impl Payload {
     pub fn new(program: Program) -> Self {
         let (executable, cwd, stdin, env, user, timeout) = Default::default();
         Self { program, executable, cwd, stdin, env, user, timeout, confidential: false }
@@ -90,7 +90,7 @@ impl Work {
         if self.confidential { job.confidential() } else { job }
     }
 
-    /// The work of `command`, `shell` or `raw`, and the `cmd` of its result.
+    /// The payload of `command`, `shell` or `raw`, and the `cmd` of its result.
     pub fn of_command(action: &Action, args: &Args) -> Result<(Self, serde_json::Value), Mistake> {
         let argv = args.get("argv").map(|argv| match is_list(argv) {
             true => Ok(one_or_many(argv).iter().map(Value::to_string).collect::<Vec<_>>()),
@@ -103,7 +103,7 @@ impl Work {
             return Err(Mistake::new("no command was given"));
         }
         let prelude = prelude(args);
-        let (mut work, shown) = if *action == Action::Command {
+        let (mut payload, shown) = if *action == Action::Command {
             let argv = argv.map_or_else(|| words::split(&text), Ok)?;
             let spell = if args.flag("expand_argument_vars", true) { expanding } else { quote };
             let is_plain = prelude.is_empty() && argv.iter().all(|word| spell(word) == quote(word));
@@ -119,24 +119,24 @@ impl Work {
                 argv.iter().map(|word| quote(word)).collect::<Vec<_>>().join(" ")
             });
             let shell = args.text("executable").filter(|shell| !shell.is_empty());
-            let work = if prelude.is_empty() {
+            let payload = if prelude.is_empty() {
                 Self { executable: shell, ..Self::new(Program::Shell(text.clone())) }
             } else {
                 let shell = quote(shell.as_deref().unwrap_or("/bin/sh"));
                 Self::new(Program::Shell(format!("{prelude}exec {shell} -c {}", quote(&text))))
             };
-            (work, text.into())
+            (payload, text.into())
         };
-        work.cwd = args.text("chdir").filter(|folder| prelude.is_empty() && !folder.is_empty());
+        payload.cwd = args.text("chdir").filter(|folder| prelude.is_empty() && !folder.is_empty());
         let newline = if args.flag("stdin_add_newline", true) { "\n" } else { "" };
-        work.stdin = args
+        payload.stdin = args
             .text("stdin")
             .filter(|text| !text.is_empty())
             .map(|text| (text + newline).into_bytes().into());
-        Ok((work, shown))
+        Ok((payload, shown))
     }
 
-    /// The work of `script`. `rest` follows the script's name, and is for a shell to read.
+    /// The payload of `script`. `rest` is the shell text that follows the script's name.
     pub fn of_script(content: Vec<u8>, rest: &str, args: &Args) -> Result<Self, Mistake> {
         let (prelude, interpreter) = (prelude(args), args.text("executable").unwrap_or_default());
         let cwd = args.text("chdir").filter(|folder| prelude.is_empty() && !folder.is_empty());

@@ -1,7 +1,7 @@
 //! What a play learned from anything but a job, kept so that a resumed play takes the same path.
 //!
-//! Notes wait here, and go to the history before the next job is submitted: no job can depend on
-//! something that a resumed play would not find.
+//! New notes are saved to the history before the next job is submitted, so no job depends on
+//! anything that a resumed play could not find.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Mutex;
@@ -16,7 +16,7 @@ use crate::source::{Inputs, lock};
 pub(crate) type Notes = BTreeMap<String, Json>;
 
 #[derive(Default)]
-pub(crate) struct Tape {
+pub(crate) struct ReplayLog {
     pub inputs: Inputs,
     state: Mutex<State>,
 }
@@ -28,11 +28,11 @@ struct State {
     unsaved: Notes,
     secrets: SecretDigests,
     /// How often each host has asked each question.
-    asked: HashMap<String, u64>,
+    call_counts: HashMap<String, u64>,
     changed: Option<String>,
 }
 
-impl Tape {
+impl ReplayLog {
     pub fn new(inputs: Inputs) -> Self {
         Self { inputs, state: Mutex::default() }
     }
@@ -43,8 +43,8 @@ impl Tape {
         *lock(&self.state) = State { play, recorded, secrets, ..State::default() };
     }
 
-    /// What an earlier run noted under `key`.
-    pub fn recall<T: DeserializeOwned>(&self, key: &str) -> Option<T> {
+    /// What an earlier run noted under `key`, if it has the type `T`.
+    pub fn get<T: DeserializeOwned>(&self, key: &str) -> Option<T> {
         T::deserialize(lock(&self.state).recorded.get(key)?).ok()
     }
 
@@ -67,27 +67,27 @@ impl Tape {
     fn next_key(&self, host: &str, question: &str) -> String {
         let key = format!("{host} {}", &self.plain_digest(question)[..16]);
         let mut state = lock(&self.state);
-        let count = state.asked.entry(key.clone()).or_default();
+        let count = state.call_counts.entry(key.clone()).or_default();
         *count += 1;
         format!("{key} {count}")
     }
 
-    /// The answer that an earlier run got to this asking of `question`, or else a new one.
-    pub fn replay(
+    /// Calls `ask` and notes its answer. A resumed play gets the noted answer instead.
+    pub fn memoize(
         &self,
         host: &str,
         question: &str,
         ask: impl FnOnce() -> Result<String, String>,
     ) -> Result<String, String> {
         let key = self.next_key(host, question);
-        self.recall(&key).unwrap_or_else(|| {
+        self.get(&key).unwrap_or_else(|| {
             let answer = ask();
             self.note(key, serde_json::json!(answer));
             answer
         })
     }
 
-    /// As [`Self::replay`], for a secret: only a digest is kept, so the answer must be the same.
+    /// As [`Self::memoize`], for a secret: only a digest is kept, so the answer must be the same.
     pub fn verify(
         &self,
         host: &str,
@@ -106,7 +106,7 @@ impl Tape {
     /// Notes a digest of `content`, or checks it against the one that an earlier run noted.
     pub fn compare(&self, key: String, content: &str, name: &str) {
         let digest = Json::from(self.plain_digest(content));
-        match self.recall::<Json>(&key) {
+        match self.get::<Json>(&key) {
             None => self.note(key, digest),
             Some(earlier) if earlier == digest => {}
             Some(_) => drop(lock(&self.state).changed.get_or_insert_with(|| name.into())),
@@ -116,7 +116,7 @@ impl Tape {
     /// As [`Self::compare`], with digests against which a reader cannot quickly test guesses.
     pub fn compare_secret(&self, key: String, content: &str, name: &str) {
         // A play that began in format 1 has a plain digest.
-        if self.recall::<Json>(&key).is_some() {
+        if self.get::<Json>(&key).is_some() {
             return self.compare(key, content, name);
         }
         let mut state = lock(&self.state);

@@ -1,4 +1,4 @@
-//! What follows from a task's outcomes: variables, notifications, tallies and failures.
+//! Applies a task's outcomes: sets variables, notifies handlers, counts results and fails hosts.
 
 use std::sync::Arc;
 
@@ -6,8 +6,8 @@ use minijinja::Value;
 use serde_json::{Value as Json, json};
 
 use super::Run;
-use super::attempt::Seat;
-use super::frame::{Frame, Turn};
+use super::attempt::HostItem;
+use super::context::{StepContext, TaskContext};
 use super::outcome::{Effect, Outcome};
 use crate::action::{Action, short_name};
 use crate::inventory::{LOCALHOST, is_localhost};
@@ -21,18 +21,16 @@ pub(super) const HIDDEN: &str = "(hidden by no_log)";
 impl Run<'_> {
     /// The task's name, with as much of it rendered as can be. Under `no_log` it stays as written.
     pub(super) fn title(&self, task: &Task, scope: &Scope) -> String {
-        let rendered = task
-            .name
-            .as_ref()
-            .filter(|_| !scope.origin.secret)
-            .and_then(|name| scope.render(name).ok());
+        let name = task.name.as_ref().filter(|_| !scope.origin.secret);
+        let rendered = name.and_then(|name| scope.render(name).ok());
         rendered.map_or_else(|| task.title(), |name| name.to_string())
     }
 
-    /// With `is_once`, the one outcome stands for all `hosts`. Returns the outcomes that include files.
-    pub(super) fn conclude(
+    /// Applies the outcomes, and returns those that include a file. With `is_once`, one host ran
+    /// the task, and its outcome applies to all `hosts`.
+    pub(super) fn apply_outcomes(
         &self,
-        turn: Turn,
+        current: TaskContext,
         outcomes: Vec<(String, Outcome)>,
         hosts: &[String],
         is_once: bool,
@@ -41,66 +39,69 @@ impl Run<'_> {
         let mut is_fatal = false;
         let mut any_failed = false;
         for (host, mut outcome) in outcomes {
-            let seat = Seat { host, item: Arc::default() };
+            let entry = HostItem { host, item: Arc::default() };
             if !outcome.has_notified {
-                self.notify(turn, &seat, &mut outcome);
+                self.notify(current, &entry, &mut outcome);
             }
-            let host = seat.host;
+            let host = entry.host;
             let sharers = if is_once { hosts } else { std::slice::from_ref(&host) };
             for sharer in sharers {
                 if outcome.is_summary && *sharer == host {
-                    self.register(turn, sharer, &outcome);
+                    self.register(current, sharer, &outcome);
                 } else {
-                    self.absorb(turn, sharer, &outcome);
+                    self.apply_effects(current, sharer, &outcome);
                 }
             }
-            self.report(turn, &host, &outcome, None);
-            self.tally(turn.frame, &host, &outcome);
-            if outcome.went_well() && turn.task.call.action == Action::IncludeTasks {
+            self.report(current, &host, &outcome, None);
+            self.tally(current.ctx, &host, &outcome);
+            if outcome.went_well() && current.task.call.action == Action::IncludeTasks {
                 includes.push((host, outcome));
             } else if !outcome.went_well()
                 && !outcome.ignored
                 && outcome.status() != Status::Skipped
             {
                 any_failed = true;
-                is_fatal |= turn
-                    .frame
-                    .flag("any_errors_fatal", &self.scope(turn.frame, &host, &turn.task.at))
-                    .unwrap_or(true);
+                let scope = self.scope(current.ctx, &host, &current.task.at);
+                is_fatal |= current.ctx.flag("any_errors_fatal", &scope).unwrap_or(true);
+                // A live scope would make each change of a variable copy them all.
+                drop(scope);
                 if outcome.status() == Status::Unreachable {
                     self.unreachable.borrow_mut().insert(host.clone());
-                    turn.frame.batch.halted.borrow_mut().insert(host.clone());
+                    current.ctx.batch.halted.borrow_mut().insert(host.clone());
                 }
-                sharers.iter().for_each(|sharer| {
-                    self.fail(turn.frame, sharer, turn.name, &turn.task.call.written, &outcome)
-                });
-                if is_fatal && turn.frame.rescuable {
-                    hosts.iter().for_each(|other| {
-                        self.fail(turn.frame, other, turn.name, &turn.task.call.written, &outcome)
-                    });
+                let all = if is_fatal && current.ctx.rescuable { hosts } else { &[] };
+                for host in sharers.iter().chain(all) {
+                    self.fail(
+                        current.ctx,
+                        host,
+                        current.name,
+                        &current.task.call.written,
+                        &outcome,
+                    );
                 }
             }
         }
-        if matches!(turn.task.call.action, Action::AddHost | Action::GroupBy) {
+        if matches!(current.task.call.action, Action::AddHost | Action::GroupBy) {
             self.read_inventory();
         }
         if any_failed {
-            self.weigh_failures(turn.frame, is_fatal && !turn.frame.rescuable);
+            self.stop_if_fatal(current.ctx, is_fatal && !current.ctx.rescuable);
         }
         includes
     }
 
-    fn register(&self, turn: Turn, host: &str, outcome: &Outcome) {
-        if let Some(name) = &turn.task.register {
+    fn register(&self, current: TaskContext, host: &str, outcome: &Outcome) {
+        if let Some(name) = &current.task.register {
             self.set_variables(host, finals([(name.as_str(), from_fields(&outcome.fields))]));
         }
     }
 
-    /// Registers an outcome, and gives it its effects.
-    pub(super) fn absorb(&self, turn: Turn, host: &str, outcome: &Outcome) {
+    /// Makes the changes that an outcome asks for, such as new facts, and registers its result.
+    pub(super) fn apply_effects(&self, current: TaskContext, host: &str, outcome: &Outcome) {
         let delegate = outcome.delegate.as_deref().filter(|_| {
-            turn.frame
-                .flag("delegate_facts", &self.scope(turn.frame, host, &turn.task.at))
+            current
+                .ctx
+                .flag("delegate_facts", &self.scope(current.ctx, host, &current.task.at))
                 .unwrap_or(false)
         });
         let owner = delegate.map_or(host, |name| if is_localhost(name) { LOCALHOST } else { name });
@@ -112,7 +113,7 @@ impl Run<'_> {
                         Arc::make_mut(&mut own.included).extend(vars.clone())
                     });
                 }
-                Effect::Facts(facts) => self.learn_facts(owner, facts),
+                Effect::Facts(facts) => self.store_facts(owner, facts),
                 Effect::AddHost { name, groups, vars } => {
                     let mut inventory = self.inventory.borrow_mut();
                     inventory.add_host("all", name, vars.clone());
@@ -123,12 +124,24 @@ impl Run<'_> {
                 Effect::Include { .. } => {}
             }
         }
-        self.register(turn, host, outcome);
+        self.register(current, host, outcome);
     }
 
-    pub(super) fn report(&self, turn: Turn, host: &str, outcome: &Outcome, item: Option<Json>) {
-        if turn.task.call.action != Action::IncludeTasks || !outcome.went_well() {
-            self.show_result(turn.name, short_name(&turn.task.call.written), host, outcome, item);
+    pub(super) fn report(
+        &self,
+        current: TaskContext,
+        host: &str,
+        outcome: &Outcome,
+        item: Option<Json>,
+    ) {
+        if current.task.call.action != Action::IncludeTasks || !outcome.went_well() {
+            self.show_result(
+                current.name,
+                short_name(&current.task.call.written),
+                host,
+                outcome,
+                item,
+            );
         }
     }
 
@@ -168,19 +181,17 @@ impl Run<'_> {
         }));
     }
 
-    fn tally(&self, frame: &Frame, host: &str, outcome: &Outcome) {
+    fn tally(&self, ctx: &StepContext, host: &str, outcome: &Outcome) {
         let mut tallies = self.tallies.borrow_mut();
         let tally = tallies.entry(host.into()).or_default();
         match outcome.status() {
             Status::Skipped => tally.skipped += 1,
             Status::Unreachable if !outcome.ignored => tally.unreachable += 1,
-            Status::Failed if !outcome.ignored && frame.rescuable => tally.rescued += 1,
+            Status::Failed if !outcome.ignored && ctx.rescuable => tally.rescued += 1,
             Status::Failed if !outcome.ignored => tally.failed += 1,
             _ => {
-                let includes = outcome
-                    .effects
-                    .iter()
-                    .filter(|effect| matches!(effect, Effect::Include { .. }));
+                let is_include = |effect: &&Effect| matches!(effect, Effect::Include { .. });
+                let includes = outcome.effects.iter().filter(is_include);
                 tally.ok += includes.count().max(1) as u64;
                 tally.changed += u64::from(outcome.is("changed"));
                 tally.ignored += u64::from(outcome.ignored);
@@ -188,49 +199,45 @@ impl Run<'_> {
         }
     }
 
-    /// Halts a host, unless it is halted already, until its `rescue` or for good.
-    fn fail(&self, frame: &Frame, host: &str, task: &str, action: &str, outcome: &Outcome) {
-        if !frame.batch.halted.borrow_mut().insert(host.into())
-            && frame.rescuable
-            && !frame.batch.caught.borrow().contains(host)
+    /// Halts a failed host until its `rescue`, or for good if it has none.
+    fn fail(&self, ctx: &StepContext, host: &str, task: &str, action: &str, outcome: &Outcome) {
+        if !ctx.batch.halted.borrow_mut().insert(host.into())
+            && ctx.rescuable
+            && !ctx.batch.caught.borrow().contains(host)
         {
             return;
         }
-        if !frame.rescuable {
+        if !ctx.rescuable {
             self.failed.borrow_mut().insert(host.into());
             return;
         }
-        frame.batch.caught.borrow_mut().insert(host.into());
+        ctx.batch.caught.borrow_mut().insert(host.into());
         let task = Value::from_pairs([("name", task), ("action", action)]);
-        self.set_variables(
-            host,
-            finals([
-                ("ansible_failed_task", task),
-                ("ansible_failed_result", from_fields(&outcome.fields)),
-            ]),
-        );
+        let result = from_fields(&outcome.fields);
+        let vars = finals([("ansible_failed_task", task), ("ansible_failed_result", result)]);
+        self.set_variables(host, vars);
     }
 
     /// Fails a host for something that is not an action's result.
     pub(super) fn fail_outside_tasks(
         &self,
-        frame: &Frame,
+        ctx: &StepContext,
         host: &str,
         what: &str,
         mistake: &Mistake,
     ) {
         let outcome = Outcome::of(json!({"failed": true, "msg": mistake.brief()}));
         self.show_result(what, what, host, &outcome, None);
-        self.tally(frame, host, &outcome);
-        self.fail(frame, host, what, what, &outcome);
+        self.tally(ctx, host, &outcome);
+        self.fail(ctx, host, what, what, &outcome);
         let is_fatal =
-            frame.flag("any_errors_fatal", &self.scope(frame, host, &frame.batch.play.hosts.at));
-        self.weigh_failures(frame, is_fatal.unwrap_or(true) && !frame.rescuable);
+            ctx.flag("any_errors_fatal", &self.scope(ctx, host, &ctx.batch.play.hosts.at));
+        self.stop_if_fatal(ctx, is_fatal.unwrap_or(true) && !ctx.rescuable);
     }
 
     /// Ends the run if a failure is fatal, or if there have been too many.
-    fn weigh_failures(&self, frame: &Frame, is_fatal: bool) {
-        let batch = frame.batch;
+    fn stop_if_fatal(&self, ctx: &StepContext, is_fatal: bool) {
+        let batch = ctx.batch;
         let out = batch.hosts.iter().filter(|host| self.is_out(host)).count();
         let too_many = batch
             .max_fail_percentage
@@ -246,6 +253,6 @@ impl Run<'_> {
             batch.halted.borrow_mut().extend(batch.hosts.iter().cloned());
             batch.caught.borrow_mut().clear();
         }
-        self.count_hosts(batch);
+        self.update_host_lists(batch);
     }
 }

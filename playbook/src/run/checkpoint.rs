@@ -1,4 +1,4 @@
-//! Moves the tape's notes to and from the history.
+//! Saves a play's notes in the history, and reads them back when the play resumes.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -9,21 +9,21 @@ use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep};
 
 use crate::Error;
-use crate::tape::{Notes, Tape};
+use crate::replay::{Notes, ReplayLog};
 
-/// Covers the notes, their digests, and the steps' paths, from which jobs' IDs derive. If a path
-/// changed under the same number, a resumed play would run finished tasks again.
+/// The version of the notes, their digests, and the steps' paths, from which jobs' IDs derive.
+/// Raise it if a path changes, or a resumed play would run finished tasks again.
 const FORMAT: u64 = 2;
-/// Format 1 differs only in having plain digests of secrets, which the tape can still check.
+/// Format 1 differs only in having plain digests of secrets, which can still be checked.
 const OLDEST_FORMAT: u64 = 1;
-/// How long a play rides out a broker that has gone away.
-const BROKER_PATIENCE: Duration = Duration::from_secs(60);
+/// How long a play keeps trying to reach a broker that has gone away.
+const BROKER_OUTAGE_LIMIT: Duration = Duration::from_secs(60);
 
-pub(super) struct Journal<'a> {
+pub(super) struct Checkpoint<'a> {
     client: &'a Client,
     ledger: Ledger,
-    tape: &'a Tape,
-    /// Held while saving, so that nobody submits a job ahead of notes that are on their way.
+    replay: &'a ReplayLog,
+    /// Locked during a save, so that no job is submitted before the notes that it depends on.
     saved: Mutex<Saved>,
 }
 
@@ -33,12 +33,12 @@ struct Saved {
     inputs: BTreeSet<String>,
 }
 
-impl<'a> Journal<'a> {
+impl<'a> Checkpoint<'a> {
     pub async fn open(
         client: &'a Client,
         id: JobId,
         resume: bool,
-        tape: &'a Tape,
+        replay: &'a ReplayLog,
     ) -> Result<Self, Error> {
         let ledger = client.ledger(id, resume).await?;
         let (mut recorded, mut pages) = (Notes::new(), 0);
@@ -46,19 +46,19 @@ impl<'a> Journal<'a> {
             recorded.extend(page);
             pages += 1;
         }
-        tape.begin(id.to_string(), ledger.secret()?, recorded);
-        match tape.recall::<Json>("format") {
+        replay.begin(id.to_string(), ledger.secret()?, recorded);
+        match replay.get::<Json>("format") {
             Some(format) if format == FORMAT => {}
             Some(other) if other != OLDEST_FORMAT => return Err(Error::Format(other.to_string())),
-            _ => tape.note("format".into(), FORMAT.into()),
+            _ => replay.note("format".into(), FORMAT.into()),
         }
-        let names: BTreeSet<String> = tape.inputs.digests().into_keys().collect();
-        match tape.recall::<BTreeSet<String>>("inputs") {
-            None => tape.note("inputs".into(), json!(names)),
+        let names: BTreeSet<String> = replay.inputs.digests().into_keys().collect();
+        match replay.get::<BTreeSet<String>>("inputs") {
+            None => replay.note("inputs".into(), json!(names)),
             Some(earlier) => {
-                // A file that a task made is there to be read this time, and is compared by its digest.
+                // Only a new option counts as a change. A new file may have been made by a task.
                 let is_new = |name: &&String| {
-                    !tape.has_digest(&format!("input {name}")) && name.starts_with('-')
+                    !replay.has_digest(&format!("input {name}")) && name.starts_with('-')
                 };
                 if let Some(name) =
                     earlier.difference(&names).chain(names.iter().filter(is_new)).next()
@@ -67,25 +67,28 @@ impl<'a> Journal<'a> {
                 }
             }
         }
-        Ok(Self { client, ledger, tape, saved: Saved { pages, ..Saved::default() }.into() })
+        Ok(Self { client, ledger, replay, saved: Saved { pages, ..Saved::default() }.into() })
     }
 
     /// Checks new inputs and saves new notes. With neither, it costs no round trip.
     pub async fn save(&self) -> Result<(), Error> {
         let mut saved = self.saved.lock().await;
-        if self.tape.inputs.count() != saved.inputs.len() {
-            for (name, input) in self.tape.inputs.digests() {
+        if self.replay.inputs.count() != saved.inputs.len() {
+            for (name, input) in self.replay.inputs.digests() {
                 if saved.inputs.insert(name.clone()) {
-                    let compare =
-                        if input.may_be_secret { Tape::compare_secret } else { Tape::compare };
-                    compare(self.tape, format!("input {name}"), &input.digest, &name);
+                    let compare = if input.may_be_secret {
+                        ReplayLog::compare_secret
+                    } else {
+                        ReplayLog::compare
+                    };
+                    compare(self.replay, format!("input {name}"), &input.digest, &name);
                 }
             }
         }
-        if let Some(name) = self.tape.changed() {
+        if let Some(name) = self.replay.changed() {
             return Err(Error::Changed(name));
         }
-        let notes = self.tape.take_unsaved();
+        let notes = self.replay.take_unsaved();
         if notes.is_empty() {
             return Ok(patiently(async |_| self.ledger.ensure_held().await).await?);
         }
@@ -104,15 +107,15 @@ impl<'a> Journal<'a> {
         Ok(patiently(start).await?)
     }
 
-    /// Waits, unless an earlier run has sat this wait out already.
+    /// Waits, unless an earlier run has finished this wait already.
     pub async fn wait_once(
         &self,
         key: String,
         wait: impl Future<Output = Result<(), Error>>,
     ) -> Result<(), Error> {
-        if self.tape.recall::<Json>(&key).is_none() {
+        if self.replay.get::<Json>(&key).is_none() {
             wait.await?;
-            self.tape.note(key, true.into());
+            self.replay.note(key, true.into());
         }
         Ok(())
     }
@@ -134,7 +137,7 @@ pub(super) async fn patiently<T>(
     call: impl AsyncFn(bool) -> Result<T, hostq_producer::Error>,
 ) -> Result<T, hostq_producer::Error> {
     use hostq_producer::Error::{Broker, Unconfirmed};
-    let deadline = Instant::now() + BROKER_PATIENCE;
+    let deadline = Instant::now() + BROKER_OUTAGE_LIMIT;
     let mut outcome = call(false).await;
     while matches!(&outcome, Err(Broker(cause) | Unconfirmed { cause, .. }) if cause.is_transient() && Instant::now() < deadline)
     {
