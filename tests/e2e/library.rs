@@ -187,9 +187,12 @@ async fn many_readers_on_many_threads_scan_a_long_history() {
     let fleet = Fleet::with_workers(&["web1"]);
     let client = client(&fleet).await;
     soon(try_join_all((0..600).map(|_| client.run(Job::module("web1", "ping", ()))))).await;
-    for _ in 0..20 {
-        let client = client.clone();
-        let listing = tokio::spawn(async move { soon(client.jobs(JobFilter::default())).await });
-        assert_eq!(listing.await.unwrap().len(), 600);
-    }
+    // Busy threads let each reader's deliveries pile up, so that it sends several acks at once.
+    // The broker closes the channel of a reader whose acks arrive out of order.
+    let read = |client: Client| async move {
+        for _ in 0..2 {
+            assert_eq!(soon(client.jobs(JobFilter::default())).await.len(), 600);
+        }
+    };
+    try_join_all((0..8).map(|_| tokio::spawn(read(client.clone())))).await.unwrap();
 }

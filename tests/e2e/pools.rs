@@ -181,13 +181,26 @@ fn a_retry_or_a_takeover_that_a_worker_rejects_ends_the_task() {
 fn a_retry_outlives_the_results_that_a_worker_drops_for_space() {
     let fleet = Fleet::new();
     fleet.worker("a").args(["--pool", "p"]).config("worker.state_budget = '64KiB'").start();
-    let job = detach(&fleet, "pool:p --retries 1 --retry-delay 3s", "[ $HOSTQ_ATTEMPT = 2 ]");
-    // Each of these is a turn, in which results may be dropped.
-    eventually("the retry has run", || {
-        fleet.run(["run", "a", "-m", "ping"]).success();
-        status(&fleet, &job)["finished"] == true
-    });
+    fleet.run(["run", "a", "--", "true"]).success();
+    let text = format!("{GATED}; [ $HOSTQ_ATTEMPT = 2 ]");
+    let job = detach(&fleet, "pool:p --retries 1 --retry-delay 1ms", &text);
+    await_log(&fleet, 1);
+    // A drained worker leaves the retry on the broker.
+    fleet.run(["hosts", "drain", "a"]).success();
+    fleet.write("go", "");
+    await_reason(&fleet, &job, "the next is due");
+    // A worker looks at each result once an hour, and at all of them when it starts.
+    fleet.stop_worker("a");
+    fleet.start_worker("a");
+    fleet.run(["hosts", "enable", "a"]).success();
     wait(&fleet, &job).success();
+    assert_eq!(log(&fleet), ["a", "a"]);
+
+    fleet.stop_worker("a");
+    let journal = rusqlite::Connection::open(fleet.state_dir("a").join("journal.db")).unwrap();
+    let sql = "SELECT outcome IS NULL FROM tasks ORDER BY id LIMIT 1";
+    let dropped: bool = journal.query_row(sql, [], |row| row.get(0)).unwrap();
+    assert!(dropped, "the worker dropped no result, so the retry was never at risk");
 }
 
 #[test]
