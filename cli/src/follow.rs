@@ -5,6 +5,7 @@ use std::{future::pending, time::Duration};
 use anyhow::Result;
 use futures_util::FutureExt;
 use hostq_producer::{Error, HostName, TaskStatus, Watch};
+use hostq_shared::WatchExt;
 use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep_until, timeout_at};
 
 use crate::{
@@ -52,7 +53,7 @@ pub async fn follow(
         () = interrupt.comes() => Ok(Ending::Interrupted),
         () = until(deadline) => Ok(Ending::OutOfTime),
     };
-    let drives = role == Role::Submitter && watch.is_rollout();
+    let drives = role == Role::Submitter && watch.record().is_some_and(|job| job.rollout.is_some());
     let way_back = match watch.id() {
         job if drives => format!("the rollout is paused; `hostq resume {job}` goes on with it"),
         job => format!("the job goes on; `hostq wait {job}` comes back to it"),

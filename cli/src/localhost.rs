@@ -16,7 +16,7 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 use hostq_link::Link;
 use hostq_producer::JobId;
-use hostq_shared::{PublicKey, Signing, topology::Route};
+use hostq_shared::{LocalWorker, PublicKey, Signing, topology::Route};
 use hostq_worker::Worker;
 use nix::unistd::{geteuid, setsid};
 use serde::{Deserialize, Serialize};

@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use hostq_producer::{Client, HostName, JobId, Selection};
+use hostq_shared::target::no_such_task;
 use serde_json::json;
 
 use crate::{
@@ -22,8 +23,13 @@ pub struct Tasks {
 }
 
 impl Tasks {
-    pub fn selection(self) -> Selection {
-        Selection::all().with(self.host, Selection::host).with(self.task, Selection::task)
+    /// The error for a job that has none of these tasks.
+    pub fn none_in(&self, job: JobId) -> anyhow::Error {
+        Exit::NOT_FOUND.because(no_such_task(job, self.task, self.host.as_ref()))
+    }
+
+    pub fn selection(&self) -> Selection {
+        Selection::all().with(self.host.clone(), Selection::host).with(self.task, Selection::task)
     }
 }
 

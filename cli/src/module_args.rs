@@ -3,20 +3,23 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use hostq_producer::Job;
 use hostq_shared::{
+    JobExt,
+    spec::JobSpec,
     text::{quoted, suggestion},
     wire::Json,
 };
 use serde::de::IgnoredAny;
 use serde_json::{Map, Value};
 
-/// The job for `-m module -a typed`. Ansible's `command`, `shell` and `raw` take a command line.
-pub fn job(target: &str, module: &str, typed: &str) -> Result<Job> {
-    match hostq_playbook::ad_hoc(target, module, typed)? {
-        Some(job) => Ok(job),
-        None => Ok(Job::module(target, module, parse(module, typed)?)),
+/// The spec for `-m module -a typed`. Ansible's `command`, `shell` and `raw` take a command line.
+pub fn spec(target: &str, module: &str, typed: &str) -> Result<JobSpec> {
+    if let Some(job) = hostq_playbook::ad_hoc(target, module, typed)? {
+        return Ok(job.spec().clone());
     }
+    let args =
+        Json::encode(&parse(module, typed)?).context("the module's arguments are not JSON")?;
+    Ok(JobSpec { module: Some(module.into()), args: Some(args), ..JobSpec::default() })
 }
 
 /// The input of `module`, from `key=value` words, whose values stay text, or from a JSON object.

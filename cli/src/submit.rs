@@ -4,6 +4,7 @@ use std::{path::Path, time::Duration};
 
 use anyhow::{Result, ensure};
 use hostq_producer::{Client, ClientBuilder, Error, Job, JobId, Watch};
+use hostq_shared::JobExt;
 
 use crate::{
     exit::Exit,
@@ -58,7 +59,7 @@ pub async fn submit(
             }
         },
     };
-    let (job, localhost) = if job.targets_localhost() {
+    let (job, localhost) = if job.spec().targets_localhost() {
         let localhost = Localhost::start(settings, id, Path::new(".")).await;
         (job.local_scope(id), Some(localhost.map_err(nothing_submitted)?))
     } else {
@@ -93,7 +94,7 @@ fn dismiss_unless_resumable(localhost: Option<Localhost>, exit: &Result<Exit>) {
 
 fn check(job: &Job, delivery: Delivery) -> Result<()> {
     ensure!(
-        !(delivery.detach && job.is_rollout()),
+        !(delivery.detach && job.spec().serial.is_some()),
         "a rollout needs its submitter to stay, so it cannot be detached; leave out -d"
     );
     Ok(job.check()?)

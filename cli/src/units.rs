@@ -1,27 +1,8 @@
 //! Durations, sizes, times and pairs, as flags and the config file spell them.
 
-use std::time::Duration;
-
+pub use hostq_shared::spec::parse_duration as duration;
 use hostq_shared::text::quoted;
 use jiff::{Timestamp, civil::DateTime, tz::TimeZone};
-
-/// Far from where adding it to the clock would overflow.
-const LONGEST: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
-
-/// `90s`, `1h30m` or `500ms`. A bare number is seconds.
-pub fn duration(typed: &str) -> Result<Duration, String> {
-    let parsed = match typed.parse::<f64>() {
-        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
-        // To humantime `5M` is five months, which nobody means.
-        Err(_) if typed.contains('M') => None,
-        Err(_) => humantime::parse_duration(typed).ok(),
-    };
-    match parsed {
-        Some(duration) if duration <= LONGEST => Ok(duration),
-        Some(_) => Err(format!("{} is past the limit of 100 years", quoted(typed))),
-        None => Err(format!("{} is not a duration like 30s, 5m, 2h or 7d", quoted(typed))),
-    }
-}
 
 /// `64KiB` or `1.5GB`. A bare number is bytes.
 pub fn size(typed: &str) -> Result<u64, String> {
@@ -49,16 +30,6 @@ pub fn pair(typed: &str) -> Result<(String, String), String> {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn a_bare_number_is_seconds_and_a_doubtful_duration_is_refused() {
-        for (typed, milliseconds) in [("90", 90_000), ("0.5", 500), ("1m30s", 90_000), ("0", 0)] {
-            assert_eq!(duration(typed), Ok(Duration::from_millis(milliseconds)));
-        }
-        for bad in ["", "-1", "nan", "inf", "1e19", "5M", "soon", "16:10", "999999999999d"] {
-            assert!(duration(bad).is_err(), "{bad}");
-        }
-    }
 
     #[test]
     fn sizes_tell_binary_units_from_decimal_ones() {

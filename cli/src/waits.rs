@@ -2,8 +2,8 @@
 
 use std::{collections::HashMap, time::Duration};
 
-use hostq_producer::{HOST_IS_OFFLINE, HostName, JobStatus, State, TaskStatus, Watch};
-use hostq_shared::wire::Event;
+use hostq_producer::{HostName, JobStatus, State, TaskStatus, Unavailable, Watch};
+use hostq_shared::{WatchExt, wire::Event};
 use tokio::time::{Instant, timeout};
 
 use crate::show::{self, JobView};
@@ -74,17 +74,14 @@ impl Waits {
                         "{host} is offline and keeps its slot; {cancel} frees it"
                     ));
                 }
-            } else if task.waits_for_host {
-                return Some(
-                    match task.reason.as_deref().is_some_and(|why| why.ends_with("is drained")) {
-                        true => format!(
-                            "{host} is drained; `hostq hosts enable {host}` lets its task start, and {cancel} gives it up"
-                        ),
-                        false => format!(
-                            "{host} takes no work until its problem is mended; {cancel} gives its task up"
-                        ),
-                    },
-                );
+            } else if task.unavailable == Some(Unavailable::Drained) {
+                return Some(format!(
+                    "{host} is drained; `hostq hosts enable {host}` lets its task start, and {cancel} gives it up"
+                ));
+            } else if task.unavailable.is_some() {
+                return Some(format!(
+                    "{host} takes no work until its problem is mended; {cancel} gives its task up"
+                ));
             }
         }
         let is_paused = is_held_up && watch.count(State::Running) + watch.count(State::Queued) == 0;
@@ -111,7 +108,7 @@ impl Waits {
         // A big fleet takes a while to ask about, and nothing else is happening.
         let answer = timeout(UNAVAILABLE_PATIENCE, watch.only_unavailable_left()).await;
         self.next_question = Instant::now() + QUIET;
-        let Ok(Ok(Some(hosts))) = answer else {
+        let Ok(Some(hosts)) = answer else {
             self.quiet_since = Instant::now();
             return None;
         };
@@ -119,7 +116,7 @@ impl Waits {
         let give_up = self.quiet_since + UNAVAILABLE_PATIENCE;
         self.next_question = self.next_question.min(give_up);
         if !std::mem::replace(&mut self.has_warned, true) {
-            let are_offline = reasons.iter().all(|why| why == HOST_IS_OFFLINE);
+            let are_offline = reasons.iter().all(|why| *why == Unavailable::Offline);
             let kind = if are_offline { "offline hosts" } else { "hosts that take no work" };
             let hosts = show::ranges(&hosts);
             show::note(format_args!(

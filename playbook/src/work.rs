@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use hostq_producer::Job;
+use hostq_shared::JobExt;
 use minijinja::Value;
 
 use crate::Mistake;

@@ -7,15 +7,17 @@ use std::{
 
 use hostq_link::BrokerError;
 use hostq_shared::{
-    HostName, JobId, State,
+    HostName, JobExt, JobId, State,
     fold::JobFold,
+    spec::{Amount, DurationText, JobSpec},
+    target::Announced,
     topology::Route,
     wire::{Json, Record, Work},
 };
 
 use crate::{
     Client, Error, Job, Watch, gone::Enqueued, job::Retry, orders::Payload, rollout,
-    send::unconfirmed, target::Announced,
+    send::unconfirmed,
 };
 
 type Secrets = BTreeMap<String, String>;
@@ -35,10 +37,10 @@ impl Client {
         if fold.is_finished() {
             return Ok(Watch::new(self.clone(), fold, live, None));
         }
-        let (record, work, _, secrets) = self.recover(&fold, secret)?;
+        let (record, work, _, secrets) = self.recorded_work(&fold, secret)?;
         let payload = Payload { work, secrets, hidden_items: None, traceparent: None };
         let driver = if record.rollout.is_some() {
-            Some(rollout::drive(self.clone(), id, payload, self.take_the_wheel(id).await?))
+            Some(rollout::drive(self.clone(), id, payload, self.acquire_driver_lock(id).await?))
         } else {
             self.send_what_may_be_missing(&fold, &payload).await.map_err(unconfirmed(id))?;
             None
@@ -102,21 +104,25 @@ impl Client {
         if failed.is_empty() {
             return Err(Error::NothingToRetry(fold.id()));
         }
-        let (record, _, work, secrets) = self.recover(fold, secret)?;
-        self.leave_out_the_forgotten(record, &mut failed).await?;
-        let mut job = Job::new(&record.target, work)
-            .start_within(Duration::from_millis(record.start_within_ms));
-        if let Some(rollout) = record.rollout {
-            job = job.serial(rollout.window).max_failures(rollout.max_failures);
-            job.skip_offline = rollout.skip_offline;
-        }
-        (job.name, job.tags, job.secrets) = (record.name.clone(), record.tags.clone(), secrets);
+        let (record, _, work, secrets) = self.recorded_work(fold, secret)?;
+        self.drop_forgotten_hosts(record, &mut failed).await?;
+        let rollout = record.rollout;
+        let mut job = Job::from_spec(JobSpec {
+            name: record.name.clone(),
+            tags: record.tags.clone(),
+            secret_env: secrets,
+            start_within: Some(DurationText(Duration::from_millis(record.start_within_ms))),
+            serial: rollout.map(|rollout| Amount::Tasks(rollout.window)),
+            max_failures: rollout.map(|rollout| Amount::Tasks(rollout.max_failures)),
+            skip_offline: rollout.is_some_and(|rollout| rollout.skip_offline),
+            ..JobSpec::from_work(record.target.clone(), work)
+        });
         narrow(&mut job, record, &failed);
         Ok(job)
     }
 
     /// So that one host which is gone for good does not keep the others from their retry.
-    async fn leave_out_the_forgotten(
+    async fn drop_forgotten_hosts(
         &self,
         record: &Record,
         tasks: &mut Vec<u32>,
@@ -140,7 +146,7 @@ impl Client {
         Ok(())
     }
 
-    fn recover<'a>(
+    fn recorded_work<'a>(
         &self,
         fold: &'a JobFold,
         secret: impl Fn(&str) -> Option<String>,
@@ -148,7 +154,7 @@ impl Client {
         let id = fold.id();
         let cannot = |why: &str| Error::Invalid(format!("job {id} cannot be sent again: {why}"));
         let record = fold.record().ok_or_else(|| cannot("it has no record of its work"))?;
-        self.vouch_for(id, fold.signer())?;
+        self.require_trusted_signer(id, fold.signer())?;
         let encoded =
             record.work.clone().ok_or_else(|| cannot("its work was kept out of the history"))?;
         let work: Work = encoded.parse().map_err(|_| cannot("its work needs a later hostq"))?;
@@ -174,10 +180,10 @@ fn narrow(job: &mut Job, record: &Record, failed: &[u32]) {
     };
     let hosts: Vec<_> =
         rows.iter().filter_map(|row| Some(record.hosts.get(*row)?.name.clone())).collect();
-    job.items = record
+    job.spec.each = record
         .items
         .as_ref()
         .map(|items| columns.iter().map(|column| items[*column].clone()).collect());
-    let (items, picks) = (job.items.as_ref().map(Vec::len), pairs.iter().map(pick).collect());
+    let (items, picks) = (job.spec.each.as_ref().map(Vec::len), pairs.iter().map(pick).collect());
     job.retry = Some(Retry { of: record.job, hosts, items, picks });
 }

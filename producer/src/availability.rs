@@ -1,56 +1,35 @@
 //! Whether the worker of a queue would start a task now, and if not, why.
 
-use std::{
-    collections::{HashMap, HashSet},
-    fmt,
-};
+use std::collections::{HashMap, HashSet};
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use hostq_link::{BrokerError, QueueState};
-use hostq_shared::topology::Route;
+use hostq_shared::{fold::Unavailable, topology::Route};
 use jiff::Timestamp;
 
 use crate::{Client, roster::Contents};
 
-/// The reason of a task that waits for an offline host.
-#[doc(hidden)]
-pub const HOST_IS_OFFLINE: &str = "the host is offline";
 const INSPECTIONS_AT_ONCE: usize = 8;
 
-/// Why a host starts no task.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Unavailable {
-    Offline,
-    Drained,
-    Problem(String),
-}
-
-impl Unavailable {
-    pub(crate) fn of(problem: Option<&str>, drained: bool, online: bool) -> Option<Self> {
-        match problem {
-            Some(problem) => Some(Self::Problem(problem.into())),
-            None if drained => Some(Self::Drained),
-            None => (!online).then_some(Self::Offline),
-        }
-    }
-
-    /// The reason of a task that was skipped for it.
-    pub(crate) fn in_the_past(&self) -> String {
-        match self {
-            Self::Offline => "the host was offline".into(),
-            Self::Drained => "the host was drained".into(),
-            Self::Problem(problem) => format!("the host took no work: {problem}"),
-        }
+pub(crate) fn why_unavailable(
+    problem: Option<&str>,
+    drained: bool,
+    online: bool,
+) -> Option<Unavailable> {
+    match problem {
+        Some(problem) => Some(Unavailable::Problem(problem.into())),
+        None if drained => Some(Unavailable::Drained),
+        None => (!online).then_some(Unavailable::Offline),
     }
 }
 
-impl fmt::Display for Unavailable {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Offline => formatter.write_str(HOST_IS_OFFLINE),
-            Self::Drained => formatter.write_str("the host is drained"),
-            Self::Problem(problem) => write!(formatter, "the host takes no work: {problem}"),
-        }
+/// The reason given to a task that was skipped because its host took no work.
+pub(crate) fn skip_reason(why: &Unavailable) -> String {
+    match why {
+        Unavailable::Offline => "the host was offline".into(),
+        Unavailable::Drained => "the host was drained".into(),
+        Unavailable::Problem(problem) => format!("the host took no work: {problem}"),
+        other => other.to_string(),
     }
 }
 
@@ -58,7 +37,7 @@ impl fmt::Display for Unavailable {
 pub(crate) struct Queue {
     /// `None` if it does not exist.
     pub(crate) state: Option<QueueState>,
-    /// When it was last made anew.
+    /// When it was last created, which tells whether it was deleted after a task was sent.
     pub(crate) made_at: Option<Timestamp>,
     pub(crate) unavailable: Option<Unavailable>,
 }
@@ -87,7 +66,7 @@ impl Client {
                 let host = route.host().and_then(|name| roster.hosts.get(&name));
                 let (problem, drained) =
                     host.map_or((None, false), |host| (host.problem.as_deref(), host.drained));
-                let unavailable = Unavailable::of(problem, drained, has_consumer(*state));
+                let unavailable = why_unavailable(problem, drained, has_consumer(*state));
                 (
                     route.clone(),
                     Queue {

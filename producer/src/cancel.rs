@@ -6,6 +6,7 @@ use hostq_link::{BrokerErrorKind, CLOCK_TOLERANCE, Outgoing};
 use hostq_shared::{
     HostName, JobId, Signing, State,
     fold::JobFold,
+    target::{Announced, in_order, no_such_task},
     topology::{CANCELS_KEY, Exchange, Route, Topic},
     wire::{self, Cancel, CancelRequested},
 };
@@ -15,7 +16,6 @@ use crate::{
     gone::due_at,
     obedience::{Answers, Request},
     orders::decision,
-    target::{Announced, in_order},
 };
 
 /// Some or all of a job's tasks.
@@ -51,11 +51,8 @@ impl Selection {
     }
 
     /// The error for a job that has no such task.
-    #[doc(hidden)]
-    pub fn matches_nothing(&self, job: JobId) -> Error {
-        let number = self.task.map(|task| format!(" {task}")).unwrap_or_default();
-        let place = self.host.as_ref().map(|host| format!(" on {host}")).unwrap_or_default();
-        Error::NoMatch(format!("job {job} has no task{number}{place}"))
+    pub(crate) fn matches_nothing(&self, job: JobId) -> Error {
+        Error::NoMatch(no_such_task(job, self.task, self.host.as_ref()))
     }
 }
 

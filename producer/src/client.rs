@@ -1,4 +1,4 @@
-//! The handle that everything else hangs on.
+//! The client and its settings. Other files add its methods, one topic each.
 
 use std::{
     collections::HashSet,
@@ -13,8 +13,8 @@ use hostq_system::machine;
 
 use crate::{
     Error,
+    batcher::Batcher,
     history::{Scanner, Tail},
-    lanes::Lanes,
     logs::Followed,
     roster::Roster,
 };
@@ -29,7 +29,7 @@ pub struct Client(pub(crate) Arc<Inner>);
 pub(crate) struct Inner {
     pub(crate) link: Link,
     pub(crate) key: Option<Key>,
-    pub(crate) lanes: Lanes,
+    pub(crate) batcher: Batcher,
     pub(crate) roster: Roster,
     pub(crate) tail: Tail,
     pub(crate) scanner: Scanner,
@@ -73,7 +73,7 @@ impl ClientBuilder {
             scanner: Scanner::start(link.clone()),
             link,
             key: self.key,
-            lanes: Lanes::default(),
+            batcher: Batcher::default(),
             roster: Roster::default(),
             tail: Tail::default(),
             followed: Followed::default(),
@@ -113,8 +113,13 @@ impl Client {
         self.0.key.as_ref().ok_or(Error::NoKey)
     }
 
-    /// Refuses to put this client's signature on what a stranger, or a limited key, wrote.
-    pub(crate) fn vouch_for(&self, job: JobId, signer: Option<PublicKey>) -> Result<(), Error> {
+    /// Fails unless `signer` is this client's key, or a key with no limits in its trust file.
+    /// Signing anyone else's work again would give it this client's rights on the hosts.
+    pub(crate) fn require_trusted_signer(
+        &self,
+        job: JobId,
+        signer: Option<PublicKey>,
+    ) -> Result<(), Error> {
         let own = self.key()?.public();
         let trusted =
             |signer| self.0.trust.grant(&signer).is_some_and(|grant| grant.is_unlimited());
@@ -124,10 +129,14 @@ impl Client {
             .ok_or(Error::Untrusted(job))
     }
 
-    /// As [`Client::vouch_for`], before sending tasks to the hosts that a record names. A client
+    /// As [`Client::require_trusted_signer`], before sending tasks to the hosts that a record names. A client
     /// with no key signs nothing, and so lends them no authority.
-    pub(crate) fn vouch_for_record(&self, fold: &JobFold) -> Result<(), Error> {
-        if self.0.key.is_some() { self.vouch_for(fold.id(), fold.signer()) } else { Ok(()) }
+    pub(crate) fn require_trusted_record(&self, fold: &JobFold) -> Result<(), Error> {
+        if self.0.key.is_some() {
+            self.require_trusted_signer(fold.id(), fold.signer())
+        } else {
+            Ok(())
+        }
     }
 
     /// Backs off. All who wait share one outage, so that it is logged once.

@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use hostq_link::{BrokerErrorKind, Lock};
-use hostq_shared::JobId;
+use hostq_shared::{JobId, target::Target};
 use tokio::time::{Instant, sleep};
 
-use crate::{Client, Error, Job, target::Target};
+use crate::{Client, Error, Job};
 
 /// The lock of a driver that has just been killed takes a moment to go.
 const LOCK_PATIENCE: Duration = Duration::from_secs(3);
@@ -14,23 +14,23 @@ const LOCK_PATIENCE: Duration = Duration::from_secs(3);
 const OWN_LOCK_PATIENCE: Duration = Duration::from_secs(60);
 
 impl Client {
-    pub(crate) async fn take_the_wheel(&self, job: JobId) -> Result<Lock, Error> {
+    pub(crate) async fn acquire_driver_lock(&self, job: JobId) -> Result<Lock, Error> {
         self.lock_within(job, LOCK_PATIENCE).await
     }
 
-    pub(crate) async fn take_the_wheel_back(&self, job: JobId) -> Result<Lock, Error> {
+    pub(crate) async fn reacquire_driver_lock(&self, job: JobId) -> Result<Lock, Error> {
         self.lock_within(job, OWN_LOCK_PATIENCE).await
     }
 
     /// Two submits of one ID would each find no job and send its tasks, and a pool would run both.
-    /// So they take turns.
+    /// The lock makes the second wait until the first has been sent.
     pub(crate) async fn lock_for_submit(
         &self,
         id: JobId,
         job: &Job,
     ) -> Result<Option<Lock>, Error> {
-        let is_for_pool = || matches!(Target::parse(&job.target), Ok(Target::Pool(_)));
-        if !job.may_exist || job.serial.is_some() || !is_for_pool() {
+        let is_for_pool = || matches!(Target::parse(&job.spec.target), Ok(Target::Pool(_)));
+        if !job.may_exist || job.spec.serial.is_some() || !is_for_pool() {
             return Ok(None);
         }
         match self.lock_within(id, OWN_LOCK_PATIENCE).await {

@@ -87,3 +87,14 @@ pub enum Error {
     #[error(transparent)]
     Broker(#[from] BrokerError),
 }
+
+// Not `From`, which would put the inner crates' error types into the documented API.
+impl Error {
+    pub(crate) fn invalid(why: impl ToString) -> Self {
+        Self::Invalid(why.to_string())
+    }
+
+    pub(crate) fn no_match(why: impl ToString) -> Self {
+        Self::NoMatch(why.to_string())
+    }
+}

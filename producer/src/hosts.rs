@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use hostq_link::Outgoing;
 use hostq_shared::{
     HostName, PoolName, State,
+    fold::Unavailable,
+    target::{Announced, Target, in_order},
     topology::{Exchange, RosterKey, Route},
     wire::{self, Drain, Forget},
 };
@@ -14,10 +16,9 @@ use uuid::Uuid;
 
 use crate::{
     Client, Error,
-    availability::Unavailable,
+    availability::why_unavailable,
     obedience::{REQUEST_LASTS, Request},
     orders::decision,
-    target::{Announced, Target, in_order},
 };
 
 /// A host on the roster. It serializes as the lines of `hostq hosts --json`.
@@ -45,11 +46,10 @@ pub struct Host {
 }
 
 impl Host {
-    /// Why a task would wait for it, if one would.
-    #[doc(hidden)]
-    pub fn hindrance(&self) -> Option<String> {
-        Unavailable::of(self.problem.as_deref(), self.drained, self.online)
-            .map(|why| why.to_string())
+    /// Why it takes no work, or `None` if it does. A problem comes before a drain, and a drain
+    /// before being offline.
+    pub fn unavailable(&self) -> Option<Unavailable> {
+        why_unavailable(self.problem.as_deref(), self.drained, self.online)
     }
 }
 
@@ -61,13 +61,13 @@ impl Client {
 
     /// The hosts that a target matches. For `pool:NAME`, those that serve the pool.
     pub async fn hosts_matching(&self, target: &str) -> Result<Vec<Host>, Error> {
-        let target = Target::parse(target)?;
+        let target = Target::parse(target).map_err(Error::invalid)?;
         if target.names_localhost() {
             return Err(Error::NoMatch(
                 "localhost has no worker of its own, and is on no roster".into(),
             ));
         }
-        self.describe(|roster| target.select(roster)).await
+        self.describe(|roster| target.select(roster).map_err(Error::no_match)).await
     }
 
     /// Asks hosts to finish what is running and start nothing, and says which were asked. An
@@ -85,9 +85,9 @@ impl Client {
     /// Takes a dead host off the roster, deletes its queue, and ends its unfinished tasks as
     /// `lost`. It says how many those were, and refuses a host that is online.
     pub async fn forget(&self, host: &HostName) -> Result<usize, Error> {
-        let target = Target::parse(host.as_str())?;
+        let target = Target::parse(host.as_str()).map_err(Error::invalid)?;
         let named = self
-            .describe(|roster| target.select(roster))
+            .describe(|roster| target.select(roster).map_err(Error::no_match))
             .await?
             .into_iter()
             .find(|h| h.name == *host);

@@ -1,4 +1,6 @@
-//! A play's memory: signed notes in the history, and the lock of its one driver.
+//! What a play needs to be resumed: signed notes in the history, and the lock of its one driver.
+//!
+//! `Ledger` is not exported. The playbook crate reaches it through `OpenLedger`.
 
 mod earlier_jobs;
 
@@ -9,7 +11,7 @@ use std::{
 
 use hostq_link::Lock;
 use hostq_shared::{
-    JobId, Signing,
+    JobExt, JobId, OpenLedger, Signing,
     wire::{Json, Note},
 };
 use serde_json::Value;
@@ -27,12 +29,13 @@ pub struct Ledger {
     earlier_jobs: tokio::sync::Mutex<Option<EarlierJobs>>,
 }
 
-impl Client {
-    /// Opens the ledger of a new play, or with `resume` reads that of an earlier one.
-    #[doc(hidden)]
-    pub async fn ledger(&self, id: JobId, resume: bool) -> Result<Ledger, Error> {
+impl OpenLedger for Client {
+    type Ledger = Ledger;
+    type Error = Error;
+
+    async fn ledger(&self, id: JobId, resume: bool) -> Result<Ledger, Error> {
         self.key()?;
-        let lock = self.take_the_wheel(id).await?.into();
+        let lock = self.acquire_driver_lock(id).await?.into();
         let (notes, earlier_jobs) = match resume {
             true => (self.read_notes(id).await?, EarlierJobs::find(self, id).await?),
             false => (HashMap::new(), Some(EarlierJobs::default())),
@@ -45,7 +48,9 @@ impl Client {
         }
         Ok(ledger)
     }
+}
 
+impl Client {
     async fn read_notes(&self, id: JobId) -> Result<HashMap<String, Json>, Error> {
         let reading = self.search(id).await?;
         if let Some(doubt) = reading.doubt {
@@ -53,7 +58,7 @@ impl Client {
         }
         let notes = reading.fold.notes();
         match notes.iter().find(|(_, key, _)| key.is_empty()) {
-            Some((opener, ..)) => self.vouch_for(id, *opener)?,
+            Some((opener, ..)) => self.require_trusted_signer(id, *opener)?,
             None if reading.fold.is_known() => {
                 return Err(Error::Invalid(format!(
                     "{id} is a job, not a play; use `hostq resume {id}`"
@@ -62,7 +67,8 @@ impl Client {
             None if self.has_aged_out(id).await? => return Err(Error::AgedOut(id)),
             None => return Err(Error::UnknownJob(id)),
         }
-        let trusted = notes.iter().filter(|(signer, ..)| self.vouch_for(id, *signer).is_ok());
+        let trusted =
+            notes.iter().filter(|(signer, ..)| self.require_trusted_signer(id, *signer).is_ok());
         Ok(trusted.map(|(_, key, value)| (key.clone(), value.clone())).collect())
     }
 }
@@ -96,7 +102,7 @@ impl Ledger {
             None => (job.id(id), None),
         };
         let Some((live, fold)) = earlier else { return client.start(job).await };
-        let (_, work) = job.checked()?;
+        let work = job.checked()?.work;
         let prepared = client.prepare_again(job, work, fold)?;
         client.send(&prepared).await?;
         Ok(Watch::new(client.clone(), prepared.fold, live, None))
@@ -112,7 +118,7 @@ impl Ledger {
     pub async fn ensure_held(&self) -> Result<(), Error> {
         let mut lock = self.lock.lock().await;
         if !lock.is_held() {
-            *lock = self.client.take_the_wheel_back(self.id).await?;
+            *lock = self.client.reacquire_driver_lock(self.id).await?;
         }
         Ok(())
     }

@@ -18,6 +18,7 @@
 mod again;
 mod availability;
 mod background;
+mod batcher;
 mod cancel;
 mod client;
 mod driver_lock;
@@ -26,7 +27,6 @@ mod gone;
 mod history;
 mod hosts;
 mod job;
-mod lanes;
 mod ledger;
 mod listing;
 mod logs;
@@ -39,24 +39,20 @@ mod roster;
 mod send;
 mod status;
 mod submit;
-mod target;
 mod watch;
 
-pub use availability::HOST_IS_OFFLINE;
 pub use cancel::Selection;
 pub use client::{Client, ClientBuilder};
 pub use error::Error;
 pub use hostq_link::{Broker, BrokerError, BrokerErrorKind, SettingsError};
 pub use hostq_shared::{
     HostName, JobId, JobIdError, Key, KeyError, NameError, PoolName, State,
-    fold::{AttemptError, Start, TaskStatus},
+    fold::{AttemptError, Start, TaskStatus, Unavailable},
     wire::OutputStream,
 };
 pub use hosts::Host;
 pub use jiff::Timestamp;
 pub use job::{Amount, Job};
-#[doc(hidden)]
-pub use ledger::Ledger;
 pub use listing::{JobFilter, JobSummary};
 pub use logs::{LogPiece, Logs};
 pub use status::JobStatus;

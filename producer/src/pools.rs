@@ -5,11 +5,12 @@ use std::sync::PoisonError;
 use hostq_link::BrokerErrorKind;
 use hostq_shared::{
     PoolName,
+    target::Announced,
     text::{quoted, suggestion},
     topology::Route,
 };
 
-use crate::{Client, Error, target::Announced};
+use crate::{Client, Error};
 
 impl Client {
     /// Makes a pool's queue, if it is not there, so that jobs can wait in it for the pool's first

@@ -5,6 +5,8 @@ use hostq_shared::{
     HostName, JobId, Signing,
     fold::JobFold,
     limits,
+    spec::Checked,
+    target::{Announced, Target},
     topology::Topic,
     wire::{Json, Message, Record, RecordedHost},
 };
@@ -12,7 +14,6 @@ use hostq_shared::{
 use crate::{
     Client, Error, Job,
     orders::{Payload, about_job},
-    target::{Announced, Target},
 };
 
 /// A job that is ready to go: what is known of it, with its record, and its payload.
@@ -28,14 +29,14 @@ pub(crate) struct Prepared {
 
 impl Client {
     pub(crate) async fn prepare(&self, id: JobId, job: Job) -> Result<Prepared, Error> {
-        let (target, work) = job.checked()?;
+        let Checked { target, work } = job.checked()?;
         if self.0.key.is_none() && work.as_str().len() > limits::MESSAGE - limits::RESULT {
             let limit = limits::MESSAGE - limits::RESULT;
             return Err(Error::Invalid(format!(
                 "unsigned work is past the limit of {limit} bytes"
             )));
         }
-        let (skip_offline, may_repeat) = (job.skip_offline, job.may_exist);
+        let (skip_offline, may_repeat) = (job.spec.skip_offline, job.may_exist);
         if job.may_exist
             && let Some(fold) = self.read_if_known(id).await?
         {
@@ -60,14 +61,14 @@ impl Client {
         work: Json,
         fold: JobFold,
     ) -> Result<Prepared, Error> {
-        let (id, skip_offline, may_repeat) = (fold.id(), job.skip_offline, job.may_exist);
+        let (id, skip_offline, may_repeat) = (fold.id(), job.spec.skip_offline, job.may_exist);
         let earlier = fold.record().ok_or(Error::Conflict(id))?;
         let (record, payload) =
             job.into_record(self, id, work, (earlier.hosts.clone(), earlier.pool.clone()))?;
         if !is_same_work(earlier, &record) {
             return Err(Error::Conflict(id));
         } else if !fold.is_finished() {
-            self.vouch_for_record(&fold)?;
+            self.require_trusted_record(&fold)?;
         }
         Ok(Prepared { fold, payload, record: None, skip_offline, may_repeat })
     }
@@ -79,7 +80,7 @@ impl Client {
         let recorded = |roster: &Announced| {
             let names = match &job.retry {
                 Some(retry) => retry.hosts.clone(),
-                None => target.select(roster)?,
+                None => target.select(roster).map_err(Error::no_match)?,
             };
             let record = |name: HostName| match roster.get(&name) {
                 _ if name == HostName::localhost() => Ok(RecordedHost { name, journal: None }),

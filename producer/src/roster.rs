@@ -5,13 +5,14 @@ use std::collections::HashMap;
 use hostq_link::{BrokerError, Link, StreamReader};
 use hostq_shared::{
     Entry,
+    target::Announced,
     topology::{RosterKey, Route, Stream},
     wire::Message,
 };
 use jiff::Timestamp;
 use tokio::sync::Mutex;
 
-use crate::{Error, target::Announced};
+use crate::Error;
 
 /// With this many announcements waiting, the broker may be holding back more.
 const MOST_WAITING: usize = 128;

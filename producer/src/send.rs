@@ -5,14 +5,14 @@ use std::collections::BTreeMap;
 use hostq_link::{BrokerError, BrokerErrorKind, Outgoing, broker_error};
 use hostq_shared::{
     JobId, Signing, State,
-    fold::JobFold,
+    fold::{JobFold, Unavailable},
     topology::{Exchange, Route, Topic},
     wire::{self, Record, Submitted},
 };
 
 use crate::{
     Client, Error,
-    availability::Unavailable,
+    availability::skip_reason,
     orders::{Orders, Payload, Sending, decision, release},
     prepare::Prepared,
 };
@@ -51,9 +51,9 @@ impl Client {
         let orders = self.orders(record, payload);
         let sending = |task| Sending { task, released_at: record.at, again: false };
 
-        // One task goes out in one breath with its record, and needs no word that both did,
-        // unless a repeat must know: a pool cannot tell a duplicate. The record goes first, so that
-        // a link cut between the two leaves no task that a repeat would not recognise.
+        // A job of one task is published in one batch with its record, and with no `Submitted`.
+        // A pool job that may be repeated does need `Submitted`: a pool would run a duplicate.
+        // The record goes first, so that a repeat after a lost connection finds the job.
         if record.size() == 1
             && queues.is_empty()
             && !(may_repeat && record.pool.is_some())
@@ -61,7 +61,7 @@ impl Client {
         {
             let mut both = record_messages.to_vec();
             both.extend(orders.messages([sending(0)].into_iter()));
-            return self.0.lanes.publish(link, route, both).await;
+            return self.0.batcher.publish(link, route, both).await;
         }
         link.publish_declaring(record_messages).await?;
         if !queues.is_empty() {
@@ -103,7 +103,8 @@ impl Client {
         }
         let key = self.0.key.as_ref();
         if key.map(|key| key.public()) != fold.signer() {
-            // So that a rejection of this key counts. The earliest release is the one that holds.
+            // Readers ignore a worker's rejection of a key that never released the task, so this key
+            // releases it too. No deadline moves, since the earliest release sets it.
             let at = if record.rollout.is_some() { now } else { record.at };
             self.link()
                 .publish([release(record.job, tasks.iter().map(|sending| sending.task), at, key)])
@@ -139,7 +140,7 @@ pub(crate) fn skips<'a>(
     tasks.for_each(|(task, why)| by_reason.entry(why).or_default().push(task));
     by_reason
         .into_iter()
-        .map(|(why, tasks)| decision(job, tasks, State::Skipped, why.in_the_past()))
+        .map(|(why, tasks)| decision(job, tasks, State::Skipped, skip_reason(why)))
         .collect()
 }
 

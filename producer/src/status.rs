@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use hostq_link::BrokerError;
 use hostq_shared::{
-    JobId, State,
+    JobId, JobStatusExt, State,
     fold::{JobFold, TaskStatus},
     topology::Route,
 };
@@ -34,9 +34,8 @@ pub struct JobStatus {
     pub note: Option<String>,
     /// Its tasks, by number.
     pub tasks: Vec<TaskStatus>,
-    #[doc(hidden)]
     #[serde(skip)]
-    pub local_scope: Option<JobId>,
+    pub(crate) local_scope: Option<JobId>,
 }
 
 impl JobStatus {
@@ -79,6 +78,12 @@ impl JobStatus {
     }
 }
 
+impl JobStatusExt for JobStatus {
+    fn local_scope(&self) -> Option<JobId> {
+        self.local_scope
+    }
+}
+
 impl Client {
     /// Where a job stands now. Reading consumes nothing, and needs nothing but the ID.
     pub async fn status(&self, job: JobId) -> Result<JobStatus, Error> {
@@ -106,7 +111,7 @@ impl Client {
             } else if Enqueued::of(fold, task.task).is_some_and(|task| task.is_gone_from(queue)) {
                 task.reason = Some("its queue was deleted; `hostq resume` sends it again".into());
             } else if let Some(why) = queue.unavailable.as_ref().filter(|_| record.pool.is_none()) {
-                (task.reason, task.waits_for_host) = (Some(why.to_string()), true);
+                (task.reason, task.unavailable) = (Some(why.to_string()), Some(why.clone()));
             }
         }
         status

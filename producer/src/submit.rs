@@ -8,20 +8,20 @@ impl Client {
     /// Submits a job, and returns its ID once the broker has confirmed every task. The job then
     /// needs nothing more from this process. A rollout does, and is refused here.
     pub async fn submit(&self, job: Job) -> Result<JobId, Error> {
-        if job.serial.is_some() {
+        if job.spec.serial.is_some() {
             return Err(Error::Invalid(
                 "a rollout needs its submitter to stay; use `start` or `run`".into(),
             ));
         }
-        let id = job.id.unwrap_or_else(JobId::generate);
-        let _turn = self.lock_for_submit(id, &job).await?;
+        let id = job.spec.id.unwrap_or_else(JobId::generate);
+        let _lock = self.lock_for_submit(id, &job).await?;
         self.send(&self.prepare(id, job).await?).await.map(|()| id)
     }
 
     /// Submits a job, and follows it from its first moment, with no search of the history.
     pub async fn start(&self, job: Job) -> Result<Watch, Error> {
-        let id = job.id.unwrap_or_else(JobId::generate);
-        let _turn = self.lock_for_submit(id, &job).await?;
+        let id = job.spec.id.unwrap_or_else(JobId::generate);
+        let _lock = self.lock_for_submit(id, &job).await?;
         let subscribing = async { Ok(self.0.tail.subscribe(self.link(), id).await?) };
         let (live, prepared) = if job.may_exist {
             // What is published while the history is being searched must not be missed.
@@ -31,7 +31,7 @@ impl Client {
             (live, prepared)
         };
         if prepared.fold.record().is_some_and(|record| record.rollout.is_some()) {
-            let lock = self.take_the_wheel(id).await?;
+            let lock = self.acquire_driver_lock(id).await?;
             if let Some(record) = &prepared.record {
                 self.link().publish_declaring(record).await.map_err(unconfirmed(id))?;
             }

@@ -8,8 +8,9 @@ use std::{
 use futures_util::{FutureExt, Stream};
 use hostq_link::BrokerError;
 use hostq_shared::{
-    HostName, JobId, State,
-    fold::{JobFold, TaskStatus},
+    HostName, JobId, State, WatchExt,
+    fold::{JobFold, TaskStatus, Unavailable},
+    wire::Record,
 };
 use tokio::{
     task::unconstrained,
@@ -117,7 +118,7 @@ impl Watch {
             counts,
             unshown,
         };
-        watch.take_stock();
+        watch.count_changes();
         watch
     }
 
@@ -131,18 +132,7 @@ impl Watch {
         self.fold.size()
     }
 
-    #[doc(hidden)]
-    pub fn has_record(&self) -> bool {
-        self.fold.record().is_some()
-    }
-
-    #[doc(hidden)]
-    pub fn name(&self) -> Option<&str> {
-        self.fold.record()?.name.as_deref()
-    }
-
-    #[doc(hidden)]
-    pub fn is_rollout(&self) -> bool {
+    fn is_rollout(&self) -> bool {
         self.fold.record().is_some_and(|record| record.rollout.is_some())
     }
 
@@ -193,34 +183,10 @@ impl Watch {
         self.client.status_with_hosts(&self.fold).await
     }
 
-    /// As [`Watch::status`], with no question to the broker.
-    #[doc(hidden)]
+    /// The job as far as it has been followed, at once. Unlike [`Watch::status`] it asks the broker
+    /// nothing, so it does not say which hosts are offline.
     pub fn snapshot(&self) -> JobStatus {
         JobStatus::of(&self.fold)
-    }
-
-    /// The hosts that take no work, each with the reason, if all that is left of the job is tasks
-    /// that have not started there.
-    #[doc(hidden)]
-    pub async fn only_unavailable_left(&self) -> Result<Option<Vec<(HostName, String)>>, Error> {
-        let is_waiting = self.count(State::Running) == 0;
-        let Some(record) = self.fold.record().filter(|record| is_waiting && record.pool.is_none())
-        else {
-            return Ok(None);
-        };
-        let queues = self.client.queues_of(&self.fold).await?;
-        let is_unstarted =
-            |task| self.fold.state(task).is_final() || self.fold.status(task).attempts == 0;
-        if !queues.values().all(|queue| queue.unavailable.is_some())
-            || !self.fold.task_numbers().all(is_unstarted)
-        {
-            return Ok(None);
-        }
-        let hosts = record.hosts.iter().filter_map(|host| {
-            let why = queues.get(&record.route_to(&host.name))?.unavailable.as_ref()?;
-            Some((host.name.clone(), why.to_string()))
-        });
-        Ok(Some(hosts.collect()))
     }
 
     pub(crate) async fn next_changed(&mut self) -> Result<Option<u32>, Error> {
@@ -231,7 +197,7 @@ impl Watch {
             } else if self.fold.is_finished() {
                 return Ok(None);
             }
-            self.take_news().await?;
+            self.receive().await?;
         }
     }
 
@@ -257,13 +223,13 @@ impl Watch {
         };
         self.feed = Feed::catching_up(&self.client, self.id(), missed_from);
         while let Feed::CatchingUp(..) = self.feed {
-            self.take_news().await?;
+            self.receive().await?;
         }
         Ok(())
     }
 
     /// Waits for one message about the job, or for the end of an outage.
-    async fn take_news(&mut self) -> Result<(), Error> {
+    async fn receive(&mut self) -> Result<(), Error> {
         // A driver sends again what is missing, so its watch waits whatever the broker has lost.
         let (job, is_driven) = (self.id(), self.driver.is_some());
         let may_check = !is_driven && matches!(self.feed, Feed::Live(_));
@@ -312,11 +278,12 @@ impl Watch {
             },
         };
         (self.quiet_since, self.queue_check) = (Instant::now(), None);
-        self.take_stock();
+        self.count_changes();
         outcome
     }
 
-    /// It looks twice, since a worker takes a moment to say which tasks it has.
+    /// Asks whether the unfinished tasks went with a deleted queue. It asks twice, since
+    /// a worker takes a moment to say which tasks it has.
     fn check_queues(&self) -> Background<bool> {
         let (client, tasks) = (self.client.clone(), gone::all_enqueued(&self.fold));
         Background::spawn(async move {
@@ -326,7 +293,7 @@ impl Watch {
         })
     }
 
-    fn take_stock(&mut self) {
+    fn count_changes(&mut self) {
         for task in self.fold.take_changed() {
             let state = self.fold.state(task);
             let before = self.states.get(&task).copied();
@@ -342,6 +309,30 @@ impl Watch {
                 self.unshown.push_back(task);
             }
         }
+    }
+}
+
+impl WatchExt for Watch {
+    fn record(&self) -> Option<&Record> {
+        self.fold.record()
+    }
+
+    async fn only_unavailable_left(&self) -> Option<Vec<(HostName, Unavailable)>> {
+        let is_waiting = self.count(State::Running) == 0;
+        let record = self.fold.record().filter(|record| is_waiting && record.pool.is_none())?;
+        let queues = self.client.queues_of(&self.fold).await.ok()?;
+        let is_unstarted =
+            |task| self.fold.state(task).is_final() || self.fold.status(task).attempts == 0;
+        if !queues.values().all(|queue| queue.unavailable.is_some())
+            || !self.fold.task_numbers().all(is_unstarted)
+        {
+            return None;
+        }
+        let hosts = record.hosts.iter().filter_map(|host| {
+            let why = queues.get(&record.route_to(&host.name))?.unavailable.as_ref()?;
+            Some((host.name.clone(), why.clone()))
+        });
+        Some(hosts.collect())
     }
 }
 

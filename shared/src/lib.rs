@@ -4,18 +4,22 @@
 //! `hostq-worker`: what they re-export from here is stable, and the rest is not.
 
 mod entry;
+mod extensions;
 pub mod fold;
 pub mod glob;
 mod job_id;
 mod key;
 pub mod limits;
 mod names;
+pub mod spec;
+pub mod target;
 pub mod text;
 pub mod topology;
 pub mod trust;
 pub mod wire;
 
 pub use entry::Entry;
+pub use extensions::{JobExt, JobStatusExt, LocalWorker, OpenLedger, WatchExt};
 pub use job_id::{JobId, JobIdError, derive_id};
 pub use key::{Key, KeyError, PublicKey, Seal, Signing, digest};
 pub use names::{HostName, NameError, Namespace, PoolName};

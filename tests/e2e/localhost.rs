@@ -4,7 +4,7 @@ use std::{fs, os::unix::fs::PermissionsExt};
 
 use hostq_link::Link;
 use hostq_producer::{Job, JobId, Key, State};
-use hostq_shared::{Signing, topology::Route};
+use hostq_shared::{JobExt, LocalWorker, Signing, topology::Route};
 use hostq_tests::{Call, Fleet, Signal, eventually};
 use hostq_worker::Worker;
 use serde_json::json;

@@ -3,7 +3,7 @@
 use std::fs;
 
 use hostq_producer::JobId;
-use hostq_shared::{derive_id, digest};
+use hostq_shared::{OpenLedger, derive_id, digest};
 use hostq_tests::{Background, Call, Fleet, Signal, eventually};
 use serde_json::Value;
 

@@ -3,7 +3,7 @@
 use std::{fmt, net::SocketAddr, path::PathBuf, time::Duration};
 
 use hostq_link::Broker;
-use hostq_shared::{JobId, PublicKey};
+use hostq_shared::{JobId, LocalWorker, PublicKey};
 use hostq_system::signals::asked_to_stop;
 use serde::{Serialize, de::DeserializeOwned};
 
@@ -26,6 +26,20 @@ pub struct Worker {
     pub(crate) modules: Modules,
 }
 
+impl LocalWorker<Broker> for Worker {
+    fn local(
+        broker: Broker,
+        scope: JobId,
+        state_dir: PathBuf,
+        submitter: PublicKey,
+        folder: PathBuf,
+    ) -> Self {
+        let mut worker = Self::of(broker, Kind::Local { scope, state_dir, submitter });
+        worker.tuning.folder = Some(std::path::absolute(&folder).unwrap_or(folder));
+        worker
+    }
+}
+
 impl Worker {
     /// A host: it has a queue of its own, and keeps its journal and its tasks' output in
     /// `state_dir`. It runs what the keys in `trust_file` have signed.
@@ -41,21 +55,6 @@ impl Worker {
     /// its tasks and hands them back to their pools.
     pub fn ephemeral(broker: Broker, trust_file: impl Into<PathBuf>) -> Self {
         Self::of(broker, Kind::Ephemeral { trust_file: trust_file.into() })
-    }
-
-    /// A submitter's own worker, whose tasks get this process's environment and `folder`. Told to
-    /// stop, it first finishes all that it was sent.
-    #[doc(hidden)]
-    pub fn local(
-        broker: Broker,
-        scope: JobId,
-        state_dir: PathBuf,
-        submitter: PublicKey,
-        folder: PathBuf,
-    ) -> Self {
-        let mut worker = Self::of(broker, Kind::Local { scope, state_dir, submitter });
-        worker.tuning.folder = Some(std::path::absolute(&folder).unwrap_or(folder));
-        worker
     }
 
     fn of(broker: Broker, kind: Kind) -> Self {

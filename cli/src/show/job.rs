@@ -3,6 +3,7 @@
 use std::{collections::HashSet, io};
 
 use hostq_producer::{JobId, JobStatus, State, TaskStatus, Watch};
+use hostq_shared::WatchExt;
 use nix::sys::stat::{SFlag, fstat};
 
 use super::{
@@ -83,10 +84,10 @@ impl JobView {
 
     /// Ends the report of a job whose every result has passed through [`Self::change`].
     pub fn finish(self, watch: &Watch) -> Result<Exit, StdoutError> {
-        match self.form {
+        match (self.form, watch.record()) {
             // Spares a copy of what may be millions of rows.
-            Form::Plain if watch.has_record() => {
-                self.conclude(watch.id(), watch.name(), &Tally::of_watch(watch), true)
+            (Form::Plain, Some(record)) => {
+                self.conclude(watch.id(), record.name.as_deref(), &Tally::of_watch(watch), true)
             }
             _ => self.report(&watch.snapshot()),
         }

@@ -58,7 +58,7 @@ async fn print(client: &Client, args: Args) -> Result<Exit> {
     let (status, selection) = (client.status(args.job).await?, args.tasks.selection());
     let tasks: Vec<&TaskStatus> = status.tasks.iter().filter(|t| selection.contains(t)).collect();
     if tasks.is_empty() {
-        return Err(selection.matches_nothing(args.job).into());
+        return Err(args.tasks.none_in(args.job));
     }
     let output = if args.stderr { OutputStream::Stderr } else { OutputStream::Stdout };
     let pieces_of = |task| {

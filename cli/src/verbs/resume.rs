@@ -3,7 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use hostq_producer::{Error, JobId, JobStatus};
+use hostq_producer::{Error, JobId};
+use hostq_shared::JobStatusExt;
 
 use crate::{
     exit::Exit, interrupt::Interrupt, localhost::Localhost, lookup, settings::Settings, submit,
@@ -39,11 +40,10 @@ pub async fn main(Args { job, json, trust }: Args, settings: &Settings) -> Resul
     };
     let mut interrupt = Interrupt::catch()?;
     // A look-up that fails here fails again below, where it is reported.
-    let localhost = match client.status(job).await {
-        Ok(JobStatus { finished: false, local_scope: Some(scope), .. }) => {
-            Some(Localhost::start(settings, scope, Path::new(".")).await?)
-        }
-        _ => None,
+    let unfinished = client.status(job).await.ok().filter(|status| !status.finished);
+    let localhost = match unfinished.and_then(|status| status.local_scope()) {
+        Some(scope) => Some(Localhost::start(settings, scope, Path::new(".")).await?),
+        None => None,
     };
     let resuming = client.resume(job, submit::secret);
     let exit = match submit::unless_interrupted(resuming, job, &mut interrupt).await {

@@ -3,8 +3,13 @@
 use std::{path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
-use hostq_producer::{Amount, Job, JobId};
-use hostq_shared::text::quoted;
+use hostq_producer::{Job, JobId};
+use hostq_shared::{
+    JobExt,
+    spec::{Amount, Content, DurationText, JobSpec},
+    text::quoted,
+    wire::Json,
+};
 
 use crate::{
     exit::Exit,
@@ -12,7 +17,6 @@ use crate::{
     settings::Settings,
     submit::{self, Delivery, Via},
     units::{duration, pair},
-    with::With,
 };
 
 const EXAMPLES: &str = "\
@@ -147,7 +151,7 @@ struct Rollout {
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     until: Option<String>,
     /// How many times to try the check
-    #[arg(long, value_name = "N", default_value_t = 30, requires = "until")]
+    #[arg(long, value_name = "N", default_value_t = JobSpec::UNTIL_TRIES, requires = "until")]
     until_tries: u32,
     /// The pause between tries of the check
     #[arg(long, value_name = "DUR", value_parser = duration, default_value = "2s", requires = "until")]
@@ -162,13 +166,13 @@ struct Rollout {
 
 pub async fn main(args: Args, settings: &Settings) -> Result<Exit> {
     let (id, delivery) = (args.id, args.delivery);
-    let prepare = || Ok((args.into_job()?, settings.signer()?));
+    let prepare = || Ok((Job::from_spec(args.into_spec()?), settings.signer()?));
     let (job, client) = prepare().map_err(submit::nothing_submitted)?;
     submit::submit(settings, Via::New(client.into()), submit::traced(job), id, delivery).await
 }
 
 impl Args {
-    fn into_job(self) -> Result<Job> {
+    fn into_spec(self) -> Result<JobSpec> {
         if let Some(word) = self.stray.first() {
             bail!(
                 "{} is one word too many: a program goes after `--`, and a target is one word, \
@@ -180,77 +184,72 @@ impl Args {
         let readers = files.filter(|path| input::is_stdin(path)).count();
         ensure!(readers <= 1, "stdin can be read only once, and {readers} options name it as -");
 
-        let job = self.action.into_job(self.target, self.argv)?;
-        let job = job.with(self.name, Job::name).with(self.tag, |job, (k, v)| job.tag(k, v));
-        Ok(self.rollout.apply(self.timing.apply(self.process.apply(job)?)))
+        let Self { target, argv, action, process, timing, rollout, .. } = self;
+        // `-m shell` and its kin can set a folder, a shell and stdin, which the flags override.
+        let base = action.spec(&target, argv)?;
+        let each = (!action.each.is_empty()).then(|| input::items(&action.each)).transpose()?;
+        let secret_env = process.secret_env.into_iter().map(secret).collect::<Result<_>>()?;
+        let stdin = process.stdin.as_deref().map(input::payload).transpose()?;
+        let has_check = rollout.until.is_some();
+        Ok(JobSpec {
+            target,
+            each,
+            name: self.name,
+            tags: self.tag.into_iter().collect(),
+            executable: process.executable.or(base.executable),
+            env: base.env.into_iter().chain(process.env).collect(),
+            secret_env,
+            cwd: process.cwd.or(base.cwd),
+            user: process.user.or(base.user),
+            stdin: stdin.map(Content::from).or(base.stdin),
+            timeout: timing.timeout.map(DurationText).or(base.timeout),
+            start_within: timing.start_within.map(DurationText),
+            start_after: timing.start_after.map(DurationText),
+            retries: timing.retries.unwrap_or_default(),
+            retry_delay: timing.retry_delay.map(DurationText),
+            lock: timing.lock,
+            priority: timing.priority.unwrap_or_default(),
+            serial: rollout.serial,
+            max_failures: rollout.max_failures,
+            skip_offline: rollout.skip_offline,
+            until: rollout.until,
+            until_tries: has_check.then_some(rollout.until_tries),
+            until_every: has_check.then_some(DurationText(rollout.until_every)),
+            reboot: rollout.reboot,
+            reboot_if: rollout.reboot_if,
+            ..base
+        })
     }
 }
 
 impl Action {
-    fn into_job(self, target: String, argv: Vec<String>) -> Result<Job> {
+    /// A spec that says only what to run.
+    fn spec(&self, target: &str, argv: Vec<String>) -> Result<JobSpec> {
         ensure!(
             self.args.is_none() || self.module.is_some(),
             "-a needs a module (-m); for a command, use --shell"
         );
-        let mut job = if let Some(text) = self.shell {
-            Job::shell(target, text)
-        } else if let Some(path) = self.script {
-            Job::script(target, input::script(&path)?, argv)
-        } else if let Some(name) = self.module {
-            module_args::job(&target, &name, &self.args.unwrap_or_default())?
+        let mut spec = JobSpec::default();
+        if self.shell.is_some() {
+            spec.shell = self.shell.clone();
+        } else if let Some(path) = &self.script {
+            (spec.script, spec.args) = (Some(input::script(path)?.into()), Some(Json::of(&argv)));
+        } else if let Some(name) = &self.module {
+            spec = module_args::spec(target, name, self.args.as_deref().unwrap_or_default())?;
         } else if argv.is_empty() {
             bail!("say what to run: `-- PROGRAM ARG...`, --shell TEXT, --script FILE or -m MODULE");
         } else {
-            Job::command(target, argv)
-        };
-        if !self.each.is_empty() {
-            job = job.each(input::items(&self.each)?);
+            spec.command = Some(argv);
         }
-        Ok(job)
+        Ok(spec)
     }
 }
 
-impl Process {
-    fn apply(self, mut job: Job) -> Result<Job> {
-        for name in self.secret_env {
-            // What follows an `=` is the secret itself, so it is not repeated.
-            ensure!(
-                !name.contains('='),
-                "--secret-env takes a name alone; export the variable first"
-            );
-            let value = submit::secret(&name).with_context(|| {
-                format!("--secret-env {} is not set, or is not UTF-8", quoted(&name))
-            })?;
-            job = job.secret_env(name, value);
-        }
-        Ok(job
-            .with(self.stdin.as_deref().map(input::payload).transpose()?, Job::stdin)
-            .with(self.executable, Job::executable)
-            .with(self.env, |job, (name, value)| job.env(name, value))
-            .with(self.cwd, Job::cwd)
-            .with(self.user, Job::user))
-    }
-}
-
-impl Timing {
-    fn apply(self, job: Job) -> Job {
-        job.with(self.timeout, Job::timeout)
-            .with(self.start_within, Job::start_within)
-            .with(self.start_after, Job::start_after)
-            .with(self.retries, Job::retries)
-            .with(self.retry_delay, Job::retry_delay)
-            .with(self.lock, Job::lock)
-            .with(self.priority, Job::priority)
-    }
-}
-
-impl Rollout {
-    fn apply(self, job: Job) -> Job {
-        let job = if self.skip_offline { job.skip_offline() } else { job };
-        let job = if self.reboot { job.reboot() } else { job };
-        job.with(self.serial, Job::serial)
-            .with(self.max_failures, Job::max_failures)
-            .with(self.until, |job, check| job.until(check, self.until_tries, self.until_every))
-            .with(self.reboot_if, Job::reboot_if)
-    }
+/// The name and value of the variable that `--secret-env` names.
+fn secret(name: String) -> Result<(String, String)> {
+    // What follows an `=` is the secret itself, so it is not repeated.
+    ensure!(!name.contains('='), "--secret-env takes a name alone; export the variable first");
+    let value = submit::secret(&name)
+        .with_context(|| format!("--secret-env {} is not set, or is not UTF-8", quoted(&name)))?;
+    Ok((name, value))
 }

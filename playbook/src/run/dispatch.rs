@@ -4,7 +4,7 @@ use std::{collections::HashMap, time::Duration};
 
 use futures_util::future::try_join_all;
 use hostq_producer::{JobId, State, TaskStatus};
-use hostq_shared::{derive_id, text::shortened};
+use hostq_shared::{JobExt, derive_id, text::shortened};
 use serde_json::json;
 
 use super::{

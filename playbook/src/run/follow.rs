@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use hostq_producer::{HOST_IS_OFFLINE, JobId, Selection, State, TaskStatus, Watch};
+use hostq_producer::{JobId, Selection, State, TaskStatus, Unavailable, Watch};
 use tokio::time::{Instant, MissedTickBehavior, interval_at};
 
 use super::Run;
@@ -96,9 +96,11 @@ impl Run<'_> {
                 job.watch.status().await.tasks.into_iter().filter(|row| !row.state.is_final())
             {
                 let worker = worker_of(&row);
-                let held_back = row.reason.as_deref().filter(|_| row.waits_for_host);
-                let why = held_back.or((row.online == Some(false)).then_some(HOST_IS_OFFLINE));
-                let Some(why) = why.filter(|_| !lost.contains_key(&worker)) else { continue };
+                let offline = (row.online == Some(false)).then_some(Unavailable::Offline);
+                let why = row.unavailable.clone().or(offline).map(|why| why.to_string());
+                let Some(why) = why.as_deref().filter(|_| !lost.contains_key(&worker)) else {
+                    continue;
+                };
                 let since = away_since.get(&worker).copied().unwrap_or_else(|| {
                     self.console
                         .show(&Event::Waiting { hosts: vec![worker.clone()], reason: why.into() });

@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use hostq_producer::{Client, Job, JobId, Ledger, Watch};
+use hostq_producer::{Client, Job, JobId, Watch};
+use hostq_shared::OpenLedger;
 use serde_json::json;
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep};
@@ -21,7 +22,7 @@ const BROKER_PATIENCE: Duration = Duration::from_secs(60);
 
 pub(super) struct Journal<'a> {
     client: &'a Client,
-    ledger: Ledger,
+    ledger: <Client as OpenLedger>::Ledger,
     tape: &'a Tape,
     /// Held while saving, so that nobody submits a job ahead of notes that are on their way.
     saved: Mutex<Saved>,

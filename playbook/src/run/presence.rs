@@ -15,7 +15,8 @@ use crate::inventory::LOCALHOST;
 pub(super) const LOOK_EVERY: Duration = Duration::from_secs(1);
 
 pub(super) fn of(hosts: &[Host]) -> HashMap<String, Option<String>> {
-    let workers = hosts.iter().map(|host| (host.name.as_str().to_lowercase(), host.hindrance()));
+    let why = |host: &Host| host.unavailable().map(|why| why.to_string());
+    let workers = hosts.iter().map(|host| (host.name.as_str().to_lowercase(), why(host)));
     workers.chain([(LOCALHOST.into(), None)]).collect()
 }
 
@@ -24,7 +25,7 @@ impl Run<'_> {
         address.0.iter().find(|name| self.workers.borrow().contains_key(*name)).cloned()
     }
 
-    fn hindrance(&self, address: &Address) -> Option<String> {
+    fn why_unavailable(&self, address: &Address) -> Option<String> {
         match self.worker_at(address) {
             Some(worker) => self.workers.borrow()[&worker].clone(),
             None => Some(format!(
@@ -44,7 +45,7 @@ impl Run<'_> {
             // An earlier run may have sent the job while the host was there, so it must be looked up.
             let tries_anyway =
                 self.resumed || matches!(request.form, super::outcome::Form::Connection);
-            self.hindrance(&request.address)
+            self.why_unavailable(&request.address)
                 .filter(|_| !tries_anyway || self.worker_at(&request.address).is_none())
         };
         let awaits_roster = |request: &&Request| {

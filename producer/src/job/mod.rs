@@ -1,17 +1,19 @@
 //! Describing a job.
 
-mod check;
 mod record;
+#[cfg(test)]
+mod tests;
 
-use std::{collections::BTreeMap, fmt, str::FromStr, time::Duration};
+use std::{fmt, str::FromStr, time::Duration};
 
 use hostq_shared::{
-    HostName, JobId, limits, text,
-    wire::{Action, Bytes, Check, Json, Reboot, Work, milliseconds},
+    HostName, JobExt, JobId, limits,
+    spec::{self, Checked, DurationText, JobSpec},
+    wire::Json,
 };
 use serde::Serialize;
 
-use crate::{Error, target::Target};
+use crate::Error;
 
 /// Work for a target: one task for each host, or for each host and item.
 ///
@@ -21,22 +23,11 @@ use crate::{Error, target::Target};
 #[derive(Clone)]
 #[must_use]
 pub struct Job {
-    pub(crate) target: String,
-    pub(crate) work: Work,
-    pub(crate) secrets: BTreeMap<String, String>,
-    pub(crate) items: Option<Vec<String>>,
-    /// The bytes of all the items that [`Job::each`] has taken.
+    pub(crate) spec: JobSpec,
+    /// The bytes of all the items in `spec`.
     item_bytes: usize,
-    pub(crate) name: Option<String>,
-    pub(crate) tags: BTreeMap<String, String>,
-    pub(crate) id: Option<JobId>,
+    /// Whether the ID may have been submitted before, so that the history must be searched for it.
     pub(crate) may_exist: bool,
-    pub(crate) start_after: Duration,
-    pub(crate) start_within: Option<Duration>,
-    pub(crate) serial: Option<Amount>,
-    pub(crate) max_failures: Option<Amount>,
-    pub(crate) skip_offline: bool,
-    pub(crate) traceparent: Option<String>,
     pub(crate) local_scope: Option<JobId>,
     pub(crate) retry: Option<Retry>,
     unencodable_args: Option<String>,
@@ -47,7 +38,7 @@ pub struct Job {
 pub(crate) struct Retry {
     pub(crate) of: JobId,
     pub(crate) hosts: Vec<HostName>,
-    /// The number of items, which the picks count on.
+    /// The number of items. `picks` are indexes into hosts times items, so it must not change.
     pub(crate) items: Option<usize>,
     pub(crate) picks: Vec<u32>,
 }
@@ -63,10 +54,10 @@ pub enum Amount {
 }
 
 impl Amount {
-    fn of(self, size: u32) -> u32 {
+    fn in_spec(self) -> spec::Amount {
         match self {
-            Self::Tasks(count) => count,
-            Self::Percent(share) => (u64::from(size) * u64::from(share.min(100)) / 100) as u32,
+            Self::Tasks(count) => spec::Amount::Tasks(count),
+            Self::Percent(share) => spec::Amount::Percent(share),
         }
     }
 }
@@ -81,13 +72,9 @@ impl FromStr for Amount {
     type Err = Error;
 
     fn from_str(typed: &str) -> Result<Self, Error> {
-        let amount = match typed.strip_suffix('%') {
-            Some(share) => share.parse().ok().filter(|share| *share <= 100).map(Self::Percent),
-            None => typed.parse().ok().map(Self::Tasks),
-        };
-        let shown = text::quoted(typed);
-        amount.ok_or_else(|| {
-            Error::Invalid(format!("{shown} is neither a number like 3 nor a share like 25%"))
+        Ok(match typed.parse().map_err(Error::invalid)? {
+            spec::Amount::Tasks(count) => Self::Tasks(count),
+            spec::Amount::Percent(share) => Self::Percent(share),
         })
     }
 }
@@ -97,27 +84,8 @@ fn strings(words: impl IntoIterator<Item = impl Into<String>>) -> Vec<String> {
 }
 
 impl Job {
-    pub(crate) fn new(target: impl Into<String>, work: Work) -> Self {
-        Self {
-            target: target.into(),
-            work,
-            secrets: BTreeMap::new(),
-            items: None,
-            item_bytes: 0,
-            name: None,
-            tags: BTreeMap::new(),
-            id: None,
-            may_exist: false,
-            start_after: Duration::ZERO,
-            start_within: None,
-            serial: None,
-            max_failures: None,
-            skip_offline: false,
-            traceparent: None,
-            local_scope: None,
-            retry: None,
-            unencodable_args: None,
-        }
+    fn new(target: impl Into<String>, action: JobSpec) -> Self {
+        Self::from_spec(JobSpec { target: target.into(), ..action })
     }
 
     /// Runs a program with its arguments, with no shell.
@@ -125,12 +93,12 @@ impl Job {
         target: impl Into<String>,
         argv: impl IntoIterator<Item = impl Into<String>>,
     ) -> Self {
-        Self::new(target, Work::new(Action::Command(strings(argv))))
+        Self::new(target, JobSpec { command: Some(strings(argv)), ..JobSpec::default() })
     }
 
     /// Runs text in the shell.
     pub fn shell(target: impl Into<String>, text: impl Into<String>) -> Self {
-        Self::new(target, Work::new(Action::Shell(text.into())))
+        Self::new(target, JobSpec { shell: Some(text.into()), ..JobSpec::default() })
     }
 
     /// Sends a script and runs it, by its `#!` line or else in the shell.
@@ -139,10 +107,8 @@ impl Job {
         content: impl Into<Vec<u8>>,
         args: impl IntoIterator<Item = impl Into<String>>,
     ) -> Self {
-        Self::new(
-            target,
-            Work::new(Action::Script { content: Bytes(content.into()), args: strings(args) }),
-        )
+        let (script, args) = (Some(content.into().into()), Some(Json::of(&strings(args))));
+        Self::new(target, JobSpec { script, args, ..JobSpec::default() })
     }
 
     /// Runs a handler, a built-in or an executable module, with `args` as its input.
@@ -153,8 +119,8 @@ impl Job {
     ) -> Self {
         let args = Json::encode(&args);
         let unencodable_args = args.as_ref().err().map(ToString::to_string);
-        let action = Action::Module { name: name.into(), args: args.unwrap_or_default() };
-        Self { unencodable_args, ..Self::new(target, Work::new(action)) }
+        let action = JobSpec { module: Some(name.into()), args: args.ok(), ..JobSpec::default() };
+        Self { unencodable_args, ..Self::new(target, action) }
     }
 
     /// Adds a task for each item, in order. A process gets its item as `$HOSTQ_ITEM`, and a
@@ -163,7 +129,7 @@ impl Job {
     /// Over all calls, a job may have 5,000,000 items, of 256 MiB together. Past either limit the
     /// iterator is read no further, and the submit is refused.
     pub fn each(mut self, items: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        let (taken, mut offered) = (self.items.get_or_insert_default(), items.into_iter());
+        let (taken, mut offered) = (self.spec.each.get_or_insert_default(), items.into_iter());
         while taken.len() <= limits::TASKS
             && self.item_bytes <= limits::ALL_ITEMS
             && let Some(item) = offered.next().map(Into::<String>::into)
@@ -176,13 +142,13 @@ impl Job {
 
     /// A name to find the job by.
     pub fn name(mut self, name: impl Into<String>) -> Self {
-        self.name = Some(name.into());
+        self.spec.name = Some(name.into());
         self
     }
 
     /// A tag to find the job by.
     pub fn tag(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
-        self.tags.insert(key.into(), value.into());
+        self.spec.tags.insert(key.into(), value.into());
         self
     }
 
@@ -190,166 +156,182 @@ impl Job {
     /// scan of the history, from two minutes before the ID was made. The same ID with different
     /// work is [`Error::Conflict`].
     pub fn id(mut self, id: JobId) -> Self {
-        (self.id, self.may_exist) = (Some(id), true);
+        (self.spec.id, self.may_exist) = (Some(id), true);
         self
     }
 
     /// The shell for shell text and checks; `/bin/sh` by default.
     pub fn executable(mut self, path: impl Into<String>) -> Self {
-        self.work.executable = Some(path.into());
+        self.spec.executable = Some(path.into());
         self
     }
 
     /// Sets a variable in the task's environment.
     pub fn env(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
-        self.work.env.insert(name.into(), value.into());
+        self.spec.env.insert(name.into(), value.into());
         self
     }
 
     /// Sets a variable whose value reaches no history, store or log, and is masked in the output.
     /// It is plain text while it waits in the task queue and in the worker's journal.
     pub fn secret_env(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
-        self.secrets.insert(name.into(), value.into());
-        self.work.secret_env = self.secrets.keys().cloned().collect();
+        self.spec.secret_env.insert(name.into(), value.into());
         self
     }
 
     /// The folder to start in; the user's home by default.
     pub fn cwd(mut self, folder: impl Into<String>) -> Self {
-        self.work.cwd = Some(folder.into());
+        self.spec.cwd = Some(folder.into());
         self
     }
 
     /// The user to run as; the worker's own by default.
     pub fn user(mut self, user: impl Into<String>) -> Self {
-        self.work.user = Some(user.into());
+        self.spec.user = Some(user.into());
         self
     }
 
     /// The process's standard input; empty by default.
     pub fn stdin(mut self, bytes: impl Into<Vec<u8>>) -> Self {
-        self.work.stdin = Some(Bytes(bytes.into()));
+        self.spec.stdin = Some(bytes.into().into());
         self
     }
 
     /// Ends an attempt, with all its descendants, after this long; no limit by default.
     pub fn timeout(mut self, limit: Duration) -> Self {
-        self.work.timeout_ms = Some(milliseconds(limit));
+        self.spec.timeout = Some(DurationText(limit));
         self
     }
 
     /// A task that has not started within this long is `expired`; 24 hours by default.
     pub fn start_within(mut self, limit: Duration) -> Self {
-        self.start_within = Some(limit);
+        self.spec.start_within = Some(DurationText(limit));
         self
     }
 
     /// No task starts before this long has passed. [`Job::start_within`] counts from then.
     pub fn start_after(mut self, delay: Duration) -> Self {
-        self.start_after = delay;
+        self.spec.start_after = Some(DurationText(delay));
         self
     }
 
     /// Further attempts after one that failed or timed out; none by default.
     pub fn retries(mut self, retries: u32) -> Self {
-        self.work.retries = retries;
+        self.spec.retries = retries;
         self
     }
 
     /// The wait before the first retry; a second by default. Each later wait is twice the one
     /// before, up to an hour, and each is longer by up to a quarter at random.
     pub fn retry_delay(mut self, delay: Duration) -> Self {
-        self.work.retry_delay_ms = Some(milliseconds(delay));
+        self.spec.retry_delay = Some(DurationText(delay));
         self
     }
 
     /// Tasks with the same lock run one at a time on a host, across jobs. Not for pools.
     pub fn lock(mut self, name: impl Into<String>) -> Self {
-        self.work.lock = Some(name.into());
+        self.spec.lock = Some(name.into());
         self
     }
 
     /// Of the tasks waiting on a host, the highest starts first; 0 by default. Not for pools.
     pub fn priority(mut self, priority: i32) -> Self {
-        self.work.priority = priority;
+        self.spec.priority = priority;
         self
     }
 
     /// After the action, tries a shell check on the host until it exits 0, and fails the task
     /// when it is out of tries. The action is not run again.
     pub fn until(mut self, check: impl Into<String>, tries: u32, every: Duration) -> Self {
-        self.work.until = Some(Check { shell: check.into(), tries, every_ms: milliseconds(every) });
+        self.spec.until = Some(check.into());
+        (self.spec.until_tries, self.spec.until_every) = (Some(tries), Some(DurationText(every)));
         self
     }
 
     /// Reboots the host after the action has succeeded. The task ends when the host is back.
     pub fn reboot(mut self) -> Self {
-        self.work.reboot = Some(Reboot::default());
+        (self.spec.reboot, self.spec.reboot_if) = (true, None);
         self
     }
 
     /// As [`Job::reboot`], but only if a shell check exits 0.
     pub fn reboot_if(mut self, check: impl Into<String>) -> Self {
-        self.work.reboot = Some(Reboot { only_if: Some(check.into()) });
+        self.spec.reboot_if = Some(check.into());
         self
     }
 
     /// Makes the job a rollout: at most this many tasks at a time, in order. It advances while
     /// the [`Watch`](crate::Watch) from [`Client::start`](crate::Client::start) lives.
     pub fn serial(mut self, window: impl Into<Amount>) -> Self {
-        self.serial = Some(window.into());
+        self.spec.serial = Some(window.into().in_spec());
         self
     }
 
     /// How many tasks of a rollout may fail before the rest are `skipped`; none by default.
     pub fn max_failures(mut self, budget: impl Into<Amount>) -> Self {
-        self.max_failures = Some(budget.into());
+        self.spec.max_failures = Some(budget.into().in_spec());
         self
     }
 
     /// Skips the tasks of hosts that are offline, drained or stuck when their turn comes. That is
     /// not a failure.
     pub fn skip_offline(mut self) -> Self {
-        self.skip_offline = true;
+        self.spec.skip_offline = true;
         self
     }
 
     /// A W3C trace context for the task's span and its `$TRACEPARENT`. A malformed one is dropped.
     pub fn traceparent(mut self, traceparent: impl Into<String>) -> Self {
-        self.traceparent = Some(traceparent.into()).filter(|value| check::is_traceparent(value));
+        self.spec.traceparent = Some(traceparent.into());
         self
     }
 
-    /// Uses an ID that the caller knows to be unused, with no look-up.
-    #[doc(hidden)]
-    pub fn fresh_id(mut self, id: JobId) -> Self {
-        (self.id, self.may_exist) = (Some(id), false);
+    /// Refuses a job that is malformed or past a limit, with the [`Error::Invalid`] that a submit
+    /// would give. It needs no broker, and so cannot tell whether the target matches any host.
+    pub fn check(&self) -> Result<(), Error> {
+        self.checked().map(drop)
+    }
+
+    /// The spec's check, and the two mistakes that only a builder can make.
+    pub(crate) fn checked(&self) -> Result<Checked, Error> {
+        let items = self.spec.each.as_ref().map(Vec::len);
+        if let Some(why) = &self.unencodable_args {
+            Err(Error::Invalid(format!("the module's arguments are not JSON: {why}")))
+        } else if self.retry.as_ref().is_some_and(|retry| retry.items != items) {
+            Err(Error::invalid("a retry has the items of its failed tasks, and takes no more"))
+        } else {
+            self.spec.check().map_err(Error::invalid)
+        }
+    }
+}
+
+impl JobExt for Job {
+    fn from_spec(spec: JobSpec) -> Self {
+        Self {
+            item_bytes: spec.each.iter().flatten().map(String::len).sum(),
+            may_exist: spec.id.is_some(),
+            spec,
+            local_scope: None,
+            retry: None,
+            unencodable_args: None,
+        }
+    }
+
+    fn spec(&self) -> &JobSpec {
+        &self.spec
+    }
+
+    fn fresh_id(self, id: JobId) -> Self {
+        Self { may_exist: false, ..self.id(id) }
+    }
+
+    fn confidential(mut self) -> Self {
+        self.spec.confidential = true;
         self
     }
 
-    /// Keeps the work and items out of the history, and the output on the host.
-    #[doc(hidden)]
-    pub fn confidential(mut self) -> Self {
-        self.work.confidential = true;
-        self
-    }
-
-    /// Sends the tasks of `localhost` to the temporary worker that was started for `scope`.
-    #[doc(hidden)]
-    pub fn local_scope(mut self, scope: JobId) -> Self {
-        self.local_scope = Some(scope);
-        self
-    }
-
-    #[doc(hidden)]
-    pub fn is_rollout(&self) -> bool {
-        self.serial.is_some()
-    }
-
-    /// Whether the job needs a temporary worker for `localhost`.
-    #[doc(hidden)]
-    pub fn targets_localhost(&self) -> bool {
-        Target::parse(&self.target).is_ok_and(|target| target.names_localhost())
+    fn local_scope(self, scope: JobId) -> Self {
+        Self { local_scope: Some(scope), ..self }
     }
 }
 
@@ -358,8 +340,8 @@ impl fmt::Debug for Job {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter
             .debug_struct("Job")
-            .field("target", &self.target)
-            .field("name", &self.name)
+            .field("target", &self.spec.target)
+            .field("name", &self.spec.name)
             .finish_non_exhaustive()
     }
 }

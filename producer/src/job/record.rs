@@ -20,9 +20,13 @@ impl Job {
         work: Json,
         (hosts, pool): (Vec<RecordedHost>, Option<PoolName>),
     ) -> Result<(Record, Payload), Error> {
-        let start_within = self.start_limit(client.link().broker().retention())?;
-        let (items, hidden_items) = match self.items {
-            Some(items) if self.work.confidential => {
+        let spec = self.spec;
+        let start_after = spec.start_after.map_or(Duration::ZERO, |delay| delay.0);
+        let retention = client.link().broker().retention();
+        let start_within =
+            start_limit(spec.start_within.map(|limit| limit.0), start_after, retention)?;
+        let (items, hidden_items) = match spec.each {
+            Some(items) if spec.confidential => {
                 (Some(vec![String::new(); items.len()]), Some(items))
             }
             items => (items, None),
@@ -31,17 +35,17 @@ impl Job {
             job: id,
             at: wire::now(),
             by: client.0.submitter.clone(),
-            name: self.name,
-            tags: self.tags,
-            target: self.target,
+            name: spec.name,
+            tags: spec.tags,
+            target: spec.target,
             hosts,
             pool,
             local_scope: self.local_scope,
             items,
             retry_of: self.retry.as_ref().map(|retry| retry.of),
             picks: self.retry.map(|retry| retry.picks),
-            work: (!self.work.confidential).then(|| work.clone()),
-            start_after_ms: milliseconds(self.start_after),
+            work: (!spec.confidential).then(|| work.clone()),
+            start_after_ms: milliseconds(start_after),
             start_within_ms: milliseconds(start_within),
             rollout: None,
         };
@@ -53,27 +57,34 @@ impl Job {
             )));
         }
         let size = record.size();
-        record.rollout = self.serial.map(|window| Rollout {
+        record.rollout = spec.serial.map(|window| Rollout {
             window: window.of(size).max(1),
-            max_failures: self.max_failures.map_or(0, |budget| budget.of(size)),
-            skip_offline: self.skip_offline,
+            max_failures: spec.max_failures.map_or(0, |budget| budget.of(size)),
+            skip_offline: spec.skip_offline,
         });
-        Ok((
-            record,
-            Payload { work, secrets: self.secrets, hidden_items, traceparent: self.traceparent },
-        ))
+        let traceparent = spec.traceparent.filter(|value| is_traceparent(value));
+        Ok((record, Payload { work, secrets: spec.secret_env, hidden_items, traceparent }))
     }
+}
 
-    /// A task that started after its record had aged out could never be looked up.
-    fn start_limit(&self, retention: Duration) -> Result<Duration, Error> {
-        let room = retention.saturating_sub(self.start_after);
-        let limit = self.start_within.unwrap_or(limits::START_WITHIN.min(room));
-        if room.is_zero() || limit > room {
-            let hours = retention.as_secs_f64() / 3600.0;
-            return Err(Error::Invalid(format!(
-                "the start deadline is past the limit, which is the history's age of {hours:.0} hours"
-            )));
-        }
-        Ok(limit)
+/// A task that started after its record had aged out could never be looked up.
+fn start_limit(
+    asked: Option<Duration>,
+    start_after: Duration,
+    retention: Duration,
+) -> Result<Duration, Error> {
+    let room = retention.saturating_sub(start_after);
+    let limit = asked.unwrap_or(limits::START_WITHIN.min(room));
+    if room.is_zero() || limit > room {
+        let hours = retention.as_secs_f64() / 3600.0;
+        return Err(Error::Invalid(format!(
+            "the start deadline is past the limit, which is the history's age of {hours:.0} hours"
+        )));
     }
+    Ok(limit)
+}
+
+fn is_traceparent(value: &str) -> bool {
+    let is_hex = |field: &str| field.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'));
+    value.split('-').map(str::len).eq([2, 32, 16, 2]) && value.split('-').all(is_hex)
 }

@@ -46,7 +46,7 @@ impl EarlierJobs {
                     Some(job) if job == play && !has_beginning => {
                         notes.read(&topic, &entry.body, entry.seal.as_ref());
                         has_beginning = notes.notes().last().is_some_and(|(signer, key, _)| {
-                            key.is_empty() && client.vouch_for(play, *signer).is_ok()
+                            key.is_empty() && client.require_trusted_signer(play, *signer).is_ok()
                         });
                     }
                     // The IDs of a play's jobs have the time of the play's own.

@@ -50,7 +50,7 @@ pub(crate) fn drive(client: Client, job: JobId, payload: Payload, lock: Lock) ->
             let driving = async {
                 let mut lock = match lock.take() {
                     Some(lock) => lock,
-                    None => client.take_the_wheel_back(job).await?,
+                    None => client.reacquire_driver_lock(job).await?,
                 };
                 tokio::select! {
                     biased;
@@ -80,7 +80,7 @@ impl Driver {
             None => {
                 let live = self.client.0.tail.subscribe(self.client.link(), job).await?;
                 let fold = self.client.read_whole(job).await?;
-                self.client.vouch_for_record(&fold)?;
+                self.client.require_trusted_record(&fold)?;
                 (watch.insert(Watch::new(self.client.clone(), fold, live, None)), Ok(()))
             }
         };

@@ -9,4 +9,4 @@ mod status;
 
 pub use facts::{Context, Fact, Report, TaskFacts, Verdict};
 pub use job::{JobFold, task_facts};
-pub use status::{AttemptError, Start, TaskStatus};
+pub use status::{AttemptError, Start, TaskStatus, Unavailable};

@@ -1,10 +1,12 @@
 //! One task's row, as readers show it.
 
+use std::fmt;
+
 use jiff::Timestamp;
 use serde::{Serialize, Serializer, de::DeserializeOwned, ser::SerializeStruct};
 use serde_json::Value;
 
-use super::{Context, Report, TaskFacts};
+use super::facts::{Context, Report, TaskFacts};
 use crate::{
     HostName,
     wire::{self, Json, State},
@@ -55,9 +57,31 @@ pub struct TaskStatus {
     pub online: Option<bool>,
     /// Whether its start deadline has passed with no word from the host.
     pub overdue: bool,
-    /// Whether `reason` says that its host is offline, drained or in trouble.
-    #[doc(hidden)]
-    pub waits_for_host: bool,
+    /// Why its host takes no work, if that is what the task waits for. `reason` then says the same
+    /// in words. It is not serialized.
+    pub unavailable: Option<Unavailable>,
+}
+
+/// Why a host takes no work.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum Unavailable {
+    /// Its worker is not connected.
+    Offline,
+    /// It starts nothing until it is enabled.
+    Drained,
+    /// Its worker cannot run tasks, and gives this reason.
+    Problem(String),
+}
+
+impl fmt::Display for Unavailable {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Offline => formatter.write_str("the host is offline"),
+            Self::Drained => formatter.write_str("the host is drained"),
+            Self::Problem(problem) => write!(formatter, "the host takes no work: {problem}"),
+        }
+    }
 }
 
 /// One start of a task.
@@ -207,7 +231,7 @@ impl TaskFacts {
             check_output: own.and_then(|event| event.check_output.clone()),
             online: None,
             overdue: false,
-            waits_for_host: false,
+            unavailable: None,
         }
     }
 

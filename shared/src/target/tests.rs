@@ -15,7 +15,7 @@ fn roster<'a>(names: impl IntoIterator<Item = &'a str>) -> Announced {
     names.into_iter().map(|name| (name.parse().unwrap(), announce(name))).collect()
 }
 
-fn select(target: &str, roster: &Announced) -> Result<Vec<String>, Error> {
+fn select(target: &str, roster: &Announced) -> Result<Vec<String>, TargetError> {
     Ok(Target::parse(target)?.select(roster)?.iter().map(HostName::to_string).collect())
 }
 
@@ -105,7 +105,7 @@ proptest! {
                 prop_assert_eq!(hosts, expected);
             }
             Err(error) => {
-                prop_assert!(matches!(error, Error::NoMatch(_)));
+                prop_assert!(error.to_string().starts_with("no host"));
                 prop_assert!(!every_term_hits || expected.is_empty());
             }
         }

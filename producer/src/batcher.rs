@@ -1,7 +1,7 @@
 //! Sharing the wait for confirms among callers who submit small jobs at the same time.
 //!
-//! A lane has one batch in flight, and whatever piles up meanwhile goes in the next. There is a
-//! lane for each queue, so one that is missing or refused fails no other queue's jobs.
+//! Each queue has one batch in flight, and whatever piles up meanwhile goes in its next. No batch
+//! mixes queues, so one that is missing or refused fails no other queue's jobs.
 
 use std::{
     collections::{HashMap, hash_map::Entry},
@@ -12,16 +12,16 @@ use hostq_link::{BrokerError, BrokerErrorKind, Link, Outgoing, broker_error};
 use hostq_shared::topology::Route;
 use tokio::sync::oneshot;
 
-struct Parcel {
+struct PendingJob {
     messages: Vec<Outgoing>,
     outcome: oneshot::Sender<Result<(), BrokerError>>,
 }
 
-/// A lane is in the map for as long as it has a batch in flight.
+/// The jobs that wait for each queue's next batch. A queue is in the map while it has a sender.
 #[derive(Clone, Default)]
-pub(crate) struct Lanes(Arc<Mutex<HashMap<Route, Vec<Parcel>>>>);
+pub(crate) struct Batcher(Arc<Mutex<HashMap<Route, Vec<PendingJob>>>>);
 
-impl Lanes {
+impl Batcher {
     /// As [`Link::publish_declaring`], for a job whose one task goes to `route`.
     pub(crate) async fn publish(
         &self,
@@ -30,17 +30,19 @@ impl Lanes {
         messages: Vec<Outgoing>,
     ) -> Result<(), BrokerError> {
         let (outcome, confirmed) = oneshot::channel();
-        let parcel = Parcel { messages, outcome };
+        let job = PendingJob { messages, outcome };
         let opened = match self.lock().entry(route) {
-            Entry::Occupied(mut lane) => {
-                lane.get_mut().push(parcel);
+            Entry::Occupied(mut entry) => {
+                entry.get_mut().push(job);
                 None
             }
-            Entry::Vacant(lane) => Some(lane.insert_entry(vec![parcel]).key().clone()),
+            Entry::Vacant(entry) => Some(entry.insert_entry(vec![job]).key().clone()),
         };
         if let Some(route) = opened {
-            // A task of its own, so that a caller who gives up takes nobody along.
-            tokio::spawn(OpenLane { lanes: self.clone(), route: Some(route) }.drain(link.clone()));
+            // A task of its own, so that a caller who drops its future stops no other caller's job.
+            tokio::spawn(
+                BatchSender { batcher: self.clone(), route: Some(route) }.drain(link.clone()),
+            );
         }
         confirmed.await.unwrap_or_else(|_| {
             let why = "cannot publish: the runtime that was sending it has shut down";
@@ -48,43 +50,43 @@ impl Lanes {
         })
     }
 
-    fn lock(&self) -> MutexGuard<'_, HashMap<Route, Vec<Parcel>>> {
+    fn lock(&self) -> MutexGuard<'_, HashMap<Route, Vec<PendingJob>>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-struct OpenLane {
-    lanes: Lanes,
-    /// Gone once the lane is closed.
+struct BatchSender {
+    batcher: Batcher,
+    /// `None` once the queue has been taken out of the map.
     route: Option<Route>,
 }
 
-impl OpenLane {
+impl BatchSender {
     async fn drain(mut self, link: Link) {
         while let Some(mut batch) = self.next_batch() {
             let messages: Vec<_> =
-                batch.iter_mut().flat_map(|parcel| parcel.messages.drain(..)).collect();
+                batch.iter_mut().flat_map(|job| job.messages.drain(..)).collect();
             let outcome = link.publish_declaring(&messages).await;
-            batch.into_iter().for_each(|parcel| drop(parcel.outcome.send(outcome.clone())));
+            batch.into_iter().for_each(|job| drop(job.outcome.send(outcome.clone())));
         }
     }
 
-    fn next_batch(&mut self) -> Option<Vec<Parcel>> {
-        let mut lanes = self.lanes.lock();
-        let mut batch = std::mem::take(lanes.get_mut(self.route.as_ref()?)?);
-        batch.retain(|parcel| !parcel.outcome.is_closed());
+    fn next_batch(&mut self) -> Option<Vec<PendingJob>> {
+        let mut waiting = self.batcher.lock();
+        let mut batch = std::mem::take(waiting.get_mut(self.route.as_ref()?)?);
+        batch.retain(|job| !job.outcome.is_closed());
         if batch.is_empty() {
-            lanes.remove(&self.route.take()?);
+            waiting.remove(&self.route.take()?);
             return None;
         }
         Some(batch)
     }
 }
 
-impl Drop for OpenLane {
+impl Drop for BatchSender {
     fn drop(&mut self) {
         if let Some(route) = &self.route {
-            self.lanes.lock().remove(route);
+            self.batcher.lock().remove(route);
         }
     }
 }

@@ -6,27 +6,36 @@ mod tests;
 use std::collections::{BTreeMap, HashSet};
 
 use globset::GlobMatcher;
-use hostq_shared::{
-    HostName, PoolName,
+
+use crate::{
+    HostName, JobId, PoolName,
     glob::{glob, split},
     text::{quoted, suggestion},
     wire::Announcement,
 };
 
-use crate::Error;
-
-pub(crate) type Announced = BTreeMap<HostName, Announcement>;
+/// The roster: what each host last announced.
+pub type Announced = BTreeMap<HostName, Announcement>;
 
 const LONGEST_GLOB: usize = 500;
 
+/// A target that is malformed, or that matches nothing.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct TargetError(String);
+
+/// Where a job runs.
 #[derive(Debug)]
-pub(crate) enum Target {
+pub enum Target {
+    /// On any one worker of this pool.
     Pool(PoolName),
+    /// On each host that the terms select.
     Hosts(Vec<Term>),
 }
 
+/// One of the comma-separated parts of a target.
 #[derive(Debug)]
-pub(crate) struct Term {
+pub struct Term {
     typed: String,
     excludes: bool,
     test: Test,
@@ -40,12 +49,13 @@ enum Test {
     Label(String, String),
 }
 
-fn invalid(error: impl ToString) -> Error {
-    Error::Invalid(error.to_string())
+fn invalid(error: impl ToString) -> TargetError {
+    TargetError(error.to_string())
 }
 
 impl Target {
-    pub(crate) fn parse(typed: &str) -> Result<Self, Error> {
+    /// Checks the form of a target. It needs no roster.
+    pub fn parse(typed: &str) -> Result<Self, TargetError> {
         let terms: Vec<&str> =
             split(typed).map(str::trim).filter(|term| !term.is_empty()).collect();
         match terms.as_slice() {
@@ -57,18 +67,19 @@ impl Target {
         }
     }
 
-    pub(crate) fn names_localhost(&self) -> bool {
+    /// Whether a term includes `localhost` by name.
+    pub fn names_localhost(&self) -> bool {
         matches!(self, Self::Hosts(terms) if terms.iter().any(|term| term.is_localhost() && !term.excludes))
     }
 
     /// The hosts, in the order of the terms, and within a term as people count: web2 before web10.
-    pub(crate) fn select(&self, roster: &Announced) -> Result<Vec<HostName>, Error> {
+    pub fn select(&self, roster: &Announced) -> Result<Vec<HostName>, TargetError> {
         let terms = match self {
             Self::Hosts(terms) => terms,
             Self::Pool(pool) => {
                 let members = in_order(roster, |_, host| host.pools.contains(pool));
                 let none =
-                    || Error::NoMatch(format!("no host serves the pool {}", quoted(pool.as_str())));
+                    || TargetError(format!("no host serves the pool {}", quoted(pool.as_str())));
                 return if members.is_empty() { Err(none()) } else { Ok(members) };
             }
         };
@@ -78,7 +89,7 @@ impl Target {
         for term in terms {
             let matches = term.matches(roster);
             if matches.is_empty() {
-                return Err(Error::NoMatch(term.explain_miss(roster)));
+                return Err(TargetError(term.explain_miss(roster)));
             } else if term.excludes {
                 left_out.extend(matches);
             } else {
@@ -87,14 +98,14 @@ impl Target {
         }
         chosen.retain(|host| left_out.insert(host.clone()));
         if chosen.is_empty() {
-            return Err(Error::NoMatch("no host is left after the target's exclusions".into()));
+            return Err(TargetError("no host is left after the target's exclusions".into()));
         }
         Ok(chosen)
     }
 }
 
 impl Term {
-    fn parse(typed: &str) -> Result<Self, Error> {
+    fn parse(typed: &str) -> Result<Self, TargetError> {
         let body = typed.strip_prefix('!').unwrap_or(typed);
         let test = if body.starts_with("pool:") {
             return Err(invalid(format!("{} must be the whole target", quoted(typed))));
@@ -142,7 +153,15 @@ impl Term {
     }
 }
 
-pub(crate) fn in_order(
+/// The message for a selection, by number or by host, that matches none of a job's tasks.
+pub fn no_such_task(job: JobId, task: Option<u32>, host: Option<&HostName>) -> String {
+    let number = task.map(|task| format!(" {task}")).unwrap_or_default();
+    let place = host.map(|host| format!(" on {host}")).unwrap_or_default();
+    format!("job {job} has no task{number}{place}")
+}
+
+/// The wanted hosts, with numbers in their names sorted by value: web2 before web10.
+pub fn in_order(
     roster: &Announced,
     wanted: impl Fn(&HostName, &Announcement) -> bool,
 ) -> Vec<HostName> {

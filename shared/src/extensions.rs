@@ -1,0 +1,64 @@
+//! What hostq's own crates need of the public types, beyond their documented API.
+//!
+//! `hostq-producer` and `hostq-worker` implement these traits and do not export them, so a program
+//! that depends on those two alone cannot call them.
+
+use std::path::PathBuf;
+
+use crate::{HostName, JobId, PublicKey, fold::Unavailable, spec::JobSpec, wire::Record};
+
+/// For `Job`: its spec, and the options that only the command line and plays set.
+pub trait JobExt {
+    /// The job that `spec` describes.
+    fn from_spec(spec: JobSpec) -> Self;
+    /// Its description.
+    fn spec(&self) -> &JobSpec;
+    /// Uses an ID that the caller knows to be unused, which saves a search of the history.
+    fn fresh_id(self, id: JobId) -> Self;
+    /// Sets [`JobSpec::confidential`].
+    fn confidential(self) -> Self;
+    /// Sends the tasks of `localhost` to the temporary worker that was started for `scope`.
+    fn local_scope(self, scope: JobId) -> Self;
+}
+
+/// For `JobStatus`.
+pub trait JobStatusExt {
+    /// The job or play whose temporary worker runs this job's `localhost` tasks.
+    fn local_scope(&self) -> Option<JobId>;
+}
+
+/// For `Watch`: answers that need no copy of every task's row.
+pub trait WatchExt {
+    /// The job's record, if the history has it.
+    fn record(&self) -> Option<&Record>;
+    /// The hosts that take no work, if every unfinished task is on one of them and has not started.
+    /// It is `None` otherwise, and when the broker cannot be asked.
+    fn only_unavailable_left(&self) -> impl Future<Output = Option<Vec<(HostName, Unavailable)>>>;
+}
+
+/// For `Client`: the notes from which a play is resumed.
+pub trait OpenLedger {
+    /// One play's notes.
+    type Ledger;
+    /// The client's error.
+    type Error;
+    /// Opens the ledger of a new play, or with `resume` reads that of an earlier one.
+    fn ledger(
+        &self,
+        play: JobId,
+        resume: bool,
+    ) -> impl Future<Output = Result<Self::Ledger, Self::Error>>;
+}
+
+/// For `Worker`. The broker's type is a parameter because its crate depends on this one.
+pub trait LocalWorker<Broker> {
+    /// The temporary worker behind `localhost`, whose tasks get this process's environment and
+    /// start in `folder`. Told to stop, it first finishes all that it was sent.
+    fn local(
+        broker: Broker,
+        scope: JobId,
+        state_dir: PathBuf,
+        submitter: PublicKey,
+        folder: PathBuf,
+    ) -> Self;
+}

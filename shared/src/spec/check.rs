@@ -1,0 +1,164 @@
+//! What is refused before anything is sent.
+
+use super::{
+    job_spec::JobSpec,
+    values::{Amount, SpecError},
+};
+use crate::{
+    limits,
+    target::Target,
+    text::quoted,
+    wire::{Action, Json, Work},
+};
+
+const MOST_TAGS: usize = 64;
+
+fn require(holds: bool, otherwise: impl FnOnce() -> String) -> Result<(), SpecError> {
+    if holds { Ok(()) } else { Err(SpecError(otherwise())) }
+}
+
+fn within(what: &str, size: usize, limit: usize) -> Result<(), SpecError> {
+    require(size <= limit, || format!("{what} has {size} bytes, and the limit is {limit}"))
+}
+
+/// Refuses text that the kernel would not take as an argument, a variable or a path.
+fn fit_for_exec(what: &str, text: &str) -> Result<(), SpecError> {
+    within(what, text.len(), limits::ARGUMENT)?;
+    require(!text.contains('\0'), || {
+        format!("{what} has a NUL byte, which no process can be given")
+    })
+}
+
+/// What the check makes of a spec that passes.
+#[derive(Debug)]
+pub struct Checked {
+    /// The parsed target.
+    pub target: Target,
+    /// The encoded work.
+    pub work: Json,
+}
+
+impl JobSpec {
+    /// Refuses what is malformed or past a limit. It needs no broker.
+    pub fn check(&self) -> Result<Checked, SpecError> {
+        let target = Target::parse(&self.target).map_err(|error| SpecError(error.to_string()))?;
+        let work = self.work()?;
+        Self::check_action(&work)?;
+        self.check_options(&work)?;
+        self.check_items()?;
+        self.check_options_suit(&target, &work)?;
+        let work = Json::of(&work);
+        let size = work.as_str().len() + Json::of(&self.secret_env).as_str().len();
+        match target {
+            Target::Pool(_) => {
+                within("a pool task's encoded work", size, limits::MESSAGE - limits::RESULT)?
+            }
+            Target::Hosts(_) => within("the encoded work", size, limits::WORK)?,
+        }
+        Ok(Checked { target, work })
+    }
+
+    fn check_action(work: &Work) -> Result<(), SpecError> {
+        match &work.action {
+            Action::Command(argv) => {
+                let named = argv.first().is_some_and(|program| !program.is_empty());
+                require(named, || "the command has no program".into())?;
+                argv.iter().try_for_each(|argument| fit_for_exec("an argument", argument))
+            }
+            Action::Shell(text) => fit_for_exec("the shell text", text),
+            Action::Script { content, args } => {
+                within("the script", content.0.len(), limits::PAYLOAD)?;
+                args.iter().try_for_each(|argument| fit_for_exec("an argument", argument))
+            }
+            Action::Module { name, args } => {
+                require(!name.is_empty(), || "the module has no name".into())?;
+                within("the module's name", name.len(), limits::LABEL)?;
+                require(work.stdin.is_none(), || "a module's stdin is its arguments".into())?;
+                within("the module's input", args.as_str().len(), limits::PAYLOAD)
+            }
+        }
+    }
+
+    fn check_options(&self, work: &Work) -> Result<(), SpecError> {
+        for (name, value) in work.env.iter().chain(&self.secret_env) {
+            let is_name = !name.is_empty() && !name.contains(['=', '\0']);
+            require(is_name, || format!("{} is not a variable's name", quoted(name)))?;
+            within("a variable's name", name.len(), limits::LABEL - 2)?;
+            fit_for_exec(&format!("the variable {}", quoted(name)), value)?;
+        }
+        let texts = [
+            ("the folder", work.cwd.as_ref()),
+            ("the user", work.user.as_ref()),
+            ("the shell's path", work.executable.as_ref()),
+            ("the lock", work.lock.as_ref()),
+            ("the check", work.until.as_ref().map(|check| &check.shell)),
+            ("the reboot check", work.reboot.as_ref().and_then(|reboot| reboot.only_if.as_ref())),
+        ];
+        for (what, text) in texts.into_iter().filter_map(|(what, text)| Some((what, text?))) {
+            require(!text.is_empty(), || format!("{what} is empty"))?;
+            fit_for_exec(what, text)?;
+        }
+        let labels =
+            self.name.iter().chain(&work.lock).chain(self.tags.keys()).chain(self.tags.values());
+        for label in labels {
+            within("a name, tag or lock", label.len(), limits::LABEL)?;
+        }
+        require(self.tags.len() <= MOST_TAGS, || format!("the limit is {MOST_TAGS} tags"))?;
+        within("stdin", work.stdin.as_ref().map_or(0, |bytes| bytes.0.len()), limits::PAYLOAD)?;
+        require(work.retries <= limits::RETRIES, || {
+            format!("the limit is {} retries", limits::RETRIES)
+        })?;
+        require(work.timeout_ms != Some(0), || {
+            "a time limit of zero leaves no time to run".into()
+        })?;
+        require(self.start_within.is_none_or(|limit| !limit.0.is_zero()), || {
+            "a start deadline of zero leaves no time to start".into()
+        })?;
+        require(work.until.as_ref().is_none_or(|check| check.tries > 0), || {
+            "a check needs at least one try".into()
+        })?;
+        let tunes_check = self.until_tries.is_some() || self.until_every.is_some();
+        require(self.until.is_some() || !tunes_check, || {
+            "until_tries and until_every need a check (until)".into()
+        })?;
+        require(!matches!(self.serial, Some(Amount::Tasks(0) | Amount::Percent(0))), || {
+            "a rollout needs room for at least one task at a time".into()
+        })?;
+        require(self.max_failures.is_none() || self.serial.is_some(), || {
+            "a failure budget needs a rollout (--serial): otherwise every task is sent at once"
+                .into()
+        })
+    }
+
+    fn check_items(&self) -> Result<(), SpecError> {
+        let Some(items) = &self.each else { return Ok(()) };
+        require(!items.is_empty(), || "there are no items, so there is nothing to run".into())?;
+        require(items.len() <= limits::TASKS, || format!("the limit is {} items", limits::TASKS))?;
+        require(items.iter().map(String::len).sum::<usize>() <= limits::ALL_ITEMS, || {
+            format!("the limit is {} bytes for all the items together", limits::ALL_ITEMS)
+        })?;
+        let bad = items.iter().position(|item| item.len() > limits::ITEM || item.contains('\0'));
+        let Some(index) = bad else { return Ok(()) };
+        let what = format!("item {}", index + 1);
+        within(&what, items[index].len(), limits::ITEM)
+            .and_then(|()| fit_for_exec(&what, &items[index]))
+    }
+
+    fn check_options_suit(&self, target: &Target, work: &Work) -> Result<(), SpecError> {
+        require(!target.names_localhost() || work.reboot.is_none(), || {
+            "localhost cannot be rebooted: no worker would come back to say so".into()
+        })?;
+        let for_hosts = [
+            ("a lock", work.lock.is_some()),
+            ("a priority", work.priority != 0),
+            ("a reboot", work.reboot.is_some()),
+            ("skipping offline hosts", self.skip_offline),
+        ];
+        match (target, for_hosts.iter().find(|(_, used)| *used)) {
+            (Target::Pool(_), Some((what, _))) => {
+                Err(SpecError(format!("{what} is for host tasks, and the target is a pool")))
+            }
+            _ => Ok(()),
+        }
+    }
+}

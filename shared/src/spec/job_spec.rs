@@ -1,0 +1,119 @@
+//! The fields of a job's description.
+
+use std::{collections::BTreeMap, fmt};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Deserializer, Serialize, de::Error};
+
+use super::values::{Amount, Content, DurationText};
+use crate::{JobId, target::Target, wire::Json};
+
+/// A job to submit. It has exactly one of `command`, `shell`, `script` and `module`.
+///
+/// The fields are named as the options of `hostq run` are. Where an option names a file or a
+/// variable, the field holds its content, so that whoever receives a spec reads nothing for it.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct JobSpec {
+    /// Names, globs, `label=value` terms and `!exclusions`, with commas between; or `pool:NAME`.
+    pub target: String,
+    /// A program and its arguments, run with no shell.
+    pub command: Option<Vec<String>>,
+    /// Text for the shell.
+    pub shell: Option<String>,
+    /// A script, run by its `#!` line or else in the shell.
+    pub script: Option<Content>,
+    /// The name of a built-in, a handler or an executable module.
+    pub module: Option<String>,
+    /// A module's input, which is any JSON, or a script's list of arguments.
+    #[serde(default, deserialize_with = "on_one_line")]
+    pub args: Option<Json>,
+    /// Items. Each host, or the pool, gets one task for each.
+    pub each: Option<Vec<String>>,
+    /// A name to find the job by.
+    pub name: Option<String>,
+    /// Tags to find the job by.
+    #[serde(default)]
+    pub tags: BTreeMap<String, String>,
+    /// The job's ID, so that repeating the submit runs nothing twice; a new one by default.
+    pub id: Option<JobId>,
+    /// The host's shell for text, checks and scripts with no `#!` line; `/bin/sh` by default.
+    pub executable: Option<String>,
+    /// Variables to set.
+    #[serde(default)]
+    pub env: BTreeMap<String, String>,
+    /// Variables to set, whose values are kept out of every record and masked in the output.
+    #[serde(default)]
+    pub secret_env: BTreeMap<String, String>,
+    /// The folder on the host to start in; the user's home by default.
+    pub cwd: Option<String>,
+    /// The user to run as; the worker's own by default.
+    pub user: Option<String>,
+    /// Standard input; empty by default.
+    pub stdin: Option<Content>,
+    /// The time limit of each attempt; none by default.
+    pub timeout: Option<DurationText>,
+    /// A task that has not started within this long is `expired`; 24 hours by default.
+    pub start_within: Option<DurationText>,
+    /// No task starts before this long has passed.
+    pub start_after: Option<DurationText>,
+    /// Further attempts after one that failed or timed out.
+    #[serde(default)]
+    pub retries: u32,
+    /// The wait before the first retry, doubled for each later one; a second by default.
+    pub retry_delay: Option<DurationText>,
+    /// Tasks with the same lock run one at a time on a host.
+    pub lock: Option<String>,
+    /// Of the tasks waiting on a host, the highest priority starts first.
+    #[serde(default)]
+    pub priority: i32,
+    /// Makes the job a rollout, with at most this many tasks under way at a time.
+    pub serial: Option<Amount>,
+    /// How many tasks of a rollout may fail before the rest are skipped; none by default.
+    pub max_failures: Option<Amount>,
+    /// Skips the tasks of hosts that take no work when their turn comes.
+    #[serde(default)]
+    pub skip_offline: bool,
+    /// Shell text that must exit 0 on the host before the task counts as succeeded.
+    pub until: Option<String>,
+    /// How many times to try `until`; 30 by default.
+    pub until_tries: Option<u32>,
+    /// The pause between tries of `until`; two seconds by default.
+    pub until_every: Option<DurationText>,
+    /// Reboots the host after the task has succeeded.
+    #[serde(default)]
+    pub reboot: bool,
+    /// Reboots the host only if this shell text exits 0, whatever `reboot` says.
+    pub reboot_if: Option<String>,
+    /// A W3C trace context for the tasks. A malformed one is dropped.
+    pub traceparent: Option<String>,
+    /// Keeps the work and its items out of the history, and the output on the host. Only a play
+    /// sets it, for `no_log`, so JSON has no such field.
+    #[serde(skip)]
+    pub confidential: bool,
+}
+
+impl JobSpec {
+    /// The default of `until_tries`.
+    pub const UNTIL_TRIES: u32 = 30;
+    /// The default of `until_every`.
+    pub const UNTIL_EVERY: DurationText = DurationText(std::time::Duration::from_secs(2));
+
+    /// Whether the job needs a temporary worker for `localhost`.
+    pub fn targets_localhost(&self) -> bool {
+        Target::parse(&self.target).is_ok_and(|target| target.names_localhost())
+    }
+}
+
+/// Equal arguments must give equal work however they were indented, or a repeated submit conflicts.
+fn on_one_line<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Json>, D::Error> {
+    let args = Option::<Json>::deserialize(from)?;
+    args.as_ref().map(Json::encode).transpose().map_err(D::Error::custom)
+}
+
+impl fmt::Debug for JobSpec {
+    // The environment and arguments can hold secrets.
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "JobSpec({:?})", self.target)
+    }
+}
