@@ -13,7 +13,7 @@ use crate::{
     interrupt::Interrupt,
     lookup,
     show::{self, JobView, StdoutError},
-    waits::{QUESTION_LIMIT, Waits},
+    waits::{HOST_CHECK_TIMEOUT, Waits},
 };
 
 const FRAME: Duration = Duration::from_millis(100);
@@ -54,7 +54,7 @@ pub async fn follow(
         () = until(deadline) => Ok(Ending::OutOfTime),
     };
     let drives = role == Role::Submitter && watch.record().is_some_and(|job| job.rollout.is_some());
-    let way_back = match watch.id() {
+    let how_to_continue = match watch.id() {
         job if drives => format!("the rollout is paused; `hostq resume {job}` goes on with it"),
         job => format!("the job goes on; `hostq wait {job}` comes back to it"),
     };
@@ -63,7 +63,7 @@ pub async fn follow(
         Err(mut error) => {
             if drives {
                 // Not even a closed pipe may pause a rollout in silence.
-                show::note(way_back);
+                show::note(how_to_continue);
             } else {
                 error = error.context(format!("stopped following job {}", watch.id()));
             }
@@ -76,14 +76,14 @@ pub async fn follow(
     };
     let why = match ending {
         Ending::Finished => return Ok(view.finish(watch)?),
-        Ending::Interrupted => format!("detached, and {way_back}"),
-        Ending::OutOfTime => format!("the time is up, and {way_back}"),
+        Ending::Interrupted => format!("detached, and {how_to_continue}"),
+        Ending::OutOfTime => format!("the time is up, and {how_to_continue}"),
         Ending::OnlyUnavailable(hosts) => {
-            format!("the tasks of {} stay queued, and {way_back}", show::ranges(&hosts))
+            format!("the tasks of {} stay queued, and {how_to_continue}", show::ranges(&hosts))
         }
         Ending::TasksGone => Error::TasksGone(watch.id()).to_string(),
     };
-    let limit = deadline.unwrap_or(Instant::now()).min(Instant::now()) + QUESTION_LIMIT;
+    let limit = deadline.unwrap_or(Instant::now()).min(Instant::now()) + HOST_CHECK_TIMEOUT;
     let status = timeout_at(limit, watch.status()).await.unwrap_or_else(|_| watch.snapshot());
     let exit = view.report(&status);
     if !status.finished {
@@ -114,7 +114,7 @@ async fn relay(watch: &mut Watch, view: &mut JobView, role: Role) -> Result<Endi
                     biased;
                     _ = frames.tick() => {
                         view.draw(watch);
-                        waits.survey(watch, view, role == Role::Submitter).await;
+                        waits.explain(watch, view, role == Role::Submitter).await;
                         if role == Role::Submitter
                             && let Some(hosts) = waits.given_up_on(watch).await
                         {
@@ -130,7 +130,7 @@ async fn relay(watch: &mut Watch, view: &mut JobView, role: Role) -> Result<Endi
             return Ok(Ending::TasksGone);
         }
         let Some(task) = change? else { return Ok(Ending::Finished) };
-        waits.has_news = true;
+        waits.has_changed = true;
         view.change(&task)?;
     }
 }

@@ -2,20 +2,11 @@
 
 use std::io;
 
-use serde::Deserialize;
+use hostq_admin::settings::LogFormat;
 use tracing::{Level, Metadata};
 use tracing_subscriber::{EnvFilter, Layer, filter::filter_fn, fmt, layer::SubscriberExt};
 
 use crate::show;
-
-/// How log lines are written.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, clap::ValueEnum)]
-#[serde(rename_all = "lowercase")]
-pub enum LogFormat {
-    #[default]
-    Text,
-    Json,
-}
 
 /// Logs at `level`, unless `RUST_LOG` says otherwise.
 pub fn start(format: LogFormat, level: Level) {

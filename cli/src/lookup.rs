@@ -6,7 +6,8 @@ use hostq_shared::target::no_such_task;
 use serde_json::json;
 
 use crate::{
-    exit::{self, Exit},
+    exit::Exit,
+    failure,
     show::{Stdout, StdoutError, without_passwords},
     with::With,
 };
@@ -43,12 +44,12 @@ pub fn report_failure(typed: &str, error: &anyhow::Error, json: bool) -> Result<
     if json {
         print_failure(typed, error)?;
     }
-    Ok(exit::report(error))
+    Ok(failure::report(error))
 }
 
 /// Answers every job when there is no broker to ask. `cause` is none if no ID was worth a try.
 pub fn report_all(typed: &[String], cause: Option<anyhow::Error>, json: bool) -> Result<Exit> {
-    let mut highest = cause.as_ref().map_or(Exit::SUCCESS, exit::report);
+    let mut highest = cause.as_ref().map_or(Exit::SUCCESS, failure::report);
     for typed in typed {
         match (typed.parse::<JobId>(), &cause) {
             (Err(error), _) => highest = highest.max(report_failure(typed, &error.into(), json)?),
@@ -69,7 +70,7 @@ pub fn print_failure(typed: &str, error: &anyhow::Error) -> Result<(), StdoutErr
     out.flush()
 }
 
-/// Takes leave of the broker, after the answer is out, so that its log has no warning for us.
+/// Closes the connection and returns `outcome`. The broker logs a warning for one left open.
 pub async fn close<T>(client: Client, outcome: T) -> T {
     client.close().await;
     outcome

@@ -1,10 +1,10 @@
 //! The `hostq` command: arguments and presentation. The work is done by the libraries.
 
 mod exit;
+mod failure;
 mod follow;
 mod input;
 mod interrupt;
-mod localhost;
 mod logging;
 mod lookup;
 mod module_args;
@@ -18,7 +18,7 @@ mod with;
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use hostq_shared::text::printable;
 
 use crate::exit::Exit;
@@ -48,7 +48,10 @@ struct CommandLine {
 
 fn main() -> ExitCode {
     let exit = match CommandLine::try_parse() {
-        Ok(line) => line.verb.carry_out(line.flags).unwrap_or_else(|error| exit::report(&error)),
+        Ok(line) => line
+            .verb
+            .run(line.flags.into(), CommandLine::command)
+            .unwrap_or_else(|error| failure::report(&error)),
         // clap would echo a mistyped argument with its control characters.
         Err(mistake) if mistake.use_stderr() => {
             show::write_stderr(&printable(&show::without_passwords(&mistake.render().to_string())));
@@ -62,8 +65,6 @@ fn main() -> ExitCode {
 
 #[cfg(test)]
 mod tests {
-    use clap::CommandFactory;
-
     use super::*;
 
     #[test]

@@ -3,6 +3,7 @@
 use std::{path::Path, time::Duration};
 
 use anyhow::{Result, ensure};
+use hostq_admin::localhost::Localhost;
 use hostq_producer::{Client, ClientBuilder, Error, Job, JobId, Watch};
 use hostq_shared::JobExt;
 
@@ -10,7 +11,6 @@ use crate::{
     exit::Exit,
     follow::{Role, follow},
     interrupt::Interrupt,
-    localhost::Localhost,
     lookup,
     settings::Settings,
     show::{self, Stdout},
@@ -21,7 +21,7 @@ const GRACE: Duration = Duration::from_secs(1);
 
 /// What to do once the broker has the job.
 #[derive(Clone, Copy, clap::Args)]
-pub struct Delivery {
+pub struct AfterSubmit {
     /// Print the job ID alone and return
     #[arg(short, long)]
     pub detach: bool,
@@ -31,7 +31,7 @@ pub struct Delivery {
 }
 
 /// How to reach the broker.
-pub enum Via {
+pub enum Connection {
     New(Box<ClientBuilder>),
     Open(Client),
 }
@@ -39,20 +39,20 @@ pub enum Via {
 /// Submits `job`, under `chosen_id` if the user gave one, and follows it unless detached.
 pub async fn submit(
     settings: &Settings,
-    via: Via,
+    connection: Connection,
     job: Job,
     chosen_id: Option<JobId>,
-    delivery: Delivery,
+    after_submit: AfterSubmit,
 ) -> Result<Exit> {
     let id = chosen_id.unwrap_or_else(JobId::generate);
     let job = if chosen_id.is_some() { job.id(id) } else { job.fresh_id(id) };
-    check(&job, delivery).map_err(nothing_submitted)?;
+    check(&job, after_submit).map_err(nothing_submitted)?;
 
     let mut interrupt = Interrupt::catch()?;
-    let client = match via {
-        Via::Open(client) => client,
-        Via::New(builder) => tokio::select! {
-            client = builder.connect() => client.map_err(|error| failed(error, id, delivery))?,
+    let client = match connection {
+        Connection::Open(client) => client,
+        Connection::New(builder) => tokio::select! {
+            client = builder.connect() => client.map_err(|error| failed(error, id, after_submit))?,
             () = interrupt.comes() => {
                 show::note("interrupted; nothing was submitted");
                 return Ok(Exit::UNFINISHED);
@@ -61,12 +61,12 @@ pub async fn submit(
     };
     let (job, localhost) = if job.spec().targets_localhost() {
         let localhost = Localhost::start(settings, id, Path::new(".")).await;
-        (job.local_scope(id), Some(localhost.map_err(nothing_submitted)?))
+        (job.local_scope(id), Some(localhost.map_err(|error| nothing_submitted(error.into()))?))
     } else {
         (job, None)
     };
     let sending = async {
-        if delivery.detach && !delivery.json {
+        if after_submit.detach && !after_submit.json {
             client.submit(job).await.map(|_| None)
         } else {
             client.start(job).await.map(Some)
@@ -76,25 +76,27 @@ pub async fn submit(
         return Ok(Exit::UNFINISHED);
     };
     let exit = match sent {
-        Ok(Some(watch)) if !delivery.detach => stay(watch, delivery.json, &mut interrupt).await,
-        Ok(watch) => leave(id, watch),
-        Err(error) => Err(failed(error, id, delivery)),
+        Ok(Some(watch)) if !after_submit.detach => {
+            follow_submitted(watch, after_submit.json, &mut interrupt).await
+        }
+        Ok(watch) => print_detached(id, watch),
+        Err(error) => Err(failed(error, id, after_submit)),
     };
-    dismiss_unless_resumable(localhost, &exit);
+    clean_up_unless_resumable(localhost, &exit);
     lookup::close(client, exit).await
 }
 
 /// A job that was left unfinished, or half sent, may need its temporary worker's journal again.
-fn dismiss_unless_resumable(localhost: Option<Localhost>, exit: &Result<Exit>) {
+fn clean_up_unless_resumable(localhost: Option<Localhost>, exit: &Result<Exit>) {
     let exit = exit.as_ref().map_or_else(Exit::of_error, |exit| *exit);
     if [Exit::SUCCESS, Exit::FAILED, Exit::BAD_INPUT, Exit::NOT_FOUND].contains(&exit) {
-        localhost.into_iter().for_each(Localhost::dismiss);
+        localhost.into_iter().for_each(Localhost::clean_up);
     }
 }
 
-fn check(job: &Job, delivery: Delivery) -> Result<()> {
+fn check(job: &Job, after_submit: AfterSubmit) -> Result<()> {
     ensure!(
-        !(delivery.detach && job.spec().serial.is_some()),
+        !(after_submit.detach && job.spec().serial.is_some()),
         "a rollout needs its submitter to stay, so it cannot be detached; leave out -d"
     );
     Ok(job.check()?)
@@ -123,12 +125,16 @@ pub async fn unless_interrupted<T>(
 }
 
 /// Names the job first, so that whoever kills this process can still come back to it.
-pub async fn stay(mut watch: Watch, json: bool, interrupt: &mut Interrupt) -> Result<Exit> {
+pub async fn follow_submitted(
+    mut watch: Watch,
+    json: bool,
+    interrupt: &mut Interrupt,
+) -> Result<Exit> {
     show::note(format_args!("job {} has {}", watch.id(), show::counted(watch.total(), "task")));
     follow(&mut watch, Vec::new(), Role::Submitter, json, interrupt).await
 }
 
-fn leave(job: JobId, watch: Option<Watch>) -> Result<Exit> {
+fn print_detached(job: JobId, watch: Option<Watch>) -> Result<Exit> {
     let mut out = Stdout::open();
     let printed = match watch {
         Some(watch) => out.json(&watch.snapshot()),
@@ -141,10 +147,10 @@ fn leave(job: JobId, watch: Option<Watch>) -> Result<Exit> {
 }
 
 /// Says what a failed submit leaves behind. A script gets the ID where it looks for it.
-fn failed(error: Error, job: JobId, delivery: Delivery) -> anyhow::Error {
+fn failed(error: Error, job: JobId, after_submit: AfterSubmit) -> anyhow::Error {
     let error = match error {
         Error::Unconfirmed { .. } => {
-            if delivery.detach && !delivery.json {
+            if after_submit.detach && !after_submit.json {
                 let _ = Stdout::print(job);
             }
             let advice = format!(
@@ -158,7 +164,7 @@ fn failed(error: Error, job: JobId, delivery: Delivery) -> anyhow::Error {
         }
         _ => nothing_submitted(error.into()),
     };
-    if delivery.json {
+    if after_submit.json {
         let _ = lookup::print_failure(&job.to_string(), &error);
     }
     error
@@ -178,7 +184,7 @@ pub fn secret(name: &str) -> Option<String> {
 }
 
 /// Makes the job's tasks part of the trace that this process runs in.
-pub fn traced(job: Job) -> Job {
+pub fn with_traceparent(job: Job) -> Job {
     match std::env::var("TRACEPARENT") {
         Ok(parent) => job.traceparent(parent),
         Err(_) => job,

@@ -1,4 +1,4 @@
-//! Finding out what a followed job waits for, and naming the way out.
+//! Finding out what a followed job waits for, and telling the user what to do about it.
 
 use std::{collections::HashMap, time::Duration};
 
@@ -9,23 +9,23 @@ use tokio::time::{Instant, timeout};
 use crate::show::{self, JobView};
 
 /// How long a submitter stays when only hosts that take no work are left.
-const UNAVAILABLE_PATIENCE: Duration = Duration::from_secs(10);
+const UNAVAILABLE_TIMEOUT: Duration = Duration::from_secs(10);
 /// A rebooting host that is away for longer than this is treated as any other offline host.
-const REBOOT_PATIENCE: Duration = Duration::from_secs(600);
+const REBOOT_TIMEOUT: Duration = Duration::from_secs(600);
 /// No message says that a host is offline, so the broker is asked when the job has gone quiet.
 const QUIET: Duration = Duration::from_secs(1);
-const SURVEY_EVERY: Duration = Duration::from_secs(5);
-/// A survey of why tasks wait copies every row.
-const LARGEST_SURVEY: usize = 50_000;
-/// The most that a question about hosts may hold up results, or the way out.
-pub const QUESTION_LIMIT: Duration = Duration::from_millis(700);
+const EXPLAIN_EVERY: Duration = Duration::from_secs(5);
+/// Finding out why tasks wait copies every task's row, so it is left out for larger jobs.
+const MOST_TASKS_TO_EXPLAIN: usize = 50_000;
+/// The longest that asking the broker about hosts may delay results, or the exit.
+pub const HOST_CHECK_TIMEOUT: Duration = Duration::from_millis(700);
 
 pub struct Waits {
-    pub has_news: bool,
+    pub has_changed: bool,
     /// Since when the job has been waiting only for hosts that take no work.
     quiet_since: Instant,
-    next_question: Instant,
-    next_survey: Instant,
+    next_host_check: Instant,
+    next_explanation: Instant,
     /// When each task was first seen to wait for a reboot.
     rebooting_since: HashMap<u32, Instant>,
     has_warned: bool,
@@ -36,10 +36,10 @@ impl Waits {
     pub fn new() -> Self {
         let now = Instant::now();
         Self {
-            has_news: false,
+            has_changed: false,
             quiet_since: now,
-            next_question: now + QUIET,
-            next_survey: now + QUIET,
+            next_host_check: now + QUIET,
+            next_explanation: now + QUIET,
             rebooting_since: HashMap::new(),
             has_warned: false,
             last_advice: None,
@@ -47,12 +47,12 @@ impl Waits {
     }
 
     /// Every few seconds, shows why tasks wait.
-    pub async fn survey(&mut self, watch: &Watch, view: &mut JobView, is_submitter: bool) {
-        if Instant::now() < self.next_survey || watch.total() > LARGEST_SURVEY {
+    pub async fn explain(&mut self, watch: &Watch, view: &mut JobView, is_submitter: bool) {
+        if Instant::now() < self.next_explanation || watch.total() > MOST_TASKS_TO_EXPLAIN {
             return;
         }
-        let status = timeout(QUESTION_LIMIT, watch.status()).await;
-        self.next_survey = Instant::now() + SURVEY_EVERY;
+        let status = timeout(HOST_CHECK_TIMEOUT, watch.status()).await;
+        self.next_explanation = Instant::now() + EXPLAIN_EVERY;
         let Ok(status) = status else { return };
         view.waits(&status);
         let advice = self.advice(watch, &status, is_submitter);
@@ -93,34 +93,34 @@ impl Waits {
     fn is_rebooting(&mut self, task: &TaskStatus) -> bool {
         task.reason.as_deref() == Some(Event::REBOOTING)
             && self.rebooting_since.entry(task.task).or_insert_with(Instant::now).elapsed()
-                < REBOOT_PATIENCE
+                < REBOOT_TIMEOUT
     }
 
     /// The hosts that take no work, once they have been all that is left for a while.
     pub async fn given_up_on(&mut self, watch: &Watch) -> Option<Vec<HostName>> {
         let now = Instant::now();
-        if std::mem::take(&mut self.has_news) {
-            (self.quiet_since, self.next_question) = (now, now + QUIET);
+        if std::mem::take(&mut self.has_changed) {
+            (self.quiet_since, self.next_host_check) = (now, now + QUIET);
         }
-        if now < self.next_question {
+        if now < self.next_host_check {
             return None;
         }
         // A big fleet takes a while to ask about, and nothing else is happening.
-        let answer = timeout(UNAVAILABLE_PATIENCE, watch.only_unavailable_left()).await;
-        self.next_question = Instant::now() + QUIET;
+        let answer = timeout(UNAVAILABLE_TIMEOUT, watch.only_unavailable_left()).await;
+        self.next_host_check = Instant::now() + QUIET;
         let Ok(Some(hosts)) = answer else {
             self.quiet_since = Instant::now();
             return None;
         };
         let (hosts, reasons): (Vec<_>, Vec<_>) = hosts.into_iter().unzip();
-        let give_up = self.quiet_since + UNAVAILABLE_PATIENCE;
-        self.next_question = self.next_question.min(give_up);
+        let give_up = self.quiet_since + UNAVAILABLE_TIMEOUT;
+        self.next_host_check = self.next_host_check.min(give_up);
         if !std::mem::replace(&mut self.has_warned, true) {
             let are_offline = reasons.iter().all(|why| *why == Unavailable::Offline);
             let kind = if are_offline { "offline hosts" } else { "hosts that take no work" };
             let hosts = show::ranges(&hosts);
             show::note(format_args!(
-                "only {kind} are left ({hosts}); giving them {UNAVAILABLE_PATIENCE:?}"
+                "only {kind} are left ({hosts}); giving them {UNAVAILABLE_TIMEOUT:?}"
             ));
         }
         (now >= give_up).then_some(hosts)

@@ -15,8 +15,8 @@ use crate::{
     Error,
     batcher::Batcher,
     history::{Scanner, Tail},
-    logs::Followed,
     roster::Roster,
+    shared_watches::SharedWatches,
 };
 
 /// A connection to hostq. Clones are cheap, and share the connection and one reader of results.
@@ -33,7 +33,7 @@ pub(crate) struct Inner {
     pub(crate) roster: Roster,
     pub(crate) tail: Tail,
     pub(crate) scanner: Scanner,
-    pub(crate) followed: Followed,
+    pub(crate) shared_watches: SharedWatches,
     pub(crate) known_pools: Mutex<HashSet<PoolName>>,
     pub(crate) submitter: String,
     trust: Trust,
@@ -76,7 +76,7 @@ impl ClientBuilder {
             batcher: Batcher::default(),
             roster: Roster::default(),
             tail: Tail::default(),
-            followed: Followed::default(),
+            shared_watches: SharedWatches::default(),
             known_pools: Mutex::default(),
             submitter,
             trust,

@@ -37,6 +37,7 @@ mod prepare;
 mod rollout;
 mod roster;
 mod send;
+mod shared_watches;
 mod status;
 mod submit;
 mod watch;

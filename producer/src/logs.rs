@@ -1,10 +1,6 @@
 //! Fetching a task's whole output from its host.
 
-use std::{
-    collections::{HashMap, VecDeque},
-    sync::{Arc, Mutex, PoisonError, Weak},
-    time::Duration,
-};
+use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use futures_util::FutureExt;
 use hostq_link::{Inbox, Outgoing};
@@ -44,21 +40,7 @@ pub enum LogPiece {
 
 type SharedWatch = OnceCell<tokio::sync::Mutex<Watch>>;
 
-/// A watch holds its whole job, so all who follow output of one job share one.
-#[derive(Default)]
-pub(crate) struct Followed(Mutex<HashMap<JobId, Weak<SharedWatch>>>);
-
-impl Followed {
-    fn watch_of(&self, job: JobId) -> Arc<SharedWatch> {
-        let mut jobs = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        jobs.retain(|_, watch| watch.strong_count() > 0);
-        let watch = jobs.get(&job).and_then(Weak::upgrade).unwrap_or_default();
-        jobs.insert(job, Arc::downgrade(&watch));
-        watch
-    }
-}
-
-/// The way to one worker, and back.
+/// Where to send requests for one worker, and the queue on which it answers.
 struct Answers {
     host: HostName,
     /// Whether its queue has no consumer, so that it can only be there as an ephemeral worker.
@@ -186,7 +168,7 @@ impl Logs {
 
     /// Waits a little, and meanwhile keeps up with the task's state.
     async fn pause(&mut self) -> Result<(), Error> {
-        let shared = self.watch.get_or_insert_with(|| self.client.0.followed.watch_of(self.job));
+        let shared = self.watch.get_or_insert_with(|| self.client.0.shared_watches.of(self.job));
         if shared.get().is_some() {
             sleep(FOLLOW_EVERY).await;
         }

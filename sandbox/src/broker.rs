@@ -3,10 +3,10 @@ use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::sync::Arc;
 
+use crate::cluster::{Cluster, START_LIMIT, await_listening};
 use crate::error::{Context, Error};
 use crate::folder::{self, Folder};
 use crate::port::Port;
-use crate::site::{START_LIMIT, Site, await_listening};
 use crate::tether::Tethered;
 
 const USER: &str = "sandbox";
@@ -33,7 +33,7 @@ impl BrokerBuilder {
 
     /// Starts a cluster, and waits until every node has joined it.
     pub fn start_cluster(self, nodes: usize) -> Result<Vec<Broker>, Error> {
-        let site = Arc::new(Site::open(Arc::new(Folder::new("hostq-broker-")?))?);
+        let cluster = Arc::new(Cluster::open(Arc::new(Folder::new("hostq-broker-")?))?);
         let mut config =
             self.config + "cluster_formation.peer_discovery_backend = classic_config\n";
         // One at a time, each told only of those before it, so that all join the first.
@@ -43,13 +43,13 @@ impl BrokerBuilder {
                     "cluster_formation.classic_config.nodes.{number} = {}\n",
                     node_name(number)
                 );
-                Broker::start_node(site.clone(), number, config.clone())
+                Broker::start_node(cluster.clone(), number, config.clone())
             })
             .collect()
     }
 
     pub(crate) fn start_in(self, folder: Arc<Folder>) -> Result<Broker, Error> {
-        Broker::start_node(Arc::new(Site::open(folder)?), 1, self.config)
+        Broker::start_node(Arc::new(Cluster::open(folder)?), 1, self.config)
     }
 }
 
@@ -68,7 +68,7 @@ pub struct Broker {
     config: String,
     port: Port,
     distribution_port: Port,
-    site: Arc<Site>,
+    cluster: Arc<Cluster>,
 }
 
 impl Broker {
@@ -84,7 +84,7 @@ impl Broker {
 
     /// The same address with another loopback port, such as a relay's.
     pub fn url_at(&self, port: u16) -> String {
-        format!("amqp://{USER}:{}@127.0.0.1:{port}/%2f", self.site.password)
+        format!("amqp://{USER}:{}@127.0.0.1:{port}/%2f", self.cluster.password)
     }
 
     /// The AMQP port.
@@ -115,13 +115,13 @@ impl Broker {
              default_user = {USER}\ndefault_pass = {password}\nlog.console.use_colors = off\n{}",
             self.port(),
             self.config,
-            password = self.site.password,
+            password = self.cluster.password,
         );
         folder::write(&self.home.join("rabbitmq.conf"), &config)?;
         folder::write(&self.log_file(), "")?;
         let mut command = self.script("rabbitmq-server");
         folder::log_to(&mut command, &self.log_file())?;
-        let mut server = Tethered::spawn(command, &self.site.folder)?;
+        let mut server = Tethered::spawn(command, &self.cluster.folder)?;
         await_listening("RabbitMQ", &mut server, &self.port, &self.log_file())?;
         self.server = Some(server);
         Ok(())
@@ -148,7 +148,7 @@ impl Broker {
             .stdin(Stdio::null())
             .stdout(create(&stdout)?)
             .stderr(create(&stderr)?);
-        let code = Tethered::spawn(command, &self.site.folder)?.wait(START_LIMIT);
+        let code = Tethered::spawn(command, &self.cluster.folder)?.wait(START_LIMIT);
         let output = fs::read_to_string(&stdout).trying_to(format!("read the output of {tool}"))?;
         match code {
             Some(0) => Ok(output),
@@ -162,8 +162,8 @@ impl Broker {
         }
     }
 
-    fn start_node(site: Arc<Site>, number: usize, config: String) -> Result<Self, Error> {
-        let home = site.folder.path().join(format!("rabbitmq{number}"));
+    fn start_node(cluster: Arc<Cluster>, number: usize, config: String) -> Result<Self, Error> {
+        let home = cluster.folder.path().join(format!("rabbitmq{number}"));
         fs::create_dir(&home).trying_to(format!("create {home:?}"))?;
         let mut broker = Self {
             server: None,
@@ -172,14 +172,14 @@ impl Broker {
             config,
             port: Port::claim()?,
             distribution_port: Port::claim()?,
-            site,
+            cluster,
         };
         broker.restart()?;
         Ok(broker)
     }
 
     fn script(&self, name: &str) -> Command {
-        let mut command = self.site.script(name);
+        let mut command = self.cluster.script(name);
         // Each default lies in /etc or /var. Most of these files need not exist.
         for (variable, file) in [
             ("RABBITMQ_CONF_ENV_FILE", "rabbitmq-env.conf"),

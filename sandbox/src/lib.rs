@@ -8,6 +8,7 @@
 //! Every call blocks. Linux only.
 
 mod broker;
+mod cluster;
 mod descendants;
 mod error;
 mod folder;
@@ -15,7 +16,6 @@ mod installation;
 mod port;
 mod session;
 mod signals;
-mod site;
 mod tether;
 mod workers;
 

@@ -7,10 +7,10 @@ use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
+use crate::cluster::START_LIMIT;
 use crate::error::{Context, Error};
 use crate::folder::{self, Folder};
 use crate::signals;
-use crate::site::START_LIMIT;
 use crate::tether::Tethered;
 
 /// A worker's config file under which `--reboot` fails, and the machine stays up.

@@ -73,6 +73,11 @@ pub fn quoted(text: &str) -> String {
     format!("{:?}", shortened(text, 200))
 }
 
+/// `1 task`, or `3 tasks`.
+pub fn counted(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
 /// The first few of many names.
 pub fn some_of(names: &[impl ToString]) -> String {
     const SHOWN: usize = 10;

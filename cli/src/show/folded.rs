@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, HashMap};
 
 use console::{measure_text_width, style};
 use hostq_producer::{HostName, State, TaskStatus};
-use hostq_shared::text::shortened;
+use hostq_shared::text::{counted, shortened};
 
-use super::{counted, one_line, ranges, task};
+use super::{ranges::ranges, safe::one_line, task};
 
 /// How many of one host's items are named, where they succeeded and where they did not.
 const ITEMS_IF_WELL: usize = 4;

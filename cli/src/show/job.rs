@@ -7,7 +7,14 @@ use hostq_shared::WatchExt;
 use nix::sys::stat::{SFlag, fstat};
 
 use super::{
-    Stdout, StdoutError, Tally, folded::Folded, hint, note, one_line, progress::Progress, task,
+    folded::Folded,
+    hint,
+    progress::Progress,
+    safe::one_line,
+    stderr::note,
+    stdout::{Stdout, StdoutError},
+    tally::Tally,
+    task,
 };
 use crate::exit::Exit;
 

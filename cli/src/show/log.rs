@@ -2,7 +2,7 @@
 
 use hostq_shared::text::printable;
 
-use super::{Stdout, StdoutError};
+use super::stdout::{Stdout, StdoutError};
 
 /// With a prefix, a longer line is broken, so that memory stays bounded.
 const LONGEST_LINE: usize = 1 << 20;

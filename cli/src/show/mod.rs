@@ -16,7 +16,7 @@ mod table;
 mod tally;
 mod task;
 
-pub use hostq_shared::text::some_of;
+pub use hostq_shared::text::counted;
 pub use job::JobView;
 pub use log::LogWriter;
 pub use passwords::without_passwords;
@@ -29,11 +29,6 @@ pub use stdout::{Stdout, StdoutError};
 pub use table::table;
 pub use tally::Tally;
 pub use task::label;
-
-/// `1 task`, or `3 tasks`.
-pub fn counted(number: usize, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
-}
 
 /// Labels or tags, as `a=1,b=2`.
 pub fn pairs(map: &std::collections::BTreeMap<String, String>) -> String {

@@ -5,10 +5,10 @@ use std::cell::Cell;
 use anyhow::Result;
 use console::Style;
 use hostq_playbook::{Event, Recap, Report, Status};
-use hostq_shared::text::{printable, shortened};
+use hostq_shared::text::{printable, shortened, some_of};
 use serde_json::Value;
 
-use crate::show::{self, Stdout, one_line, some_of};
+use super::{safe::one_line, stderr::note, stdout::Stdout};
 
 const WIDTH: usize = 79;
 const LONGEST_ITEM: usize = 200;
@@ -53,12 +53,12 @@ impl PlayOutput {
         match event {
             Event::Start { play, resumed } => {
                 self.started.set(true);
-                show::note(format_args!("{}play {play}", if *resumed { "resuming " } else { "" }));
+                note(format_args!("{}play {play}", if *resumed { "resuming " } else { "" }));
             }
-            Event::Warning { message } => show::note(format_args!("warning: {message}")),
-            Event::Waiting { hosts, reason } if hosts.is_empty() => show::note(reason),
+            Event::Warning { message } => note(format_args!("warning: {message}")),
+            Event::Waiting { hosts, reason } if hosts.is_empty() => note(reason),
             Event::Waiting { hosts, reason } => {
-                show::note(format_args!("waiting for {}: {reason}", some_of(hosts)))
+                note(format_args!("waiting for {}: {reason}", some_of(hosts)))
             }
             _ => {}
         }

@@ -10,7 +10,7 @@ use console::{Term, style, truncate_str};
 use hostq_producer::TaskStatus;
 use nix::unistd::{getpgrp, tcgetpgrp};
 
-use super::{Tally, folded::Folded, stderr};
+use super::{folded::Folded, stderr, tally::Tally};
 
 const BAR_WIDTH: usize = 20;
 const MOST_WAIT_LINES: usize = 5;

@@ -11,7 +11,7 @@ use serde_json::ser::Formatter;
 
 use super::{
     queue::{self, Stream},
-    safe_json,
+    safe::safe_json,
 };
 
 const BUFFER: usize = 64 * 1024;

@@ -2,7 +2,10 @@
 
 use console::{Alignment, measure_text_width, pad_str, style};
 
-use super::{Stdout, StdoutError, one_line};
+use super::{
+    safe::one_line,
+    stdout::{Stdout, StdoutError},
+};
 
 /// Prints one line a row, with `-` for an empty cell. Only a terminal gets the headings.
 pub fn table<const N: usize>(

@@ -4,7 +4,10 @@ use console::Style;
 use hostq_producer::{State, TaskStatus};
 use hostq_shared::{text::printable, wire::Event};
 
-use super::{Stdout, StdoutError, one_line};
+use super::{
+    safe::one_line,
+    stdout::{Stdout, StdoutError},
+};
 
 /// Stands for the host of a pool task that nobody has taken.
 pub(super) const NO_HOST: &str = "(pool)";

@@ -1,10 +1,9 @@
 //! `hostq completions`.
 
 use anyhow::Result;
-use clap::CommandFactory;
 use clap_complete::Shell;
 
-use crate::{CommandLine, exit::Exit, show::Stdout};
+use crate::{exit::Exit, show::Stdout};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -19,10 +18,10 @@ pub struct Args {
     shell: Shell,
 }
 
-pub fn main(args: Args) -> Result<Exit> {
+pub fn main(args: Args, mut command: clap::Command) -> Result<Exit> {
     // The generator panics if a write fails.
     let (mut script, mut out) = (Vec::new(), Stdout::open());
-    clap_complete::generate(args.shell, &mut CommandLine::command(), "hostq", &mut script);
+    clap_complete::generate(args.shell, &mut command, "hostq", &mut script);
     out.bytes(&script)?;
     out.flush()?;
     Ok(Exit::SUCCESS)

@@ -1,20 +1,17 @@
 //! `hostq doctor`.
 
-mod access;
-mod broker;
-mod clock;
-mod finding;
-mod keys;
-mod queues;
-mod streams;
-mod workers;
-
 use anyhow::Result;
-use hostq_link::Link;
-use hostq_producer::{BrokerError, Error};
+use console::style;
+use hostq_admin::{
+    Error,
+    doctor::{self, Finding, Level},
+};
 
-use self::{access::Access, finding::Report};
-use crate::{exit::Exit, settings::Settings};
+use crate::{
+    exit::Exit,
+    settings::Settings,
+    show::{Stdout, StdoutError, one_line},
+};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -35,47 +32,37 @@ pub struct Args {
 }
 
 pub async fn main(args: Args, settings: &Settings) -> Result<Exit> {
-    let link = Link::new(settings.broker()?, "hostq doctor");
-    let mut report = Report::new(args.json);
-    if let Err(error) = examine(&link, settings, &mut report).await {
-        report.add(broker::failure(&error.downcast::<BrokerError>()?))?;
+    let (mut out, mut exit) = (Stdout::open(), Exit::SUCCESS);
+    let mut report = |finding: Finding| {
+        exit = exit.max(match finding.level {
+            Level::Failure if finding.is_from_broker => Exit::BROKER,
+            Level::Failure => Exit::FAILED,
+            _ => Exit::SUCCESS,
+        });
+        print(&mut out, &finding, args.json).map_err(|StdoutError(error)| error)
+    };
+    match doctor::run(settings, &mut report).await {
+        Ok(()) => Ok(exit),
+        Err(Error::Io(error)) => Err(StdoutError(error).into()),
+        Err(error) => Err(error.into()),
     }
-    link.close().await;
-    Ok(report.exit())
 }
 
-/// Each check needs those before it, so the broker's first error ends them.
-async fn examine(link: &Link, settings: &Settings, report: &mut Report) -> Result<()> {
-    let (key, finding) = keys::signing_key(settings);
-    report.add(finding)?;
-    report.add_all(keys::trust_file(settings))?;
-
-    link.connect().await?;
-    report.add(broker::connection(link))?;
-    report.add(broker::tls(link))?;
-    report.add(broker::version(link).await?)?;
-    report.add(broker::alarms(link).await?)?;
-    if let Some(finding) = streams::unsupported(link).await? {
-        return report.add(finding);
+fn print(out: &mut Stdout, finding: &Finding, json: bool) -> Result<(), StdoutError> {
+    if json {
+        out.json(finding)?;
+    } else {
+        let level = match finding.level {
+            Level::Ok => style("ok").green(),
+            Level::Skipped => style("skipped").dim(),
+            Level::Warning => style("warning").yellow(),
+            Level::Failure => style("FAILURE").red(),
+        };
+        let (check, detail) = (finding.check, one_line(&finding.detail));
+        out.line(&format!("{level:8} {check:12} {detail}"))?;
+        if let Some(fix) = &finding.fix {
+            out.line(&format!("{:21} fix: {}", "", one_line(fix)))?;
+        }
     }
-    if let Some(finding) = queues::missing_streams(link).await? {
-        return report.add(finding);
-    }
-    let access = Access::probe(link, settings).await?;
-    report.add(access.judge(link, key.is_some()))?;
-
-    let hosts = match access.reads {
-        true => Some(workers::roster(link).await.map_err(|error| match error {
-            Error::Broker(error) => error.into(),
-            error => anyhow::Error::from(error),
-        })?),
-        false => None,
-    };
-    report.add_all(queues::check(link, hosts.as_deref().unwrap_or_default()).await?)?;
-    report.add(clock::check(link, &access).await?)?;
-    report.add_all(workers::check(hosts.as_deref()))?;
-    if let (Some(hosts), Some(key), true) = (&hosts, &key, access.submits) {
-        report.add_all(workers::question(link, hosts, key).await?)?;
-    }
-    report.add(broker::collector(link).await?)
+    out.flush()
 }

@@ -48,7 +48,7 @@ pub async fn main(args: Args, settings: &Settings) -> Result<Exit> {
     };
     let client = client.connect().await?;
     let exit = match (print(&client, args).await, no_key) {
-        (Ok(Exit::UNFINISHED), Some(no_key)) => Err(no_key),
+        (Ok(Exit::UNFINISHED), Some(no_key)) => Err(no_key.into()),
         (exit, _) => exit,
     };
     lookup::close(client, exit).await

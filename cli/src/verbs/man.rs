@@ -3,9 +3,8 @@
 use std::{fs, path::PathBuf};
 
 use anyhow::{Context, Result};
-use clap::CommandFactory;
 
-use crate::{CommandLine, exit::Exit};
+use crate::exit::Exit;
 
 /// Write a manual page for hostq and for each verb
 #[derive(clap::Args)]
@@ -15,9 +14,9 @@ pub struct Args {
     dir: PathBuf,
 }
 
-pub fn main(Args { dir }: Args) -> Result<Exit> {
+pub fn main(Args { dir }: Args, command: clap::Command) -> Result<Exit> {
     fs::create_dir_all(&dir)
-        .and_then(|()| clap_mangen::generate_to(CommandLine::command(), &dir))
+        .and_then(|()| clap_mangen::generate_to(command, &dir))
         .with_context(|| format!("cannot write manual pages in {}", dir.display()))?;
     Ok(Exit::SUCCESS)
 }

@@ -21,13 +21,14 @@ mod wait;
 mod worker;
 
 use anyhow::{Context, Result};
+use hostq_admin::{localhost, settings::Overrides};
 use tokio::runtime::Builder;
 use tracing::Level;
 
 use crate::{
     exit::Exit,
-    localhost, logging,
-    settings::{Flags, Settings},
+    logging,
+    settings::{Settings, unlock},
     show::Stdout,
 };
 
@@ -52,12 +53,13 @@ pub enum Verb {
     Sandbox(sandbox::Args),
     Completions(completions::Args),
     Man(man::Args),
-    #[command(hide = true)]
+    #[command(hide = true, name = localhost::VERB)]
     LocalhostWorker,
 }
 
 impl Verb {
-    pub fn carry_out(self, flags: Flags) -> Result<Exit> {
+    /// `command` describes the whole command line, for the verbs that document it.
+    pub fn run(self, flags: Overrides, command: fn() -> clap::Command) -> Result<Exit> {
         match self {
             Self::Run(args) => short(flags, *args, run::main),
             Self::Status(args) => short(flags, args, status::main),
@@ -77,15 +79,18 @@ impl Verb {
                 on(&mut Builder::new_current_thread(), Level::INFO, flags, args, worker::main)
             }
             Self::LocalhostWorker => {
-                let brief = localhost::read_brief()?;
-                short(brief.flags.clone(), brief, localhost::serve)
+                let startup = localhost::read_startup()?;
+                short(startup.overrides.clone(), startup, async |startup, settings| {
+                    localhost::serve(startup, settings).await?;
+                    Ok(Exit::SUCCESS)
+                })
             }
             Self::Id(_) => id::main(),
             Self::Keygen(args) => keygen::main(args),
             Self::Permissions(args) => short(flags, args, permissions::main),
             Self::Sandbox(args) => sandbox::main(args),
-            Self::Completions(args) => completions::main(args),
-            Self::Man(args) => man::main(args),
+            Self::Completions(args) => completions::main(args, command()),
+            Self::Man(args) => man::main(args, command()),
         }
     }
 }
@@ -93,7 +98,7 @@ impl Verb {
 /// A verb that someone waits for, with only warnings in the log. It may block its own thread, as
 /// when its reader stalls: one more thread runs the heartbeats, a rollout's driver and Ctrl-C.
 fn short<A>(
-    flags: Flags,
+    flags: Overrides,
     args: A,
     verb: impl AsyncFnOnce(A, &Settings) -> Result<Exit>,
 ) -> Result<Exit> {
@@ -102,7 +107,7 @@ fn short<A>(
 
 /// A verb that runs for long: a thread for each core, and a log of what it does.
 fn service<A>(
-    flags: Flags,
+    flags: Overrides,
     args: A,
     verb: impl AsyncFnOnce(A, &Settings) -> Result<Exit>,
 ) -> Result<Exit> {
@@ -112,11 +117,11 @@ fn service<A>(
 fn on<A>(
     runtime: &mut Builder,
     level: Level,
-    flags: Flags,
+    flags: Overrides,
     args: A,
     verb: impl AsyncFnOnce(A, &Settings) -> Result<Exit>,
 ) -> Result<Exit> {
-    let settings = Settings::load(flags)?;
+    let settings = Settings::load(flags, unlock)?;
     logging::start(settings.log_format, level);
     let runtime = runtime.enable_all().build().context("cannot start the runtime")?;
     let exit = runtime.block_on(verb(args, &settings));

@@ -9,6 +9,7 @@ use std::{
 
 use anyhow::Result;
 use futures_util::{FutureExt, future::LocalBoxFuture};
+use hostq_admin::localhost::Localhost;
 use hostq_playbook::{Console, Error, Event, Options, Playbook};
 use hostq_producer::JobId;
 use hostq_shared::text::printable;
@@ -16,7 +17,6 @@ use hostq_shared::text::printable;
 use crate::{
     exit::Exit,
     interrupt::Interrupt,
-    localhost::Localhost,
     lookup,
     settings::Settings,
     show::{self, PlayOutput, Stdout},
@@ -59,7 +59,7 @@ pub struct Args {
     /// Go on with an earlier run; what it finished does not run again
     #[arg(long, value_name = "ID")]
     resume: Option<JobId>,
-    /// The public keys of others whose plays you will resume
+    /// A file of public keys; needed to resume a play that one of them started
     #[arg(long, value_name = "FILE")]
     trust: Option<PathBuf>,
     /// Give up on a host that goes offline for this long, or three times as long if its task has started
@@ -115,26 +115,26 @@ pub async fn main(args: Args, settings: &Settings) -> Result<Exit> {
     let exit = tokio::select! {
         outcome = playbook.run(&client, id, args.resume.is_some(), &terminal) => match outcome {
             Ok(recap) => {
-                terminal.localhost.take().into_iter().for_each(Localhost::dismiss);
+                terminal.localhost.take().into_iter().for_each(Localhost::clean_up);
                 Ok(if recap.succeeded { Exit::SUCCESS } else { Exit::FAILED })
             }
             Err(error) => fail(explain(error, terminal.output.has_started().then_some(id))),
         },
         () = interrupt.comes() => {
-            show::note(format_args!("detached; the tasks that were sent run on, and {}", way_back(id)));
+            show::note(format_args!("detached; the tasks that were sent run on, and {}", how_to_continue(id)));
             Ok(Exit::UNFINISHED)
         }
     };
     lookup::close(client, terminal.output.finish().and(exit)).await
 }
 
-fn way_back(play: JobId) -> String {
+fn how_to_continue(play: JobId) -> String {
     format!("the same command with `--resume {play}` goes on from here")
 }
 
 /// Says what a failure leaves behind: nothing, or the play that had `started`.
 fn explain(error: Error, started: Option<JobId>) -> anyhow::Error {
-    let ending = started.map_or("nothing was run".into(), way_back);
+    let ending = started.map_or("nothing was run".into(), how_to_continue);
     let (exit, message) = match error {
         Error::Mistakes(_) => (Exit::BAD_INPUT, format!("{error}\n{ending}")),
         Error::NoMatch(_) => (Exit::NOT_FOUND, format!("{error}\n{ending}")),

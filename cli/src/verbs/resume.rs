@@ -3,12 +3,11 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use hostq_admin::localhost::Localhost;
 use hostq_producer::{Error, JobId};
 use hostq_shared::JobStatusExt;
 
-use crate::{
-    exit::Exit, interrupt::Interrupt, localhost::Localhost, lookup, settings::Settings, submit,
-};
+use crate::{exit::Exit, interrupt::Interrupt, lookup, settings::Settings, submit};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -27,7 +26,7 @@ pub struct Args {
     /// Print the job as one line of JSON
     #[arg(long)]
     json: bool,
-    /// The public keys of others whose jobs you will sign again
+    /// A file of public keys; needed to resume a job that one of them submitted
     #[arg(long, value_name = "FILE")]
     trust: Option<PathBuf>,
 }
@@ -47,13 +46,13 @@ pub async fn main(Args { job, json, trust }: Args, settings: &Settings) -> Resul
     };
     let resuming = client.resume(job, submit::secret);
     let exit = match submit::unless_interrupted(resuming, job, &mut interrupt).await {
-        Some(Ok(watch)) => submit::stay(watch, json, &mut interrupt).await,
+        Some(Ok(watch)) => submit::follow_submitted(watch, json, &mut interrupt).await,
         Some(Err(error)) => fail(error),
         None => Ok(Exit::UNFINISHED),
     };
     // After a refusal the job is as resumable as it was, and so keeps its journal.
     if let (Some(localhost), Ok(Exit::SUCCESS | Exit::FAILED)) = (localhost, &exit) {
-        localhost.dismiss();
+        localhost.clean_up();
     }
     lookup::close(client, exit).await
 }

@@ -9,7 +9,7 @@ use crate::{
     exit::Exit,
     lookup,
     settings::Settings,
-    submit::{self, Delivery, Via},
+    submit::{self, AfterSubmit, Connection},
 };
 
 const EXAMPLES: &str = "\
@@ -25,21 +25,21 @@ pub struct Args {
     /// The ID that `hostq run` printed
     job: JobId,
     #[command(flatten)]
-    delivery: Delivery,
+    after_submit: AfterSubmit,
     /// Retry the tasks that have ended, though others of the job have not
     #[arg(long)]
     finished: bool,
     /// Use this ID for the new job, so that repeating the retry runs nothing twice
     #[arg(long, value_name = "JOB")]
     id: Option<JobId>,
-    /// The public keys of others whose jobs you will sign again
+    /// A file of public keys; needed to retry a job that one of them submitted
     #[arg(long, value_name = "FILE")]
     trust: Option<PathBuf>,
 }
 
 pub async fn main(args: Args, settings: &Settings) -> Result<Exit> {
     let fail = |error: Error| {
-        lookup::report_failure(&args.job.to_string(), &error.into(), args.delivery.json)
+        lookup::report_failure(&args.job.to_string(), &error.into(), args.after_submit.json)
     };
     let client = match settings.signer_trusting(args.trust)?.connect().await {
         Ok(client) => client,
@@ -51,8 +51,14 @@ pub async fn main(args: Args, settings: &Settings) -> Result<Exit> {
     };
     match retry {
         Ok(job) => {
-            submit::submit(settings, Via::Open(client), submit::traced(job), args.id, args.delivery)
-                .await
+            submit::submit(
+                settings,
+                Connection::Open(client),
+                submit::with_traceparent(job),
+                args.id,
+                args.after_submit,
+            )
+            .await
         }
         Err(error) => lookup::close(client, fail(error)).await,
     }

@@ -15,7 +15,7 @@ use crate::{
     exit::Exit,
     input, module_args,
     settings::Settings,
-    submit::{self, Delivery, Via},
+    submit::{self, AfterSubmit, Connection},
     units::{duration, pair},
 };
 
@@ -46,7 +46,7 @@ pub struct Args {
     #[arg(last = true, value_name = "PROGRAM ARG")]
     argv: Vec<String>,
     #[command(flatten)]
-    delivery: Delivery,
+    after_submit: AfterSubmit,
     /// A name to find the job by
     #[arg(long, value_name = "TEXT")]
     name: Option<String>,
@@ -165,10 +165,17 @@ struct Rollout {
 }
 
 pub async fn main(args: Args, settings: &Settings) -> Result<Exit> {
-    let (id, delivery) = (args.id, args.delivery);
+    let (id, after_submit) = (args.id, args.after_submit);
     let prepare = || Ok((Job::from_spec(args.into_spec()?), settings.signer()?));
     let (job, client) = prepare().map_err(submit::nothing_submitted)?;
-    submit::submit(settings, Via::New(client.into()), submit::traced(job), id, delivery).await
+    submit::submit(
+        settings,
+        Connection::New(client.into()),
+        submit::with_traceparent(job),
+        id,
+        after_submit,
+    )
+    .await
 }
 
 impl Args {

@@ -9,7 +9,8 @@ use hostq_producer::{BrokerErrorKind, Client, Error, TaskStatus, Watch};
 use tokio::time::Instant;
 
 use crate::{
-    exit::{self, Exit},
+    exit::Exit,
+    failure,
     follow::{self, Role, follow},
     interrupt::Interrupt,
     lookup,
@@ -60,7 +61,7 @@ pub async fn main(Args { jobs, limit, json }: Args, settings: &Settings) -> Resu
 
     // A mistake is told at once, and not after an hour's wait for the job before it.
     let mistakes = watches.iter().filter_map(|watch| watch.as_ref().err());
-    let mut highest = mistakes.map(exit::report).max().unwrap_or(Exit::SUCCESS);
+    let mut highest = mistakes.map(failure::report).max().unwrap_or(Exit::SUCCESS);
     let role = Role::Reader(limit.map(|limit| began + limit));
     let mut turns: VecDeque<Turn> = watches.into_iter().map(|watch| (watch, Vec::new())).collect();
     for typed in &jobs {

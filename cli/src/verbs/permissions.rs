@@ -1,21 +1,11 @@
 //! `hostq permissions`.
 
-mod definitions;
-mod passwords;
-mod roles;
+use std::path::PathBuf;
 
-use std::{collections::HashSet, path::PathBuf};
+use anyhow::Result;
+use hostq_admin::permissions::{Import, Role};
+use hostq_shared::{HostName, NameError, PoolName};
 
-use anyhow::{Result, ensure};
-use hostq_link::{Broker, BrokerSettings, Link};
-use hostq_shared::{HostName, NameError, PoolName, topology::EPHEMERAL_SUFFIX};
-use serde_json::json;
-
-use self::{
-    definitions::{add_missing_vhost, command, grants, topology},
-    passwords::account,
-    roles::Role,
-};
 use crate::{
     exit::Exit,
     settings::Settings,
@@ -93,23 +83,7 @@ fn host(typed: &str) -> Result<Role> {
         Some((name, served)) => (name.parse()?, pools(served)?),
         None => (typed.parse()?, Vec::new()),
     };
-    ensure!(
-        name != HostName::localhost() && !name.as_str().ends_with(EPHEMERAL_SUFFIX),
-        "other users may answer as {name}; give the host another name"
-    );
-    Ok(Role::Host(name, pools))
-}
-
-/// `None` if the broker does not say, as when it does not know the URL's user yet.
-async fn vhost_exists(broker: &Broker) -> Option<bool> {
-    let link = Link::new(broker.clone(), "hostq permissions");
-    let refusal = link.connect().await.err().map(|error| error.to_string());
-    link.close().await;
-    match refusal {
-        Some(said) if said.contains("NOT_ALLOWED") => Some(!said.contains("not found")),
-        Some(_) => None,
-        None => Some(true),
-    }
+    Ok(Role::host(name, pools)?)
 }
 
 pub async fn main(args: Args, settings: &Settings) -> Result<Exit> {
@@ -120,50 +94,18 @@ pub async fn main(args: Args, settings: &Settings) -> Result<Exit> {
         .chain(users.reader.into_iter().map(Role::Reader))
         .chain(users.collector.into_iter().map(Role::Collector))
         .collect();
-    let mut names = HashSet::new();
-    for user in roles.iter().map(|role| role.user(broker.names())) {
-        ensure!(names.insert(user.clone()), "the user {user} is asked for twice");
-    }
-
-    let mut definitions = topology(&broker, &roles);
-    let vhost = broker.vhost();
-    // An import resets a virtual host that it names, so only a missing one is named.
-    let exists = if vhost == "/" || create_vhost {
-        Some(!create_vhost)
-    } else {
-        vhost_exists(&broker).await
-    };
-    if exists == Some(false) {
-        definitions["vhosts"] = json!([{"name": vhost}]);
-    }
-    let accounts = roles.iter().map(|role| account(&passwords, &role.user(broker.names())));
-    definitions["users"] = accounts.collect::<Result<_>>()?;
-    let (permissions, topic_permissions) = grants(&broker, &roles);
+    let import = Import::new(&broker, &roles, &passwords, create_vhost).await?;
     let mut out = Stdout::open();
     match format {
         Format::Definitions => {
-            definitions["permissions"] = permissions.into();
-            definitions["topic_permissions"] = topic_permissions.into();
-            out.line(&format!("{definitions:#}"))?;
-            if exists.is_none() {
+            out.line(&import.definitions())?;
+            if let Some(vhost) = import.unconfirmed_vhost() {
                 show::note(format_args!(
                     "the import needs the virtual host {vhost}; for a new one, add --create-vhost"
                 ));
             }
         }
-        Format::Rabbitmqctl => {
-            out.line(&format!("#!/bin/sh\nset -e\n{}", add_missing_vhost(vhost)))?;
-            // No other command makes a queue, or takes a password's hash on RabbitMQ 3.10.
-            out.line("rabbitmqctl import_definitions <<'END'")?;
-            out.line(&format!("{definitions:#}\nEND"))?;
-            // Keys first: until it has topic permissions, a user may use any key.
-            for grant in &topic_permissions {
-                out.line(&command("set_topic_permissions", grant))?;
-            }
-            for grant in &permissions {
-                out.line(&command("set_permissions", grant))?;
-            }
-        }
+        Format::Rabbitmqctl => out.line(&import.script())?,
     }
     out.flush()?;
     let (users, folder) = (show::counted(roles.len(), "user"), passwords.display());

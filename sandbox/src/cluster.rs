@@ -31,7 +31,7 @@ pub(crate) const START_LIMIT: Duration = Duration::from_secs(120);
 
 /// What the nodes of one cluster share: a folder, Erlang's port mapper and cookie, and a password.
 #[derive(Debug)]
-pub(crate) struct Site {
+pub(crate) struct Cluster {
     _epmd: Tethered,
     epmd_port: Port,
     installation: Installation,
@@ -39,7 +39,7 @@ pub(crate) struct Site {
     pub folder: Arc<Folder>,
 }
 
-impl Site {
+impl Cluster {
     pub fn open(folder: Arc<Folder>) -> Result<Self, Error> {
         // RabbitMQ pastes its folder into a shell command to run `df`, and hangs on a stray quote.
         if folder.path().to_string_lossy().contains(['\'', '"', '`', '$', '\\', '\n']) {

@@ -4,12 +4,9 @@ use hostq_link::{BrokerError, BrokerErrorKind, BrokerSettings, Link};
 use hostq_shared::topology::{Exchange, LOOKUP_KEY, MARKER_KEY, Stream};
 
 use super::{
-    access::{Reach, if_allowed, reach},
+    access::{NEW_PERMISSIONS, Routing, if_allowed, publish_marker},
     finding::Finding,
 };
-
-pub const NEW_PERMISSIONS: &str =
-    "give the user its role: `hostq permissions --help` shows how, for the same namespace";
 
 pub fn failure(error: &BrokerError) -> Finding {
     let (check, fix) = match error.kind() {
@@ -92,15 +89,15 @@ fn judge_version(version: &str, may_inspect: bool) -> Finding {
 
 /// The broker tells of an alarm only to a connection that publishes, with or without permission.
 pub async fn alarms(link: &Link) -> Result<Finding, BrokerError> {
-    reach(link, Exchange::Results, MARKER_KEY).await?;
+    publish_marker(link, Exchange::Results, MARKER_KEY).await?;
     Ok(Finding::ok("alarms", "none"))
 }
 
 pub async fn collector(link: &Link) -> Result<Finding, BrokerError> {
-    Ok(match reach(link, Exchange::Replies, LOOKUP_KEY).await? {
-        Reach::Queue => Finding::ok("collector", "one is listening for look-ups"),
-        Reach::Refused => Finding::skipped("collector", "this user may not ask for one"),
-        Reach::Nobody => Finding::warning(
+    Ok(match publish_marker(link, Exchange::Replies, LOOKUP_KEY).await? {
+        Routing::Routed => Finding::ok("collector", "one is listening for look-ups"),
+        Routing::Refused => Finding::skipped("collector", "this user may not ask for one"),
+        Routing::Unroutable => Finding::warning(
             "collector",
             "no collector: results last only as long as the broker's history",
             "run `hostq collect --db FILE --follow` on one machine",

@@ -20,7 +20,7 @@ pub fn signing_key(settings: &Settings) -> (Option<Key>, Finding) {
     };
     let (key, name) = match settings.key() {
         Ok(key) => (key, path.display()),
-        Err(error) => return (None, Finding::failure("key", format!("{error:#}"), NEW_KEY)),
+        Err(error) => return (None, Finding::failure("key", error, NEW_KEY)),
     };
     let finding = if has_any_of(path, 0o077) {
         Finding::warning(

@@ -5,15 +5,15 @@ use std::{collections::BTreeMap, time::Duration};
 use hostq_link::{BrokerError, CLOCK_TOLERANCE as TOLERANCE, Link, Probe};
 use hostq_producer::{Client, Error, Host, Key};
 use hostq_shared::{
+    text::{counted, some_of},
     topology::Route,
     wire::{self, Chunk},
 };
 use jiff::Timestamp;
 
 use super::{clock, finding::Finding};
-use crate::show::{counted, some_of};
 
-const PATIENCE: Duration = Duration::from_secs(10);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub async fn roster(link: &Link) -> Result<Vec<Host>, Error> {
     let client = Client::builder(link.broker().clone()).connect().await?;
@@ -22,7 +22,7 @@ pub async fn roster(link: &Link) -> Result<Vec<Host>, Error> {
     hosts
 }
 
-fn those(hosts: &[Host], which: impl Fn(&Host) -> bool) -> Option<String> {
+fn names_where(hosts: &[Host], which: impl Fn(&Host) -> bool) -> Option<String> {
     let names: Vec<_> = hosts.iter().filter(|host| which(host)).map(|host| &host.name).collect();
     (!names.is_empty()).then(|| some_of(&names))
 }
@@ -33,7 +33,7 @@ pub fn check(hosts: Option<&[Host]>) -> Vec<Finding> {
     };
     let online = hosts.iter().filter(|host| host.online).count();
     let count = format!("{online} of {} online", counted(hosts.len(), "host"));
-    let presence = match those(hosts, |host| !host.online) {
+    let presence = match names_where(hosts, |host| !host.online) {
         _ if hosts.is_empty() => Finding::warning(
             "workers",
             "no host has announced itself; ephemeral workers never do",
@@ -46,7 +46,7 @@ pub fn check(hosts: Option<&[Host]>) -> Vec<Finding> {
         ),
         None => Finding::ok("workers", count),
     };
-    let drained = those(hosts, |host| host.drained).map(|names| {
+    let drained = names_where(hosts, |host| host.drained).map(|names| {
         Finding::warning("workers", format!("drained: {names}"), "run `hostq hosts enable TARGET`")
     });
     let troubled = hosts.iter().filter_map(|host| {
@@ -61,7 +61,11 @@ pub fn check(hosts: Option<&[Host]>) -> Vec<Finding> {
 }
 
 /// Asks each online host whether it trusts the key, and whether its clock agrees with this one.
-pub async fn question(link: &Link, hosts: &[Host], key: &Key) -> Result<Vec<Finding>, BrokerError> {
+pub async fn check_trust_and_clocks(
+    link: &Link,
+    hosts: &[Host],
+    key: &Key,
+) -> Result<Vec<Finding>, BrokerError> {
     let online: Vec<_> = hosts.iter().filter(|host| host.online).cloned().collect();
     if online.is_empty() {
         return Ok(Vec::new());
@@ -74,16 +78,18 @@ pub async fn question(link: &Link, hosts: &[Host], key: &Key) -> Result<Vec<Find
     let says = |answers: &BTreeMap<String, String>, host: &Host, code| {
         answers.get(host.name.as_str()).map(|given| given == code)
     };
-    let silent = those(&online, |host| !fresh.contains_key(host.name.as_str())).map(|names| {
-        let detail = format!("online, but silent for {PATIENCE:?}: {names}");
-        Finding::warning("workers", detail, "read each one's log, and check its load")
-    });
-    let distrustful = those(&online, |host| says(&fresh, host, Chunk::UNTRUSTED) == Some(true));
+    let silent =
+        names_where(&online, |host| !fresh.contains_key(host.name.as_str())).map(|names| {
+            let detail = format!("online, but silent for {ANSWER_TIMEOUT:?}: {names}");
+            Finding::warning("workers", detail, "read each one's log, and check its load")
+        });
+    let distrustful =
+        names_where(&online, |host| says(&fresh, host, Chunk::UNTRUSTED) == Some(true));
     let distrustful = distrustful.map(|names| {
         let fix = format!("add this line to each one's trust file: {}", key.trust_line());
         Finding::failure("key", format!("not trusted by {names}"), fix)
     });
-    let skewed = those(&online, |host| {
+    let skewed = names_where(&online, |host| {
         says(&fresh, host, Chunk::LAPSED) == Some(true)
             || says(&stale, host, Chunk::LAPSED) == Some(false)
     });
@@ -106,7 +112,7 @@ async fn ask(
     expires: Timestamp,
 ) -> Result<BTreeMap<String, String>, BrokerError> {
     let hosts = hosts.iter().map(|host| Route::Host(host.name.clone())).collect();
-    let probe = Probe { key, expires, patience: PATIENCE, hosts, ephemeral: Vec::new() };
+    let probe = Probe { key, expires, patience: ANSWER_TIMEOUT, hosts, ephemeral: Vec::new() };
     let answers = link.probe(probe).await?.into_iter();
     Ok(answers.map(|(host, chunk)| (host.to_string(), chunk.code.unwrap_or_default())).collect())
 }

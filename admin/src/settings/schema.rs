@@ -3,9 +3,19 @@
 use std::{collections::BTreeMap, net::SocketAddr, path::PathBuf, time::Duration};
 
 use hostq_producer::{HostName, PoolName};
+use hostq_shared::{spec::parse_duration, text::quoted};
 use serde::{Deserialize, Deserializer, de::Error};
 
-use crate::{logging::LogFormat, units};
+/// How log lines are written.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum LogFormat {
+    /// For people.
+    #[default]
+    Text,
+    /// One object a line.
+    Json,
+}
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -43,6 +53,7 @@ pub struct Tls {
 /// The `[worker]` table. What is not set takes the worker's own default.
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a [worker] table")]
+#[expect(missing_docs, reason = "each field is the `Worker` option of the same name")]
 pub struct WorkerSettings {
     pub name: Option<HostName>,
     pub state_dir: Option<PathBuf>,
@@ -72,8 +83,11 @@ pub struct WorkerSettings {
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "a [collector] table")]
 pub struct CollectorSettings {
+    /// The store.
     pub db: Option<PathBuf>,
+    /// Where to serve `/metrics` and `/health`.
     pub metrics: Option<SocketAddr>,
+    /// How long to keep finished jobs.
     #[serde(deserialize_with = "duration")]
     pub keep: Option<Duration>,
 }
@@ -114,11 +128,17 @@ impl Config {
 }
 
 fn duration<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Duration>, D::Error> {
-    units::duration(&spelling(from)?).map(Some).map_err(D::Error::custom)
+    parse_duration(&spelling(from)?).map(Some).map_err(D::Error::custom)
 }
 
 fn size<'de, D: Deserializer<'de>>(from: D) -> Result<Option<u64>, D::Error> {
-    units::size(&spelling(from)?).map(Some).map_err(D::Error::custom)
+    parse_size(&spelling(from)?).map(Some).map_err(D::Error::custom)
+}
+
+/// `64KiB` or `1.5GB`. A bare number is bytes.
+fn parse_size(typed: &str) -> Result<u64, String> {
+    let parsed = typed.parse::<bytesize::ByteSize>().map(|size| size.0);
+    parsed.map_err(|_| format!("{} is not a size like 64KiB or 1GiB", quoted(typed)))
 }
 
 /// A value as it would be typed after a flag, whether or not it is in quotes.
@@ -127,4 +147,18 @@ fn spelling<'de, D: Deserializer<'de>>(from: D) -> Result<String, D::Error> {
         toml::Value::String(text) => text,
         other => other.to_string(),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sizes_tell_binary_units_from_decimal_ones() {
+        assert_eq!(
+            [parse_size("1GiB"), parse_size("1 kB"), parse_size("12")],
+            [Ok(1 << 30), Ok(1000), Ok(12)]
+        );
+        assert!(parse_size("-1").is_err() && parse_size("big").is_err());
+    }
 }

@@ -13,7 +13,6 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result, bail, ensure};
 use hostq_link::Link;
 use hostq_producer::JobId;
 use hostq_shared::{LocalWorker, PublicKey, Signing, topology::Route};
@@ -22,49 +21,60 @@ use nix::unistd::{geteuid, setsid};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    exit::Exit,
-    settings::{Flags, Settings},
+    error::{Error, Result},
+    settings::{Overrides, Settings},
 };
 
-/// A worker that takes longer to connect is waited for as any offline host is.
-const START_PATIENCE: Duration = Duration::from_secs(30);
+/// The hidden verb with which this program starts itself as the worker.
+pub const VERB: &str = "localhost-worker";
 
-/// Sent on stdin, since the flags can hold the broker's password.
+/// A worker that takes longer to connect is waited for as any offline host is.
+const START_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// What the worker is started with. It is sent on stdin, since the flags can hold the broker's password.
 #[derive(Serialize, Deserialize)]
-pub struct Brief {
-    pub flags: Flags,
+pub struct Startup {
+    /// The submitter's flags.
+    pub overrides: Overrides,
     scope: JobId,
     submitter: PublicKey,
     folder: PathBuf,
 }
 
-/// Dropping it lets the worker leave, and keeps its journal and queue for a resume.
+/// A running worker. Dropping it lets the worker exit once its tasks end, and keeps
+/// its journal and queue for a resume.
 pub struct Localhost(Child);
 
 impl Localhost {
     /// Starts the worker of the job or play `scope`, whose tasks run in `folder`.
     pub async fn start(settings: &Settings, scope: JobId, folder: &Path) -> Result<Self> {
         let submitter = settings.key()?.public();
-        let brief =
-            Brief { flags: settings.flags.clone(), scope, submitter, folder: folder.into() };
+        let startup = Startup {
+            overrides: settings.overrides.clone(),
+            scope,
+            submitter,
+            folder: folder.into(),
+        };
         let spawn = || -> Result<Child> {
             let log =
                 File::options().create(true).append(true).open(state_dir(scope)?.join("log"))?;
             let mut command = Command::new(env::current_exe()?);
-            command.arg("localhost-worker").stdin(Stdio::piped()).stdout(Stdio::null()).stderr(log);
+            command.arg(VERB).stdin(Stdio::piped()).stdout(Stdio::null()).stderr(log);
             let mut child = command.spawn()?;
             writeln!(
-                child.stdin.as_mut().context("it has no stdin")?,
+                child.stdin.as_mut().ok_or_else(|| Error::invalid("it has no stdin"))?,
                 "{}",
-                serde_json::to_string(&brief)?
+                serde_json::to_string(&startup).map_err(Error::invalid)?
             )?;
             Ok(child)
         };
         let route = Route::Local(scope);
-        on_queue(settings, async |link| {
+        with_link(settings, async |link| {
             // Here, so that a refusal by the broker is told to the user.
             link.declare_route(&route).await?;
-            let mut localhost = Self(spawn().context("cannot start a worker for localhost")?);
+            let mut localhost = Self(
+                spawn().map_err(|error| error.context("cannot start a worker for localhost"))?,
+            );
             localhost.until_online(link, &route, scope).await.map(|()| localhost)
         })
         .await
@@ -73,23 +83,23 @@ impl Localhost {
     /// Until the worker consumes its queue, every reader would take `localhost` to be offline.
     async fn until_online(&mut self, link: &Link, route: &Route, scope: JobId) -> Result<()> {
         let (began, queue) = (Instant::now(), route.queue(link.namespace()));
-        while began.elapsed() < START_PATIENCE
+        while began.elapsed() < START_TIMEOUT
             && link.inspect(&queue).await?.is_none_or(|queue| queue.consumers == 0)
         {
             if self.0.try_wait()?.is_some() {
                 let log = fs::read_to_string(state_dir(scope)?.join("log"))?;
-                bail!(
+                return Err(Error::Invalid(format!(
                     "the worker for localhost could not start: {}",
                     log.lines().last().unwrap_or("it said nothing")
-                );
+                )));
             }
             tokio::time::sleep(began.elapsed() / 8 + Duration::from_millis(2)).await;
         }
         Ok(())
     }
 
-    /// Says that nobody will resume, so that the worker leaves nothing behind.
-    pub fn dismiss(mut self) {
+    /// Tells the worker that nobody will resume, so that it deletes its journal and queue as it exits.
+    pub fn clean_up(mut self) {
         let _ = self.0.stdin.as_mut().map(|stdin| stdin.write_all(b"\n"));
     }
 }
@@ -102,11 +112,13 @@ fn state_dir(scope: JobId) -> Result<PathBuf> {
     let folder = fs::symlink_metadata(&path)?;
     let is_private =
         folder.is_dir() && folder.uid() == geteuid().as_raw() && folder.mode() & 0o077 == 0;
-    ensure!(is_private, "{} is not a private folder of yours", path.display());
+    if !is_private {
+        return Err(Error::Invalid(format!("{} is not a private folder of yours", path.display())));
+    }
     Ok(path)
 }
 
-async fn on_queue<T>(
+async fn with_link<T>(
     settings: &Settings,
     change: impl AsyncFnOnce(&Link) -> Result<T>,
 ) -> Result<T> {
@@ -117,32 +129,35 @@ async fn on_queue<T>(
 }
 
 /// The worker's side: leaves the submitter's terminal, and reads what it is to do.
-pub fn read_brief() -> Result<Brief> {
-    setsid().context("this verb is for hostq's own use")?;
+pub fn read_startup() -> Result<Startup> {
+    setsid().map_err(|error| Error::invalid(error).context("this verb is for hostq's own use"))?;
     let mut line = String::new();
     io::stdin().lock().read_line(&mut line)?;
-    Ok(serde_json::from_str(&line)?)
+    serde_json::from_str(&line).map_err(Error::invalid)
 }
 
-pub async fn serve(brief: Brief, settings: &Settings) -> Result<Exit> {
-    let state_dir = state_dir(brief.scope)?;
+/// The worker's side: runs tasks until the submitter closes stdin, or writes to it.
+pub async fn serve(startup: Startup, settings: &Settings) -> Result<()> {
+    let state_dir = state_dir(startup.scope)?;
     let worker = Worker::local(
         settings.broker()?,
-        brief.scope,
+        startup.scope,
         state_dir.clone(),
-        brief.submitter,
-        brief.folder,
+        startup.submitter,
+        startup.folder,
     );
-    let mut is_dismissed = false;
+    let mut should_clean_up = false;
     let submitter_leaves = async {
-        let last_word = tokio::task::spawn_blocking(|| io::stdin().read(&mut [0]));
-        is_dismissed = matches!(last_word.await, Ok(Ok(1)));
+        let read = tokio::task::spawn_blocking(|| io::stdin().read(&mut [0]));
+        should_clean_up = matches!(read.await, Ok(Ok(1)));
     };
     worker.run_until(submitter_leaves).await?;
-    if is_dismissed {
+    if should_clean_up {
         fs::remove_dir_all(state_dir)?;
-        on_queue(settings, async |link| Ok(link.delete_route(&Route::Local(brief.scope)).await?))
-            .await?;
+        with_link(settings, async |link| {
+            Ok(link.delete_route(&Route::Local(startup.scope)).await?)
+        })
+        .await?;
     }
-    Ok(Exit::SUCCESS)
+    Ok(())
 }

@@ -8,27 +8,30 @@ use hostq_shared::{
 };
 use uuid::Uuid;
 
-use super::{broker::NEW_PERMISSIONS, finding::Finding};
+use super::finding::Finding;
 use crate::settings::Settings;
 
-/// How far a marker got.
+pub const NEW_PERMISSIONS: &str =
+    "give the user its role: `hostq permissions --help` shows how, for the same namespace";
+
+/// What the broker did with a marker, a message that every reader ignores.
 #[derive(PartialEq)]
-pub enum Reach {
+pub enum Routing {
     Refused,
-    Nobody,
-    Queue,
+    Unroutable,
+    Routed,
 }
 
-pub async fn reach(
+pub async fn publish_marker(
     link: &Link,
     exchange: Exchange,
     key: impl ToString,
-) -> Result<Reach, BrokerError> {
+) -> Result<Routing, BrokerError> {
     match link.publish([Outgoing::new(exchange, key, Marker::fresh())]).await {
-        Ok(()) => Ok(Reach::Queue),
-        Err(error) if error.kind() == BrokerErrorKind::Full => Ok(Reach::Queue),
-        Err(error) if error.kind() == BrokerErrorKind::Missing => Ok(Reach::Nobody),
-        Err(error) if error.kind() == BrokerErrorKind::Refused => Ok(Reach::Refused),
+        Ok(()) => Ok(Routing::Routed),
+        Err(error) if error.kind() == BrokerErrorKind::Full => Ok(Routing::Routed),
+        Err(error) if error.kind() == BrokerErrorKind::Missing => Ok(Routing::Unroutable),
+        Err(error) if error.kind() == BrokerErrorKind::Refused => Ok(Routing::Refused),
         Err(error) => Err(error),
     }
 }
@@ -58,7 +61,7 @@ impl Access {
             if_allowed(link.read(stream, Position::Next).await).map(|reader| reader.is_some())
         };
         let may_send = async |exchange, key: String| {
-            reach(link, exchange, key).await.map(|reach| reach != Reach::Refused)
+            publish_marker(link, exchange, key).await.map(|routing| routing != Routing::Refused)
         };
         let history = may_read(Stream::History).await?
             && may_send(Exchange::Results, Stream::History.marker_key().into()).await?;

@@ -7,10 +7,12 @@ use hostq_link::{
     layout::{Layout, OVERFLOW},
 };
 use hostq_producer::Host;
-use hostq_shared::topology::{Route, Stream};
+use hostq_shared::{
+    text::{counted, some_of},
+    topology::{Route, Stream},
+};
 
 use super::{access::if_allowed, finding::Finding};
-use crate::show::{counted, some_of};
 
 pub const DECLARE: &str = "check the namespace; then import what `hostq permissions` prints, or \
                            start a worker whose user may declare queues";

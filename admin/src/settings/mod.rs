@@ -4,58 +4,58 @@ mod file;
 mod schema;
 
 use std::{
-    env,
-    io::{self, IsTerminal},
     path::{Path, PathBuf},
     sync::OnceLock,
 };
 
-use anyhow::{Context, Result, bail};
 use hostq_link::BrokerSettings;
-use hostq_producer::{Broker, Client, ClientBuilder, Error, Key, KeyError};
+use hostq_producer::{Broker, Client, ClientBuilder, Key, KeyError};
+use serde::{Deserialize, Serialize};
 
-use self::schema::{Config, Urls};
-use crate::{logging::LogFormat, show};
+pub use self::schema::{CollectorSettings, LogFormat, WorkerSettings};
+use self::{
+    file::path_in,
+    schema::{Config, Urls},
+};
+use crate::error::{Error, Result};
 
-pub use self::schema::{CollectorSettings, WorkerSettings};
-
-const PASSPHRASE_TRIES: usize = 3;
-
-// The variables are not clap's to read: it would show their values, and take an empty one as set.
-#[derive(Clone, clap::Args, serde::Serialize, serde::Deserialize)]
-#[command(next_help_heading = "Settings", next_display_order = 1000)]
-pub struct Flags {
-    /// The broker, as amqp(s)://USER:PASSWORD@HOST:PORT/VHOST [env: HOSTQ_URL]
-    #[arg(long, global = true)]
-    url: Option<String>,
-    /// The private key that signs jobs [env: HOSTQ_KEY]
-    #[arg(long, global = true, value_name = "FILE")]
-    key: Option<PathBuf>,
-    /// The prefix of every queue and exchange; hostq by default [env: HOSTQ_NAMESPACE]
-    #[arg(long, global = true, value_name = "NAME")]
-    namespace: Option<String>,
-    /// The config file, in place of those in /etc/hostq and ~/.config/hostq [env: HOSTQ_CONFIG]
-    #[arg(long, global = true, value_name = "FILE")]
-    config: Option<PathBuf>,
-    /// How to write log lines; text by default
-    #[arg(long, global = true, value_name = "FORMAT")]
+/// The settings that were given as flags, which win over variables and files.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Overrides {
+    /// The broker's URL.
+    pub url: Option<String>,
+    /// The file of the signing key.
+    pub key: Option<PathBuf>,
+    /// The prefix of every queue and exchange.
+    pub namespace: Option<String>,
+    /// The config file to read in place of the usual ones.
+    pub config: Option<PathBuf>,
+    /// The worker for `localhost` does not inherit it, since its last log line is shown as text.
     #[serde(skip)]
-    log_format: Option<LogFormat>,
+    pub log_format: Option<LogFormat>,
 }
+
+/// Opens a key file that has a passphrase, as by asking for it on a terminal.
+pub type Unlock = fn(&Path) -> Result<Key>;
 
 /// Everything that is set. Nothing is opened or checked until a verb asks for it.
 pub struct Settings {
     config: Config,
     /// Kept once it is open, so that its passphrase is asked for once.
     key: OnceLock<Key>,
-    pub flags: Flags,
+    unlock: Unlock,
+    pub(crate) overrides: Overrides,
+    /// How to write log lines.
     pub log_format: LogFormat,
+    /// The `[worker]` table.
     pub worker: WorkerSettings,
+    /// The `[collector]` table.
     pub collector: CollectorSettings,
 }
 
 impl Settings {
-    pub fn load(flags: Flags) -> Result<Self> {
+    /// Reads the variables and the config files.
+    pub fn load(flags: Overrides, unlock: Unlock) -> Result<Self> {
         let given = flags.clone();
         let files = match flags.config.or_else(|| path_in("HOSTQ_CONFIG")) {
             Some(path) => file::read(&path)?,
@@ -77,10 +77,12 @@ impl Settings {
             collector: config.collector.take().unwrap_or_default(),
             config,
             key: OnceLock::new(),
-            flags: given,
+            unlock,
+            overrides: given,
         })
     }
 
+    /// The broker, with its namespace and TLS files.
     pub fn broker(&self) -> Result<Broker> {
         let config = &self.config;
         let mut broker = match &config.url {
@@ -102,15 +104,15 @@ impl Settings {
         Ok(broker.classic_queues(config.classic_queues.unwrap_or(false)))
     }
 
-    pub fn key_file(&self) -> Option<&Path> {
+    pub(crate) fn key_file(&self) -> Option<&Path> {
         self.config.key.as_deref()
     }
 
     /// Opens the signing key, asking for its passphrase if it has one.
     pub fn key(&self) -> Result<Key> {
-        let path = self.key_file().ok_or(Error::NoKey)?;
+        let path = self.key_file().ok_or(hostq_producer::Error::NoKey)?;
         let key = match self.key.get().cloned().map_or_else(|| Key::read(path), Ok) {
-            Err(KeyError::NeedsPassphrase(_)) => unlock(path)?,
+            Err(KeyError::NeedsPassphrase(_)) => (self.unlock)(path)?,
             key => key?,
         };
         Ok(self.key.get_or_init(|| key).clone())
@@ -126,7 +128,7 @@ impl Settings {
         Ok(self.reader()?.key(self.key()?))
     }
 
-    /// A client that also signs again what the keys in a trust file have signed.
+    /// A client that may also retry and resume the jobs of the keys in a trust file.
     pub fn signer_trusting(&self, flag: Option<PathBuf>) -> Result<ClientBuilder> {
         let signer = self.signer()?;
         Ok(match flag.or_else(|| self.config.trust.clone()) {
@@ -136,34 +138,9 @@ impl Settings {
     }
 }
 
-fn path_in(variable: &str) -> Option<PathBuf> {
-    env::var_os(variable).filter(|value| !value.is_empty()).map(PathBuf::from)
-}
-
 fn text_in(variable: &str) -> Result<Option<String>> {
     let text = |value: PathBuf| value.into_os_string().into_string().ok();
     path_in(variable)
-        .map(|value| text(value).context(format!("{variable} is not UTF-8")))
+        .map(|value| text(value).ok_or_else(|| Error::Invalid(format!("{variable} is not UTF-8"))))
         .transpose()
-}
-
-fn unlock(path: &Path) -> Result<Key> {
-    let name = path.display().to_string();
-    if !io::stdin().is_terminal() && !io::stderr().is_terminal() {
-        bail!(
-            "the key {name} has a passphrase, and there is no terminal to ask for it on; \
-             for unattended use, make a key without one: `hostq keygen PATH`"
-        );
-    }
-    for _ in 0..PASSPHRASE_TRIES {
-        let prompt = format!("Passphrase for {}: ", show::one_line(&name));
-        show::flush_stderr();
-        let passphrase =
-            rpassword::prompt_password(prompt).context("cannot read the passphrase")?;
-        match Key::read_with_passphrase(path, &passphrase) {
-            Err(wrong @ KeyError::WrongPassphrase(_)) => show::note(wrong),
-            key => return Ok(key?),
-        }
-    }
-    bail!("the key {name} stays locked, after {PASSPHRASE_TRIES} tries")
 }

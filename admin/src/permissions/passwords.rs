@@ -7,17 +7,18 @@ use std::{
     path::Path,
 };
 
-use anyhow::{Context, Result, ensure};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use uuid::Uuid;
 
+use crate::error::{Error, Result};
+
 /// RabbitMQ keeps four bytes of salt, and then the SHA-256 of the salt and the password.
 pub fn account(folder: &Path, user: &str) -> Result<Value> {
     let file = folder.join(user);
     let password = kept_password(folder, &file)
-        .with_context(|| format!("cannot keep a password in {}", file.display()))?;
+        .map_err(|error| error.context(format!("cannot keep a password in {}", file.display())))?;
     let mut hash = Uuid::new_v4().as_bytes()[..4].to_vec();
     hash.extend(Sha256::new().chain_update(&hash).chain_update(password).finalize());
     Ok(json!({
@@ -34,6 +35,8 @@ fn kept_password(folder: &Path, file: &Path) -> Result<String> {
         Err(error) => return Err(error.into()),
     }
     let password = fs::read_to_string(file)?.trim_end_matches(['\r', '\n']).to_owned();
-    ensure!(!password.is_empty(), "it is empty; remove it to get a new one");
+    if password.is_empty() {
+        return Err(Error::invalid("it is empty; remove it to get a new one"));
+    }
     Ok(password)
 }

@@ -14,6 +14,8 @@ use hostq_shared::{
     },
 };
 
+use crate::error::{Error, Result};
+
 /// A job's ID or a reader's token. It has no room for a binding's wildcards.
 const ID: &str = "[0-9a-f-]{36}";
 const REPLY_QUEUE: &str = r"reply\.[0-9a-f]+";
@@ -21,10 +23,15 @@ const REPLY_QUEUE: &str = r"reply\.[0-9a-f]+";
 /// Whom a broker user is for.
 #[derive(Clone)]
 pub enum Role {
+    /// One host's worker, with the pools that it serves. [`Role::host`] checks the name.
     Host(HostName, Vec<PoolName>),
+    /// Any number of ephemeral workers of these pools.
     Ephemeral(Vec<PoolName>),
+    /// Someone who runs, cancels and reads jobs.
     Submitter(HostName),
+    /// Someone who only reads jobs and lists hosts.
     Reader(HostName),
+    /// `hostq collect`.
     Collector(HostName),
 }
 
@@ -54,7 +61,16 @@ struct Grants {
 }
 
 impl Role {
-    pub fn user(&self, namespace: &Namespace) -> String {
+    /// A host's role. It refuses the names under which submitters and ephemeral workers answer.
+    pub fn host(name: HostName, pools: Vec<PoolName>) -> Result<Self> {
+        if name == HostName::localhost() || name.as_str().ends_with(EPHEMERAL_SUFFIX) {
+            let why = format!("other users may answer as {name}; give the host another name");
+            return Err(Error::Invalid(why));
+        }
+        Ok(Self::Host(name, pools))
+    }
+
+    pub(super) fn user(&self, namespace: &Namespace) -> String {
         let (kind, name) = match self {
             Self::Host(name, _) => ("host", name.to_string()),
             Self::Ephemeral(pools) => {
@@ -68,7 +84,7 @@ impl Role {
     }
 
     /// The queues that it needs and may not make.
-    pub fn queues(&self, broker: &Broker) -> Vec<Layout> {
+    pub(super) fn queues(&self, broker: &Broker) -> Vec<Layout> {
         let (host, pools) = match self {
             Self::Host(name, pools) => (Some(Route::Host(name.clone())), pools),
             Self::Ephemeral(pools) => (None, pools),
@@ -80,7 +96,7 @@ impl Role {
         routes.chain(pools.iter().flat_map(waits)).collect()
     }
 
-    pub fn permissions(&self, namespace: &Namespace) -> Permissions {
+    pub(super) fn permissions(&self, namespace: &Namespace) -> Permissions {
         let mut may = Grants::default();
         match self {
             Self::Host(name, pools) => {
@@ -99,7 +115,7 @@ impl Role {
             Self::Reader(_) => may.look_up(),
             Self::Collector(_) => {
                 may.read_stream("history", Exchange::Results, MARKER_KEY);
-                may.listen(LOOKUP_KEY.into());
+                may.receive_replies(LOOKUP_KEY.into());
                 may.publish.push((Exchange::Replies, format!(r"reply\.{ID}")));
             }
         }
@@ -116,7 +132,7 @@ impl Grants {
 
     /// Takes tasks from `route` under the lock `lock`, and answers as `name`.
     fn work(&mut self, route: &str, lock: &str, name: &str) {
-        self.feed(route);
+        self.publish_to(route);
         self.read.push(route.into());
         self.lock(&format!("{lock}(:[0-9a-f]+)*"));
         self.publish.push((Exchange::Results, format!(r"{ID}\.{name}")));
@@ -125,7 +141,7 @@ impl Grants {
 
     fn serve(&mut self, pool: &PoolName) {
         let pool = literal(pool);
-        self.feed(&format!(r"(pool|wait\.[0-9]+)\.{pool}"));
+        self.publish_to(&format!(r"(pool|wait\.[0-9]+)\.{pool}"));
         self.read.push(format!(r"pool\.{pool}"));
         self.read_stream("cancels", Exchange::Tasks, CANCELS_KEY);
     }
@@ -134,7 +150,7 @@ impl Grants {
         self.read_stream("history", Exchange::Results, MARKER_KEY);
         self.read_stream("roster", Exchange::Hosts, MARKER_KEY);
         self.publish.push((Exchange::Replies, LOOKUP_KEY.into()));
-        self.listen(format!(r"reply\.{ID}"));
+        self.receive_replies(format!(r"reply\.{ID}"));
         // From RabbitMQ 4.3.1, counting a queue's consumers needs some permission on it. This one
         // gives the least: it shows no message and deletes none.
         self.write.push(r"(host|pool|local)\..+".into());
@@ -156,7 +172,7 @@ impl Grants {
     }
 
     /// Binds, and publishes to, the queues that are named after these keys.
-    fn feed(&mut self, keys: &str) {
+    fn publish_to(&mut self, keys: &str) {
         self.write.push(keys.into());
         self.bind.push((Exchange::Tasks, keys.into()));
         self.publish.push((Exchange::Tasks, keys.into()));
@@ -172,7 +188,7 @@ impl Grants {
         self.publish.push((exchange, marker.into()));
     }
 
-    fn listen(&mut self, keys: String) {
+    fn receive_replies(&mut self, keys: String) {
         for queues in [&mut self.configure, &mut self.write, &mut self.read] {
             queues.push(REPLY_QUEUE.into());
         }

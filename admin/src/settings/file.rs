@@ -7,13 +7,18 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result, anyhow, ensure};
 use hostq_shared::text;
 
-use super::{path_in, schema::Config};
+use super::schema::Config;
+use crate::error::{Error, Result};
 
 const SYSTEM_FILE: &str = "/etc/hostq/config.toml";
 const LARGEST: u64 = 1 << 20;
+
+/// The path in an environment variable. An empty variable counts as not set.
+pub fn path_in(variable: &str) -> Option<PathBuf> {
+    env::var_os(variable).filter(|value| !value.is_empty()).map(PathBuf::from)
+}
 
 /// The user's file over the system's. The system's may be private to the worker.
 pub fn read_usual() -> Result<Config> {
@@ -31,17 +36,19 @@ pub fn read(path: &Path) -> Result<Config> {
     let load = || {
         let mut bytes = Vec::new();
         File::open(path)?.take(LARGEST + 1).read_to_end(&mut bytes)?;
-        ensure!(bytes.len() as u64 <= LARGEST, "it is past the limit of 1 MiB");
-        let mut config = parse(&text::decode(&bytes)?)?;
+        if bytes.len() as u64 > LARGEST {
+            return Err(Error::invalid("it is past the limit of 1 MiB"));
+        }
+        let mut config = parse(&text::decode(&bytes).map_err(Error::invalid)?)?;
         let file = std::path::absolute(path)?;
-        config.paths().for_each(|named| *named = anchored(named, &file));
+        config.paths().for_each(|named| *named = resolve_path(named, &file));
         Ok(config)
     };
-    load().with_context(|| format!("cannot use the config file {}", path.display()))
+    load().map_err(|error| error.context(format!("cannot use the config file {}", path.display())))
 }
 
-/// A path in a file means the same from every working folder.
-fn anchored(named: &Path, file: &Path) -> PathBuf {
+/// Expands `~`, and takes a relative path from the config file's folder, not the working folder.
+fn resolve_path(named: &Path, file: &Path) -> PathBuf {
     match (named.strip_prefix("~"), env::home_dir()) {
         (Ok(rest), Some(home)) => home.join(rest),
         _ => file.parent().unwrap_or(file).join(named),
@@ -53,7 +60,7 @@ fn parse(source: &str) -> Result<Config> {
     toml::from_str(source).map_err(|error| {
         let before = source.bytes().take(error.span().map_or(0, |span| span.start));
         let line = 1 + before.filter(|byte| *byte == b'\n').count();
-        anyhow!("line {line}: {}", explain(error.message()))
+        Error::Invalid(format!("line {line}: {}", explain(error.message())))
     })
 }
 
