@@ -77,13 +77,14 @@ impl Client {
         if open.is_empty() {
             return Ok(0);
         }
-        // The workers first: a rollout takes the note in the history to mean that they will hear.
+        // Tell the workers before the history: a rollout that reads of the cancel there assumes
+        // that the workers have been sent it.
         let requests = self.cancel_requests(&fold, open.iter().copied());
         if fold.record().is_some_and(|record| record.pool.is_some()) {
             self.link().publish_declaring(&requests).await?;
         } else {
             match self.link().publish(requests).await {
-                // Its tasks went with the queue, and a resume sends the cancel ahead of them.
+                // The queue was deleted with its tasks. A resume sends the cancel again, ahead of them.
                 Err(error) if error.kind() == BrokerErrorKind::Missing => tracing::warn!("{error}"),
                 sent => sent?,
             }
@@ -162,7 +163,7 @@ impl Client {
         Ok(self.link().publish(notes).await?)
     }
 
-    /// One for each queue that has any of `tasks`.
+    /// The cancel messages: one for each queue that has any of `tasks`.
     pub(crate) fn cancel_requests(
         &self,
         fold: &JobFold,

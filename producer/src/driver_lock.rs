@@ -9,17 +9,17 @@ use tokio::time::{Instant, sleep};
 use crate::{Client, Error, Job};
 
 /// The lock of a driver that has just been killed takes a moment to go.
-const LOCK_PATIENCE: Duration = Duration::from_secs(3);
+const LOCK_TIMEOUT: Duration = Duration::from_secs(3);
 /// After a lost connection, the driver's own lock lasts until the broker misses its heartbeats.
-const OWN_LOCK_PATIENCE: Duration = Duration::from_secs(60);
+const OWN_LOCK_TIMEOUT: Duration = Duration::from_secs(60);
 
 impl Client {
     pub(crate) async fn acquire_driver_lock(&self, job: JobId) -> Result<Lock, Error> {
-        self.lock_within(job, LOCK_PATIENCE).await
+        self.lock_within(job, LOCK_TIMEOUT).await
     }
 
     pub(crate) async fn reacquire_driver_lock(&self, job: JobId) -> Result<Lock, Error> {
-        self.lock_within(job, OWN_LOCK_PATIENCE).await
+        self.lock_within(job, OWN_LOCK_TIMEOUT).await
     }
 
     /// Two submits of one ID would each find no job and send its tasks, and a pool would run both.
@@ -33,19 +33,19 @@ impl Client {
         if !job.may_exist || job.spec.serial.is_some() || !is_for_pool() {
             return Ok(None);
         }
-        match self.lock_within(id, OWN_LOCK_PATIENCE).await {
+        match self.lock_within(id, OWN_LOCK_TIMEOUT).await {
             // A broker user that was made by hand for submits alone may have no locks.
             Err(Error::Broker(error)) if error.kind() == BrokerErrorKind::Refused => Ok(None),
             lock => lock.map(Some),
         }
     }
 
-    async fn lock_within(&self, job: JobId, patience: Duration) -> Result<Lock, Error> {
+    async fn lock_within(&self, job: JobId, limit: Duration) -> Result<Lock, Error> {
         let began = Instant::now();
         loop {
             match self.link().lock(&format!("driver.{job}")).await {
                 Err(error) if error.kind() != BrokerErrorKind::InUse => return Err(error.into()),
-                Err(_) if began.elapsed() > patience => return Err(Error::AlreadyDriven(job)),
+                Err(_) if began.elapsed() > limit => return Err(Error::AlreadyDriven(job)),
                 Err(_) => sleep(began.elapsed() / 4 + Duration::from_millis(5)).await,
                 Ok(lock) => return Ok(lock),
             }

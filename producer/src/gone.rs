@@ -8,10 +8,10 @@ use jiff::Timestamp;
 
 use crate::{Client, availability::Queue};
 
-/// A pool's task comes back from its wait in steps of a second.
+/// Allows for a delayed pool task, which returns to its queue in steps of a second.
 const RETURN_MARGIN: Duration = Duration::from_secs(5);
 
-/// A task that only its queue has, as far as any worker has said.
+/// A task that was sent to its queue, and that no worker has reported holding.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Enqueued {
     sent_at: Timestamp,

@@ -43,7 +43,7 @@ impl OpenLedger for Client {
         let (notes, earlier_jobs) = (notes.into(), earlier_jobs.into());
         let ledger = Ledger { client: self.clone(), id, lock, notes, earlier_jobs };
         if !resume {
-            // The note with no key is where a search of the history can stop.
+            // A note with an empty key marks the play's start, so a resume searches no further back.
             ledger.put("", &Value::Null).await?;
         }
         Ok(ledger)

@@ -20,7 +20,7 @@ use uuid::Uuid;
 use crate::{Client, Error, JobStatus, Selection, Watch};
 
 const ANSWER_LIMIT: Duration = Duration::from_secs(10);
-/// Long, because the host judges it by its own clock.
+/// How long a request stays valid. It is long because the host's clock may differ from ours.
 const REQUEST_LASTS: Duration = Duration::from_secs(600);
 const FOLLOW_EVERY: Duration = Duration::from_millis(200);
 
@@ -180,7 +180,8 @@ impl Logs {
             && earlier.attempt == last.attempt
             && task.starts.len() > self.task.starts.len()
         {
-            // A takeover keeps the attempt's number, but its output begins anew.
+            // When another pool worker takes the task over, the attempt's number stays the same but
+            // its output starts again.
             self.attempt = 0;
         }
         self.task = task;

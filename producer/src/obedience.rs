@@ -15,9 +15,10 @@ use hostq_shared::{
 
 use crate::{Client, Error};
 
-/// A day short of how long workers remember a request, for clocks that differ.
+/// How long a request stays valid. Workers remember it a day longer, so that one whose clock
+/// differs still recognises a replay.
 pub(crate) const REQUEST_LASTS: Duration = Duration::from_secs(6 * 24 * 3600);
-const PATIENCE: Duration = Duration::from_secs(5);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Request {
@@ -50,7 +51,7 @@ impl Client {
         let probe = Probe {
             key: self.key()?,
             expires: wire::later(wire::now(), REQUEST_LASTS),
-            patience: PATIENCE,
+            patience: ANSWER_TIMEOUT,
             hosts: hosts.difference(&offline).cloned().collect(),
             ephemeral,
         };

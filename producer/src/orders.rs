@@ -14,7 +14,7 @@ use jiff::Timestamp;
 const ORDER_BYTES: usize = 32 * 1024;
 const BYTES_AROUND_AN_ITEM: usize = 32;
 
-/// What workers get and the record may lack.
+/// What a job's orders carry and its record may leave out, such as secrets.
 pub(crate) struct Payload {
     pub(crate) work: Json,
     pub(crate) secrets: BTreeMap<String, String>,
@@ -27,7 +27,7 @@ pub(crate) struct Payload {
 pub(crate) struct Sending {
     pub(crate) task: u32,
     pub(crate) released_at: Timestamp,
-    /// Whether a journal that does not know the task must take it for lost.
+    /// Whether the task may have run before, so that a worker with a new journal reports it `lost`.
     pub(crate) again: bool,
 }
 
@@ -48,7 +48,7 @@ impl Orders<'_> {
         let orders = std::iter::from_fn(move || {
             let first = tasks.next()?;
             let mut order = self.order(first)?;
-            // Large work is repeated in each order, so it gets as many bytes of tasks to carry.
+            // Every order repeats the work, so larger work gets room for more tasks in each order.
             let mut room = ORDER_BYTES.max(self.payload.work.as_str().len().min(limits::RESULT));
             let host = |task| self.record.place(task).host.map(|host| &host.name);
             let joins = |next: &Sending| {

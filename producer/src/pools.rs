@@ -18,7 +18,7 @@ impl Client {
     pub async fn create_pool(&self, name: &str) -> Result<(), Error> {
         let pool = name.parse::<PoolName>().map_err(|error| Error::Invalid(error.to_string()))?;
         match self.link().declare_pool(&pool).await {
-            // A submitter's own broker user may bind no pool, and has them made for it.
+            // A submitter's broker user may not bind queues, but an administrator may have made it.
             Err(error) if error.kind() == BrokerErrorKind::Refused => {
                 self.existing_pool(pool).await.map(drop).map_err(|_| error.into())
             }

@@ -120,7 +120,7 @@ pub(crate) fn await_listening(
     Ok(())
 }
 
-/// Loopback is open to every user of the machine.
+/// A random password or cookie, since every user of the machine can connect to loopback.
 fn secret() -> String {
     Uuid::new_v4().simple().to_string()
 }

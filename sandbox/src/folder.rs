@@ -9,7 +9,7 @@ use std::process::{Child, Command, Stdio};
 
 use crate::error::{Context, Error};
 
-/// Waits until nobody holds the other end of its stdin. A task may have left read-only folders.
+/// A script that waits for its stdin to close, then removes the folder, read-only parts included.
 const JANITOR: &str = r#"trap '' HUP INT QUIT TERM
 read -r _
 command -p rm -rf -- "$1" || { command -p chmod -R u+rwx -- "$1"; command -p rm -rf -- "$1"; }"#;

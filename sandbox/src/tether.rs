@@ -102,7 +102,7 @@ impl Tethered {
             self.exit_code = match self.read_number() {
                 Ok(code) => Some(code),
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => None,
-                // Only SIGKILL silences a keeper.
+                // A keeper that reports no exit code was itself ended by SIGKILL.
                 Err(_) => Some(128 + libc::SIGKILL),
             };
         }

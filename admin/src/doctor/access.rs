@@ -1,4 +1,4 @@
-//! What the broker user may do, found by trying it with messages that mean nothing.
+//! What the broker user may do, found by trying it with messages that every reader ignores.
 
 use hostq_link::{BrokerError, BrokerErrorKind, BrokerSettings, Link, Outgoing, Position};
 use hostq_shared::{

@@ -16,7 +16,7 @@ use super::{access::if_allowed, finding::Finding};
 
 pub const DECLARE: &str = "check the namespace; then import what `hostq permissions` prints, or \
                            start a worker whose user may declare queues";
-/// Past this many, a fleet's queues differ in one way, and more lines would say nothing new.
+/// The most differing queues to report. A fleet's queues tend to differ all in the same way.
 const MOST_DIFFERENCES: usize = 5;
 
 /// `None` for a queue that the user may not look at.

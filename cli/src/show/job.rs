@@ -30,7 +30,7 @@ pub struct JobView {
     out: Stdout,
     form: Form,
     progress: Option<Progress>,
-    /// By task number, whether its plain lines are out. Sparse numbers come only with no record.
+    /// The tasks whose plain lines have been printed.
     printed: HashSet<u32>,
     waits_told: HashSet<String>,
     wants_bash: bool,
@@ -51,7 +51,7 @@ impl JobView {
         Self { out, form, progress, printed, waits_told, wants_bash: false }
     }
 
-    /// Takes the news of one task.
+    /// Shows a change in one task.
     pub fn change(&mut self, task: &TaskStatus) -> Result<(), StdoutError> {
         self.wants_bash = self.wants_bash || hint::wants_bash(task);
         self.progress.iter_mut().for_each(|progress| progress.take(task));

@@ -60,7 +60,7 @@ impl LogWriter {
     }
 }
 
-/// How many bytes at the end mean nothing until the next have come.
+/// How many bytes at the end are an incomplete character or CRLF, and must wait for the rest.
 fn undecided(bytes: &[u8]) -> usize {
     let tail = &bytes[bytes.len().saturating_sub(3)..];
     let is_cut_short = |start: &usize| {

@@ -14,7 +14,7 @@ use super::{folded::Folded, stderr, tally::Tally};
 
 const BAR_WIDTH: usize = 20;
 const MOST_WAIT_LINES: usize = 5;
-/// Of one answer, while later ones may push it off the screen. The final report has all.
+/// The most lines of one result in the live display. The final report shows them all.
 const MOST_ANSWER_LINES: usize = 12;
 /// A frame folds no more waiting tasks than this.
 const MOST_WAITS: usize = 2000;

@@ -13,12 +13,12 @@ use std::{
 use nix::sys::stat::fstat;
 
 /// Where a wait is limited, a reader that takes nothing for this long is given up on.
-const PATIENCE: Duration = Duration::from_secs(1);
+const STALL_TIMEOUT: Duration = Duration::from_secs(1);
 /// Long texts are written in pieces, so that a slow reader can be told from a stalled one.
 const PIECE: usize = 16 << 10;
 /// Log lines are dropped from when stderr's backlog is this many bytes until it is half of that.
 const LOG_BACKLOG: usize = 1 << 20;
-/// Other messages have more room, so that a full log does not cost a command its last words.
+/// Other messages have more room, so that a command's final error is printed even if its log is full.
 const NOTE_BACKLOG: usize = 2 * LOG_BACKLOG;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -146,11 +146,12 @@ impl Queue {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Waits for the next piece to be written. True means that none was, within [`PATIENCE`].
+    /// Waits for the next piece to be written. True means that none was, within [`STALL_TIMEOUT`].
     fn await_piece(&self, state: MutexGuard<'_, State>) -> bool {
         let before = state.pieces_written;
-        let waited =
-            self.written.wait_timeout_while(state, PATIENCE, |now| now.pieces_written == before);
+        let waited = self
+            .written
+            .wait_timeout_while(state, STALL_TIMEOUT, |now| now.pieces_written == before);
         waited.unwrap_or_else(PoisonError::into_inner).1.timed_out()
     }
 

@@ -30,7 +30,7 @@ use crate::{
     watch,
 };
 
-/// No message says that a host has gone offline.
+/// How often to ask the broker about hosts, since no message says that one has gone offline.
 const LOOK_AGAIN: Duration = Duration::from_secs(1);
 
 struct Driver {
@@ -152,14 +152,14 @@ impl Driver {
                 is_available: queue_of(task).map(|queue| queue.unavailable.is_none()),
             });
             to_ask = std::mem::take(&mut moves.to_ask);
-            self.make(record, moves, &queues).await?;
+            self.apply(record, moves, &queues).await?;
             if to_ask.is_empty() {
                 return Ok(());
             }
         }
     }
 
-    async fn make(
+    async fn apply(
         &mut self,
         record: &Record,
         moves: Moves,
@@ -184,7 +184,7 @@ impl Driver {
             notes.push(release(job, moves.release.iter().copied(), now, client.0.key.as_ref()));
         }
         if !notes.is_empty() {
-            // The history first, so that whoever resumes counts these tasks against the window.
+            // Record the release first, so that a resume counts these tasks against the window.
             client.link().publish(notes).await?;
             let tasks =
                 moves.release.iter().map(|&task| Sending { task, released_at: now, again: false });

@@ -11,9 +11,9 @@ use tokio::time::Instant;
 
 use crate::{Client, gone::Enqueued};
 
-/// A worker that has taken a task starts it, or hands it back, well within this.
+/// How long the queue must stay empty. A worker starts a task, or hands it back, much sooner.
 const EMPTY_FOR: Duration = Duration::from_secs(3);
-/// A queue that other jobs keep full must not stop the rollout for good.
+/// The longest wait for an empty queue, since other jobs may keep it full for ever.
 const PATIENCE: Duration = Duration::from_secs(600);
 
 pub(super) struct Unconfirmed {
