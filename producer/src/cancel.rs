@@ -6,6 +6,7 @@ use hostq_link::{BrokerErrorKind, CLOCK_TOLERANCE, Outgoing};
 use hostq_shared::{
     HostName, JobId, Signing, State,
     fold::JobFold,
+    target::{Announced, in_order, no_such_task},
     topology::{CANCELS_KEY, Exchange, Route, Topic},
     wire::{self, Cancel, CancelRequested},
 };
@@ -15,7 +16,6 @@ use crate::{
     gone::due_at,
     obedience::{Answers, Request},
     orders::decision,
-    target::{Announced, in_order},
 };
 
 /// Some or all of a job's tasks.
@@ -51,11 +51,8 @@ impl Selection {
     }
 
     /// The error for a job that has no such task.
-    #[doc(hidden)]
-    pub fn matches_nothing(&self, job: JobId) -> Error {
-        let number = self.task.map(|task| format!(" {task}")).unwrap_or_default();
-        let place = self.host.as_ref().map(|host| format!(" on {host}")).unwrap_or_default();
-        Error::NoMatch(format!("job {job} has no task{number}{place}"))
+    pub(crate) fn matches_nothing(&self, job: JobId) -> Error {
+        Error::NoMatch(no_such_task(job, self.task, self.host.as_ref()))
     }
 }
 
@@ -80,13 +77,14 @@ impl Client {
         if open.is_empty() {
             return Ok(0);
         }
-        // The workers first: a rollout takes the note in the history to mean that they will hear.
+        // Tell the workers before the history: a rollout that reads of the cancel there assumes
+        // that the workers have been sent it.
         let requests = self.cancel_requests(&fold, open.iter().copied());
         if fold.record().is_some_and(|record| record.pool.is_some()) {
             self.link().publish_declaring(&requests).await?;
         } else {
             match self.link().publish(requests).await {
-                // Its tasks went with the queue, and a resume sends the cancel ahead of them.
+                // The queue was deleted with its tasks. A resume sends the cancel again, ahead of them.
                 Err(error) if error.kind() == BrokerErrorKind::Missing => tracing::warn!("{error}"),
                 sent => sent?,
             }
@@ -165,7 +163,7 @@ impl Client {
         Ok(self.link().publish(notes).await?)
     }
 
-    /// One for each queue that has any of `tasks`.
+    /// The cancel messages: one for each queue that has any of `tasks`.
     pub(crate) fn cancel_requests(
         &self,
         fold: &JobFold,

@@ -1,10 +1,6 @@
 //! Fetching a task's whole output from its host.
 
-use std::{
-    collections::{HashMap, VecDeque},
-    sync::{Arc, Mutex, PoisonError, Weak},
-    time::Duration,
-};
+use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use futures_util::FutureExt;
 use hostq_link::{Inbox, Outgoing};
@@ -24,7 +20,7 @@ use uuid::Uuid;
 use crate::{Client, Error, JobStatus, Selection, Watch};
 
 const ANSWER_LIMIT: Duration = Duration::from_secs(10);
-/// Long, because the host judges it by its own clock.
+/// How long a request stays valid. It is long because the host's clock may differ from ours.
 const REQUEST_LASTS: Duration = Duration::from_secs(600);
 const FOLLOW_EVERY: Duration = Duration::from_millis(200);
 
@@ -44,21 +40,7 @@ pub enum LogPiece {
 
 type SharedWatch = OnceCell<tokio::sync::Mutex<Watch>>;
 
-/// A watch holds its whole job, so all who follow output of one job share one.
-#[derive(Default)]
-pub(crate) struct Followed(Mutex<HashMap<JobId, Weak<SharedWatch>>>);
-
-impl Followed {
-    fn watch_of(&self, job: JobId) -> Arc<SharedWatch> {
-        let mut jobs = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        jobs.retain(|_, watch| watch.strong_count() > 0);
-        let watch = jobs.get(&job).and_then(Weak::upgrade).unwrap_or_default();
-        jobs.insert(job, Arc::downgrade(&watch));
-        watch
-    }
-}
-
-/// The way to one worker, and back.
+/// Where to send requests for one worker, and the queue on which it answers.
 struct Answers {
     host: HostName,
     /// Whether its queue has no consumer, so that it can only be there as an ephemeral worker.
@@ -186,7 +168,7 @@ impl Logs {
 
     /// Waits a little, and meanwhile keeps up with the task's state.
     async fn pause(&mut self) -> Result<(), Error> {
-        let shared = self.watch.get_or_insert_with(|| self.client.0.followed.watch_of(self.job));
+        let shared = self.watch.get_or_insert_with(|| self.client.0.shared_watches.of(self.job));
         if shared.get().is_some() {
             sleep(FOLLOW_EVERY).await;
         }
@@ -198,7 +180,8 @@ impl Logs {
             && earlier.attempt == last.attempt
             && task.starts.len() > self.task.starts.len()
         {
-            // A takeover keeps the attempt's number, but its output begins anew.
+            // When another pool worker takes the task over, the attempt's number stays the same but
+            // its output starts again.
             self.attempt = 0;
         }
         self.task = task;

@@ -3,10 +3,18 @@
 use std::{collections::HashSet, io};
 
 use hostq_producer::{JobId, JobStatus, State, TaskStatus, Watch};
+use hostq_shared::WatchExt;
 use nix::sys::stat::{SFlag, fstat};
 
 use super::{
-    Stdout, StdoutError, Tally, folded::Folded, hint, note, one_line, progress::Progress, task,
+    folded::Folded,
+    hint,
+    progress::Progress,
+    safe::one_line,
+    stderr::note,
+    stdout::{Stdout, StdoutError},
+    tally::Tally,
+    task,
 };
 use crate::exit::Exit;
 
@@ -22,7 +30,7 @@ pub struct JobView {
     out: Stdout,
     form: Form,
     progress: Option<Progress>,
-    /// By task number, whether its plain lines are out. Sparse numbers come only with no record.
+    /// The tasks whose plain lines have been printed.
     printed: HashSet<u32>,
     waits_told: HashSet<String>,
     wants_bash: bool,
@@ -43,7 +51,7 @@ impl JobView {
         Self { out, form, progress, printed, waits_told, wants_bash: false }
     }
 
-    /// Takes the news of one task.
+    /// Shows a change in one task.
     pub fn change(&mut self, task: &TaskStatus) -> Result<(), StdoutError> {
         self.wants_bash = self.wants_bash || hint::wants_bash(task);
         self.progress.iter_mut().for_each(|progress| progress.take(task));
@@ -83,10 +91,10 @@ impl JobView {
 
     /// Ends the report of a job whose every result has passed through [`Self::change`].
     pub fn finish(self, watch: &Watch) -> Result<Exit, StdoutError> {
-        match self.form {
+        match (self.form, watch.record()) {
             // Spares a copy of what may be millions of rows.
-            Form::Plain if watch.has_record() => {
-                self.conclude(watch.id(), watch.name(), &Tally::of_watch(watch), true)
+            (Form::Plain, Some(record)) => {
+                self.conclude(watch.id(), record.name.as_deref(), &Tally::of_watch(watch), true)
             }
             _ => self.report(&watch.snapshot()),
         }

@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use hostq_producer::{Client, Job, JobId, Ledger, Watch};
+use hostq_producer::{Client, Job, JobId, Watch};
+use hostq_shared::OpenLedger;
 use serde_json::{Value as Json, json};
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep};
@@ -21,7 +22,7 @@ const BROKER_OUTAGE_LIMIT: Duration = Duration::from_secs(60);
 
 pub(super) struct Checkpoint<'a> {
     client: &'a Client,
-    ledger: Ledger,
+    ledger: <Client as OpenLedger>::Ledger,
     replay: &'a ReplayLog,
     /// Locked during a save, so that no job is submitted before the notes that it depends on.
     saved: Mutex<Saved>,

@@ -14,7 +14,8 @@ use crate::Error;
 use crate::inventory::LOCALHOST;
 
 pub(super) fn of(hosts: &[Host]) -> HashMap<String, Option<String>> {
-    let workers = hosts.iter().map(|host| (host.name.as_str().to_lowercase(), host.hindrance()));
+    let why = |host: &Host| host.unavailable().map(|why| why.to_string());
+    let workers = hosts.iter().map(|host| (host.name.as_str().to_lowercase(), why(host)));
     workers.chain([(LOCALHOST.into(), None)]).collect()
 }
 
