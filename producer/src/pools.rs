@@ -39,7 +39,7 @@ impl Client {
         };
         let hint = self.0.roster.ask(self.link(), near).await?;
         Err(Error::NoMatch(format!(
-            "no worker has ever served the pool {}{hint}",
+            "the pool {} has no queue{hint}; a worker of the pool makes one when it connects",
             quoted(pool.as_str())
         )))
     }

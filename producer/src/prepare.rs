@@ -2,18 +2,20 @@
 
 use hostq_link::Outgoing;
 use hostq_shared::{
-    HostName, JobId, Signing,
+    HostName, JobId, PoolName, Signing,
     fold::JobFold,
     limits,
     spec::Checked,
     target::{Announced, Target},
+    text::some_of,
     topology::Topic,
-    wire::{Json, Message, Record, RecordedHost},
+    wire::{self, Announcement, EXACT_NUMBERS, Json, Message, Record, RecordedHost},
 };
 
 use crate::{
     Client, Error, Job,
     orders::{Payload, about_job},
+    roster::Contents,
 };
 
 /// A job that is ready to go: what is known of it, with its record, and its payload.
@@ -29,7 +31,7 @@ pub(crate) struct Prepared {
 
 impl Client {
     pub(crate) async fn prepare(&self, id: JobId, job: Job) -> Result<Prepared, Error> {
-        let Checked { target, work } = job.checked()?;
+        let Checked { target, work, exact_numbers } = job.checked()?;
         if self.0.key.is_none() && work.as_str().len() > limits::MESSAGE - limits::RESULT {
             let limit = limits::MESSAGE - limits::RESULT;
             return Err(Error::Invalid(format!(
@@ -46,6 +48,12 @@ impl Client {
             Target::Pool(pool) => (Vec::new(), Some(self.existing_pool(pool).await?)),
             Target::Hosts(_) => (self.resolve(&job, &target).await?, None),
         };
+        if exact_numbers {
+            self.0
+                .roster
+                .look_up(self.link(), |roster| require_exact_numbers(roster, &places))
+                .await?;
+        }
         let (record, payload) = job.into_record(self, id, work, places)?;
         let (message, key) = (Message::from(record), self.0.key.as_ref());
         let record = Some(about_job(id, &message, key));
@@ -91,6 +99,35 @@ impl Client {
         };
         self.0.roster.ask(self.link(), recorded).await
     }
+}
+
+type Places = (Vec<RecordedHost>, Option<PoolName>);
+
+fn require_exact_numbers(roster: &Contents, places: &Places) -> Result<(), Error> {
+    match workers_without(EXACT_NUMBERS, roster, places).as_slice() {
+        [] => Ok(()),
+        workers => Err(Error::Invalid(format!(
+            "the module's arguments hold a number that does not fit in 64 bits, and the feature \
+             {EXACT_NUMBERS} is missing on {}; upgrade hostq there (or `hostq hosts forget` a host \
+             that is gone), or pass the number as a string",
+            some_of(workers)
+        ))),
+    }
+}
+
+/// The workers that could get one of the job's tasks, and have not announced `feature`.
+fn workers_without(feature: &str, roster: &Contents, (hosts, pool): &Places) -> Vec<String> {
+    let lacks = |worker: &Announcement| !worker.features.iter().any(|has| has == feature);
+    let Some(pool) = pool else {
+        let lacking = hosts.iter().filter(|host| roster.hosts.get(&host.name).is_some_and(lacks));
+        return lacking.map(|host| host.name.to_string()).collect();
+    };
+    let hosts = roster.hosts.iter().filter(|(_, host)| host.pools.contains(pool) && lacks(host));
+    let ephemeral = roster.ephemeral.get(pool).filter(|worker| {
+        lacks(worker) && wire::later(worker.at, limits::EPHEMERAL_ANNOUNCEMENT) > wire::now()
+    });
+    let ephemeral = ephemeral.map(|_| format!("the ephemeral workers of pool:{pool}"));
+    hosts.map(|(name, _)| name.to_string()).chain(ephemeral).collect()
 }
 
 fn is_same_work(a: &Record, b: &Record) -> bool {

@@ -4,10 +4,10 @@ use std::collections::HashMap;
 
 use hostq_link::{BrokerError, Link, StreamReader};
 use hostq_shared::{
-    Entry,
+    Entry, PoolName,
     target::Announced,
     topology::{RosterKey, Route, Stream},
-    wire::Message,
+    wire::{Announcement, Message},
 };
 use jiff::Timestamp;
 use tokio::sync::Mutex;
@@ -28,6 +28,8 @@ struct Copy {
 #[derive(Default)]
 pub(crate) struct Contents {
     pub(crate) hosts: Announced,
+    /// The latest announcement from each pool's ephemeral workers.
+    pub(crate) ephemeral: HashMap<PoolName, Announcement>,
     /// When each queue that was made anew was last made.
     pub(crate) new_queues: HashMap<Route, Timestamp>,
 }
@@ -96,6 +98,9 @@ impl Contents {
         match (RosterKey::parse(&entry.key), Message::decode_delivery(&entry.body)) {
             (Some(RosterKey::Host(name)), Ok(Message::Announcement(announcement))) => {
                 self.hosts.insert(name, *announcement);
+            }
+            (Some(RosterKey::Ephemeral(pool)), Ok(Message::Announcement(announcement))) => {
+                self.ephemeral.insert(pool, *announcement);
             }
             (Some(RosterKey::Forget(name)), Ok(Message::Forget(_))) => {
                 drop(self.hosts.remove(&name))

@@ -33,3 +33,5 @@ pub const RESULT: usize = MIB;
 pub const RETRIES: u32 = 1000;
 /// How long a task may wait to start, unless its job says otherwise.
 pub const START_WITHIN: Duration = Duration::from_secs(24 * 3600);
+/// How long an ephemeral worker's announcement counts, since nothing says when the worker has gone.
+pub const EPHEMERAL_ANNOUNCEMENT: Duration = Duration::from_secs(24 * 3600);

@@ -55,6 +55,9 @@ impl Exchange {
 pub enum RosterKey {
     /// A host's own announcement.
     Host(HostName),
+    /// The announcement of an ephemeral worker. A pool's workers share one key, so that readers
+    /// keep one announcement however many workers come and go.
+    Ephemeral(PoolName),
     /// A submitter's word that the host is gone.
     Forget(HostName),
     /// Word that a task queue has been made anew.
@@ -66,6 +69,7 @@ impl RosterKey {
     pub fn parse(key: &str) -> Option<Self> {
         match key.split_once('.')? {
             ("host", name) => name.parse().ok().map(Self::Host),
+            ("ephemeral", pool) => pool.parse().ok().map(Self::Ephemeral),
             ("forget", name) => name.parse().ok().map(Self::Forget),
             ("queue", route) => route.parse().ok().map(Self::Queue),
             _ => None,
@@ -77,6 +81,7 @@ impl fmt::Display for RosterKey {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Host(name) => write!(formatter, "host.{name}"),
+            Self::Ephemeral(pool) => write!(formatter, "ephemeral.{pool}"),
             Self::Forget(name) => write!(formatter, "forget.{name}"),
             Self::Queue(route) => write!(formatter, "queue.{route}"),
         }

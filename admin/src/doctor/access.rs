@@ -3,7 +3,7 @@
 use hostq_link::{BrokerError, BrokerErrorKind, BrokerSettings, Link, Outgoing, Position};
 use hostq_shared::{
     HostName, JobId,
-    topology::{Exchange, Route, Stream, reply_key},
+    topology::{Exchange, RosterKey, Route, Stream, reply_key},
     wire::Marker,
 };
 use uuid::Uuid;
@@ -51,6 +51,8 @@ pub struct Access {
     /// A stream that it may both read and mark.
     pub stream: Option<Stream>,
     serves_pools: bool,
+    /// False for an ephemeral workers' user that may not announce them.
+    announces: bool,
     /// The host that these settings are for, and whether the user may be its worker.
     host: Option<(HostName, bool)>,
 }
@@ -76,7 +78,13 @@ impl Access {
                 && may_send(Exchange::Tasks, Route::Host(name.clone()).to_string()).await?;
             host = Some((name, may_work));
         }
+        let pools = link.broker().user().strip_prefix(&format!("{}-ephemeral-", link.namespace()));
+        let announces = match pools.and_then(|pools| pools.split('~').next()?.parse().ok()) {
+            Some(pool) => may_send(Exchange::Hosts, RosterKey::Ephemeral(pool).to_string()).await?,
+            None => true,
+        };
         Ok(Self {
+            announces,
             reads: history && may_read(Stream::Roster).await?,
             submits: may_send(Exchange::Tasks, format!("host.{}", JobId::generate())).await?,
             collects: history
@@ -116,6 +124,11 @@ impl Access {
                 "permissions",
                 format!("{may}, but not submit, though a key is set"),
                 "to run jobs, use a user that `hostq permissions --submitter NAME` makes",
+            ),
+            _ if !self.announces => Finding::warning(
+                "permissions",
+                format!("{may}, but not tell submitters which features its workers have"),
+                "run `hostq permissions` for this user, and import it again",
             ),
             _ => Finding::ok("permissions", may),
         }

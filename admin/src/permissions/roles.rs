@@ -106,7 +106,11 @@ impl Role {
             Self::Ephemeral(pools) => {
                 let name = format!(".+{}", literal(EPHEMERAL_SUFFIX));
                 may.publish.push((Exchange::Results, format!(r"{ID}\.{name}")));
-                pools.iter().for_each(|pool| may.serve(pool));
+                may.read_stream("roster", Exchange::Hosts, MARKER_KEY);
+                for pool in pools {
+                    may.serve(pool);
+                    may.publish.push((Exchange::Hosts, format!(r"ephemeral\.{}", literal(pool))));
+                }
             }
             Self::Submitter(_) => {
                 may.look_up();

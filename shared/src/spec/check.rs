@@ -36,6 +36,8 @@ pub struct Checked {
     pub target: Target,
     /// The encoded work.
     pub work: Json,
+    /// Whether the work needs the feature [`EXACT_NUMBERS`](crate::wire::EXACT_NUMBERS).
+    pub exact_numbers: bool,
 }
 
 impl JobSpec {
@@ -47,7 +49,7 @@ impl JobSpec {
         self.check_options(&work)?;
         self.check_items()?;
         self.check_options_suit(&target, &work)?;
-        let work = Json::of(&work);
+        let (exact_numbers, work) = (work.exact_numbers, Json::of(&work));
         let size = work.as_str().len() + Json::of(&self.secret_env).as_str().len();
         match target {
             Target::Pool(_) => {
@@ -55,7 +57,7 @@ impl JobSpec {
             }
             Target::Hosts(_) => within("the encoded work", size, limits::WORK)?,
         }
-        Ok(Checked { target, work })
+        Ok(Checked { target, work, exact_numbers })
     }
 
     fn check_action(work: &Work) -> Result<(), SpecError> {

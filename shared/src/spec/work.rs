@@ -32,6 +32,7 @@ impl JobSpec {
                 every_ms: in_ms(self.until_every.unwrap_or(Self::UNTIL_EVERY)),
             }),
             confidential: self.confidential,
+            exact_numbers: self.args.as_ref().is_some_and(Json::needs_exact_numbers),
         })
     }
 

@@ -11,6 +11,7 @@ fn roster<'a>(names: impl IntoIterator<Item = &'a str>) -> Announced {
         pools: Vec::new(),
         drained: false,
         problem: None,
+        features: Vec::new(),
     };
     names.into_iter().map(|name| (name.parse().unwrap(), announce(name))).collect()
 }

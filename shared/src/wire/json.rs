@@ -5,7 +5,7 @@ use std::{borrow::Cow, cmp::Ordering, collections::BTreeMap, fmt, sync::Arc};
 use base64::{Engine, prelude::BASE64_STANDARD as BASE64};
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
-use serde_json::value::RawValue;
+use serde_json::{Number, value::RawValue};
 
 /// The deepest nesting that serde_json reads into a `Value`.
 const DEEPEST: i32 = 127;
@@ -73,6 +73,18 @@ impl Json {
         RawValue::from_string(json).map(|raw| Self(raw.into()))
     }
 
+    /// Whether it holds a number that a reader with only 64-bit integers and floats would change.
+    pub fn needs_exact_numbers(&self) -> bool {
+        let (mut in_string, mut is_escaped) = (false, false);
+        let is_outside_number = |c: char| {
+            in_string ^= c == '"' && !is_escaped;
+            is_escaped = c == '\\' && !is_escaped;
+            in_string || !matches!(c, '0'..='9' | '-' | '+' | '.' | 'e' | 'E')
+        };
+        // The length leaves out the `e` of `true` and `false`, and `-0`, which keeps its value.
+        self.as_str().split(is_outside_number).any(|word| word.len() > 2 && is_rounded(word))
+    }
+
     /// One field of an object.
     pub fn field(&self, name: &str) -> Option<Self> {
         self.parse::<BTreeMap<String, Self>>().ok()?.remove(name)
@@ -87,6 +99,17 @@ impl Json {
     pub fn parse<'a, T: Deserialize<'a>>(&'a self) -> serde_json::Result<T> {
         serde_json::from_str(self.as_str())
     }
+}
+
+/// Whether 64 bits turn this integer into a float, or give this float other significant digits.
+fn is_rounded(number: &str) -> bool {
+    let digits = |text: &str| {
+        let mantissa = text.split(['e', 'E']).next().unwrap_or(text);
+        mantissa.replace(['-', '.'], "").trim_matches('0').to_owned()
+    };
+    let Ok(read) = number.parse::<Number>() else { return true };
+    let is_integer = !number.contains(['.', 'e', 'E']);
+    read.is_f64() && (is_integer || digits(number) != digits(&read.to_string()))
 }
 
 impl Default for Json {
@@ -141,6 +164,29 @@ impl fmt::Debug for Bytes {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_a_number_that_64_bits_would_change_needs_exact_numbers() {
+        let needs = |text| serde_json::from_str::<Json>(text).unwrap().needs_exact_numbers();
+        for kept in [
+            "[18446744073709551615, -9223372036854775808, -0, true, false, null]",
+            "[0.1, 1.10, 100.0, 1E+22, 0.30000000000000004, 5e-324, -0.0]",
+            r#"{"18446744073709551617": "\"1e400"}"#,
+        ] {
+            assert!(!needs(kept), "{kept}");
+        }
+        for changed in [
+            "18446744073709551616",
+            "-9223372036854775809",
+            "100000000000000000000",
+            "0.10000000000000000001",
+            "9007199254740993.0",
+            "1e-400",
+            r#"{"é\\": [1e400]}"#,
+        ] {
+            assert!(needs(changed), "{changed}");
+        }
+    }
 
     #[test]
     fn rewriting_drops_white_space_and_keeps_every_number() {

@@ -13,13 +13,14 @@ use super::{
     record::*,
     reply::*,
     roster::*,
+    work::EXACT_NUMBERS,
 };
 use crate::{JobId, digest, limits, text};
 
 /// The format that this hostq writes, and the newest that it reads.
 pub const VERSION: u32 = 1;
-/// Every feature that this hostq understands in a message's `requires`.
-const FEATURES: &[&str] = &[];
+/// Every feature that this hostq understands in a message's `requires`, and that its workers announce.
+pub const FEATURES: &[&str] = &[EXACT_NUMBERS];
 
 /// Why a body is not a message that this hostq knows.
 #[derive(Debug, thiserror::Error)]

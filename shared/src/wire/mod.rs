@@ -16,7 +16,7 @@ pub use control::{Cancel, Drain, LogRequest, Marker, OutputStream, TaskSet};
 pub use event::{Event, Events, NewJournal, Rejection, STATES, State};
 use json::is_default;
 pub use json::{Bytes, Json};
-pub use message::{DecodeError, Message, VERSION, Versioned, split};
+pub use message::{DecodeError, FEATURES, Message, VERSION, Versioned, split};
 pub use order::{Assignment, Order};
 pub use parts::{Assembler, Part, PartStore};
 pub use record::{
@@ -25,4 +25,4 @@ pub use record::{
 pub use reply::{Chunk, Found, Lookup, StoredMessage};
 pub use roster::{Announcement, Forget, NewQueue};
 pub use time::{later, milliseconds, now, sortable_time, sortable_time_if_any};
-pub use work::{Action, Check, Reboot, Work};
+pub use work::{Action, Check, EXACT_NUMBERS, Reboot, Work};

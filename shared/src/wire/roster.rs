@@ -10,7 +10,8 @@ use uuid::Uuid;
 use super::is_default;
 use crate::PoolName;
 
-/// A host's account of itself, under the key `host.<name>`. Its latest one counts.
+/// A worker's account of itself: a host's under the key `host.<name>`, and an ephemeral worker's
+/// under `ephemeral.<pool>`. The latest one under a key counts.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Announcement {
     /// When, by the host's clock.
@@ -31,6 +32,9 @@ pub struct Announcement {
     /// Why it can take no work.
     #[serde(default, skip_serializing_if = "is_default")]
     pub problem: Option<String>,
+    /// The features that it has, by the names that `requires` uses.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub features: Vec<String>,
 }
 
 /// Takes a host off the roster, under the key `forget.<name>`.

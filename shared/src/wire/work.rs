@@ -7,6 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{Bytes, Json, is_default};
 
+/// The feature of passing on a module's numbers as they are written, however many digits they have.
+pub const EXACT_NUMBERS: &str = "exact_numbers";
+
 /// What every task of a job does. A worker rejects work with a field that it does not know.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -55,6 +58,10 @@ pub struct Work {
     /// Keeps the work and its items out of the history, and the output on the host.
     #[serde(default, skip_serializing_if = "is_default")]
     pub confidential: bool,
+    /// Set when the module's arguments hold a number that 64 bits cannot. A worker that would round
+    /// the number does not know this field, and so rejects the work.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub exact_numbers: bool,
 }
 
 /// What a task runs.
@@ -123,6 +130,7 @@ impl Work {
             reboot: None,
             until: None,
             confidential: false,
+            exact_numbers: false,
         }
     }
 

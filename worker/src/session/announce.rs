@@ -1,11 +1,15 @@
-//! Keeping the host on the roster.
+//! Keeping the worker on the roster.
 
-use std::time::{Duration, Instant};
+use std::{
+    collections::HashMap,
+    time::{Duration, Instant},
+};
 
-use hostq_link::{BrokerError, Link, Outgoing};
+use hostq_link::{BrokerError, BrokerErrorKind, Link, Outgoing};
 use hostq_shared::{
-    topology::{Exchange, RosterKey, Route},
-    wire::{self, Announcement},
+    Entry,
+    topology::{Exchange, RosterKey, Route, Stream},
+    wire::{self, Announcement, Message},
 };
 use tokio::{
     sync::watch,
@@ -17,6 +21,8 @@ use crate::engine::{Input, WorkerStatus};
 
 /// Well within the time for which the roster keeps an announcement.
 const ANNOUNCE_EVERY: Duration = Duration::from_secs(7 * 24 * 3600);
+/// Twice this is well within the day for which an ephemeral worker's announcement counts.
+const EPHEMERAL_EVERY: Duration = Duration::from_secs(8 * 3600);
 /// A roll call is not signed, so it must not be able to keep a worker busy.
 const ROLL_CALL_PAUSE: Duration = Duration::from_secs(1);
 /// After a reconnect the host announces itself again, since the broker may have lost the roster.
@@ -47,7 +53,6 @@ impl Connection {
         status: &mut watch::Receiver<WorkerStatus>,
     ) -> Result<Instant, BrokerError> {
         let (status, at) = (status.borrow_and_update().clone(), Instant::now());
-        let Some(Route::Host(name)) = &self.instance.route else { return Ok(at + ANNOUNCE_EVERY) };
         let announcement = Announcement {
             at: wire::now(),
             version: env!("CARGO_PKG_VERSION").into(),
@@ -56,6 +61,23 @@ impl Connection {
             pools: self.instance.pools.clone(),
             drained: status.drained,
             problem: status.problem.clone(),
+            features: wire::FEATURES.iter().map(ToString::to_string).collect(),
+        };
+        let name = match &self.instance.route {
+            Some(Route::Host(name)) => name,
+            Some(_) => return Ok(at + ANNOUNCE_EVERY),
+            None => {
+                match self.announce_to_pools(link, announcement).await {
+                    Err(error) if error.kind() == BrokerErrorKind::Refused => {
+                        tracing::info!(
+                            "its broker user may not announce it, so it works unannounced"
+                        )
+                    }
+                    announced => announced?,
+                }
+                self.announced.replace(Some(Announced { status, at, pause: EPHEMERAL_EVERY }));
+                return Ok(at + EPHEMERAL_EVERY);
+            }
         };
         let message = Outgoing::new(Exchange::Hosts, RosterKey::Host(name.clone()), announcement);
         // Taken first, since after a failure nobody knows which announcement the roster has.
@@ -69,6 +91,30 @@ impl Connection {
         };
         self.announced.replace(Some(Announced { status, at, pause }));
         Ok(at + ANNOUNCE_EVERY)
+    }
+
+    /// Every submitter reads all of the roster, so it must not grow with each ephemeral worker that
+    /// starts. This one speaks only for the pools of which no other has lately said the same.
+    async fn announce_to_pools(&self, link: &Link, own: Announcement) -> Result<(), BrokerError> {
+        let mut latest = HashMap::new();
+        let note = |entry: &Entry| {
+            if let Some(RosterKey::Ephemeral(pool)) = RosterKey::parse(&entry.key)
+                && let Ok(Message::Announcement(said)) = Message::decode_delivery(&entry.body)
+            {
+                latest.insert(pool, said);
+            }
+        };
+        link.read_so_far(Stream::Roster, note).await?;
+        for pool in &self.instance.pools {
+            if latest.get(pool).is_none_or(|said| {
+                said.features != own.features || wire::later(said.at, EPHEMERAL_EVERY) < own.at
+            }) {
+                let key = RosterKey::Ephemeral(pool.clone());
+                publish_until_taken(link, &[Outgoing::new(Exchange::Hosts, key, own.clone())])
+                    .await?;
+            }
+        }
+        Ok(())
     }
 
     pub(super) async fn keep_announcing(

@@ -1,0 +1,235 @@
+//! Release 1 and the present sources on one broker. `scripts/test-mixed` runs these.
+
+use std::{env, path::PathBuf, sync::LazyLock};
+
+use hostq_tests::{Background, Call, Fleet, eventually, hostq_binary, shared_broker};
+use serde_json::{Value, json};
+
+use self::Release::{New, Old};
+use crate::{
+    features::{LARGE, ping},
+    permissions::url,
+    scene::{Held, assert_ends},
+    shorthand::{await_states, column},
+};
+
+static RELEASE_1: LazyLock<PathBuf> = LazyLock::new(|| {
+    env::var_os("HOSTQ_RELEASE_1").expect("run this through scripts/test-mixed").into()
+});
+
+#[derive(Clone, Copy, Debug)]
+enum Release {
+    Old,
+    New,
+}
+
+impl Release {
+    fn binary(self) -> PathBuf {
+        match self {
+            Old => RELEASE_1.clone(),
+            New => hostq_binary().into(),
+        }
+    }
+
+    /// A command. `words` has its arguments, with spaces between.
+    fn hostq(self, fleet: &Fleet, words: &str) -> Call {
+        fleet.command(self.binary()).args(words.split(' '))
+    }
+
+    /// Submits shell text that runs in the fleet's folder, and gives the job's ID.
+    fn submit(self, fleet: &Fleet, words: &str, text: &str) -> String {
+        let call = self.hostq(fleet, &format!("run -d {words} --cwd")).arg(fleet.dir());
+        call.args(["--shell", text]).run().success().line()
+    }
+
+    /// Starts a host of the pool `p`, with one slot.
+    fn join(self, fleet: &Fleet, name: &str) {
+        let worker = fleet.worker(name).binary(self.binary());
+        worker.args(["--pool", "p", "--concurrency", "1"]).start();
+    }
+
+    fn ephemeral(self, fleet: &Fleet, url: &str) -> Background {
+        let call = self.hostq(fleet, "worker --ephemeral --pool p --trust key.pub");
+        let worker = call.env("HOSTQ_URL", url).env("TMPDIR", fleet.dir()).spawn();
+        eventually("it is connected", || worker.stderr().contains("is connected"));
+        worker
+    }
+}
+
+/// The hosts `old` and `new`.
+fn mixed_fleet() -> Fleet {
+    let fleet = Fleet::new();
+    Old.join(&fleet, "old");
+    New.join(&fleet, "new");
+    fleet
+}
+
+/// What both releases must say alike of a task.
+fn facts(task: &Value) -> Value {
+    let fields =
+        ["job", "task", "host", "state", "exit_code", "attempts", "stdout", "stderr", "result"];
+    fields.iter().map(|field| task[field].clone()).collect()
+}
+
+/// Waits for a job with each release, checks that they agree, and gives the job.
+#[track_caller]
+fn read_by_both(fleet: &Fleet, job: &str) -> Value {
+    let [old, new] =
+        [Old, New].map(|reader| reader.hostq(fleet, &format!("wait --json {job}")).run());
+    let tasks = |job: Value| job["tasks"].as_array().unwrap().iter().map(facts).collect::<Vec<_>>();
+    assert_eq!((old.code, tasks(old.json())), (new.code, tasks(new.json())));
+    new.json()
+}
+
+#[test]
+#[ignore = "needs release 1: scripts/test-mixed"]
+fn old_and_new_share_jobs_pools_cancels_and_logs() {
+    let fleet = mixed_fleet();
+    fleet.write("items", "a\nb\n");
+    for submitter in [Old, New] {
+        let job = submitter.submit(&fleet, "old,new", "echo $HOSTQ_HOST");
+        assert_eq!(column(&read_by_both(&fleet, &job), "stdout"), json!(["old\n", "new\n"]));
+
+        // Neither first attempt ends before both workers hold one, so each release sends a retry.
+        let fails_once = "test -e $HOSTQ_JOB.$HOSTQ_ITEM && exit
+            touch $HOSTQ_JOB.$HOSTQ_ITEM $HOSTQ_JOB.$HOSTQ_HOST
+            until [ -e $HOSTQ_JOB.old ] && [ -e $HOSTQ_JOB.new ]; do sleep 0.1; done; exit 1";
+        let job = submitter.submit(&fleet, "pool:p --each items --retries 1", fails_once);
+        let ended = read_by_both(&fleet, &job);
+        assert_eq!(column(&ended, "state"), json!(["succeeded", "succeeded"]));
+        assert_eq!(column(&ended, "attempts"), json!([2, 2]));
+    }
+    for (submitter, other) in [(Old, New), (New, Old)] {
+        for target in ["old,new", "pool:p --each items"] {
+            let job = submitter.submit(&fleet, target, "echo from $HOSTQ_HOST; sleep 600");
+            await_states(&fleet, &job, &["running", "running"]);
+            eventually("the other release reads both logs", || {
+                ["old", "new"].iter().all(|host| {
+                    let logs = other.hostq(&fleet, &format!("logs {job} --host {host}")).run();
+                    logs.stdout.contains(&format!("from {host}"))
+                })
+            });
+            other.hostq(&fleet, &format!("cancel {job}")).run().success();
+            let ended = read_by_both(&fleet, &job);
+            assert_eq!(column(&ended, "state"), json!(["cancelled", "cancelled"]));
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs release 1: scripts/test-mixed"]
+fn old_and_new_collectors_agree_and_the_new_one_carries_on_the_old_store() {
+    let fleet = mixed_fleet();
+    let collect = |collector: Release, db: &str| {
+        let lines = collector.hostq(&fleet, &format!("collect --jsonl --db {db}")).run().success();
+        let mut tasks: Vec<_> = lines.json_lines().iter().map(facts).collect();
+        tasks.sort_by_key(Value::to_string);
+        tasks
+    };
+    let run_jobs = || {
+        let jobs = [(Old, "all"), (New, "all"), (Old, "pool:p"), (New, "pool:p")].map(
+            |(submitter, target)| {
+                submitter.submit(&fleet, target, "echo é; test $HOSTQ_HOST = old")
+            },
+        );
+        jobs.map(|job| (read_by_both(&fleet, &job), job))
+    };
+    let jobs = run_jobs();
+    let first = collect(Old, "old.db");
+    assert_eq!((first.len(), &first), (6, &collect(New, "new.db")));
+
+    // Without the history, a reader has only the collector to go by.
+    let answers_alone = |collector: Release, db: &str| {
+        let _collector = collector.hostq(&fleet, &format!("collect --follow --db {db}")).spawn();
+        for (expected, job) in &jobs {
+            eventually("the collector answers", || fleet.run(["status", job]).code <= 1);
+            assert_eq!(read_by_both(&fleet, job)["tasks"], expected["tasks"]);
+        }
+    };
+    fleet.command("sh").args(["-c", "mkdir kept && cp old.db* kept"]).run().success();
+    run_jobs();
+    let second = collect(New, "old.db");
+    assert_eq!((second.len(), &second), (6, &collect(New, "new.db")));
+
+    for host in ["old", "new"] {
+        fleet.stop_worker(host);
+    }
+    fleet.amqp().delete_queue(&format!("{}.history", fleet.namespace()));
+    answers_alone(Old, "kept/old.db");
+    answers_alone(New, "old.db");
+}
+
+#[test]
+#[ignore = "needs release 1: scripts/test-mixed"]
+fn a_new_worker_takes_over_an_old_workers_running_task() {
+    let fleet = Fleet::new();
+    Old.join(&fleet, "web1");
+    let held = Held::start(&fleet, "web1", &[]);
+    let waiting = Old.submit(&fleet, "web1", "echo waited");
+    held.await_output();
+    fleet.stop_worker("web1");
+    fleet.await_offline("web1");
+    New.join(&fleet, "web1");
+    held.let_go();
+    held.assert_is_true(&read_by_both(&fleet, &held.job)["tasks"][0]);
+    assert_eq!(column(&read_by_both(&fleet, &waiting), "stdout"), json!(["waited\n"]));
+    assert!(ping(&fleet, "web1", LARGE).run().success().stdout.contains(LARGE));
+}
+
+#[test]
+#[ignore = "needs release 1: scripts/test-mixed"]
+fn a_new_ephemeral_worker_needs_no_new_broker_user_and_is_no_host_to_release_1() {
+    let fleet = Fleet::new();
+    let users = "permissions --passwords secrets --ephemeral p --submitter alice";
+    let file = fleet.write("users.json", Old.hostq(&fleet, users).run().success().stdout);
+    shared_broker().ctl(&["import_definitions", file.to_str().unwrap()]).unwrap();
+    let (admin, old_user) = (fleet.url(), url(&fleet, "ephemeral-p"));
+    fleet.set_url(&url(&fleet, "submitter-alice"));
+
+    let worker = New.ephemeral(&fleet, &old_user);
+    for submitter in [Old, New] {
+        submitter.hostq(&fleet, "run pool:p -- true").run().success();
+    }
+    assert!(ping(&fleet, "pool:p", LARGE).run().success().stdout.contains(LARGE));
+    let log = worker.stderr();
+    assert!(log.contains("unannounced") && log.matches("is connected").count() == 1, "{log}");
+    assert!(!log.contains("REFUSED"), "{log}");
+    let doctor = New.hostq(&fleet, "doctor").env("HOSTQ_URL", old_user).run();
+    assert!(doctor.stdout.contains("import it again"), "{doctor}");
+
+    fleet.set_url(&admin);
+    Old.join(&fleet, "old");
+    let hosts = || Old.hostq(&fleet, "hosts --json").run().success().json_lines();
+    let before = hosts();
+    let announced = New.ephemeral(&fleet, &admin);
+    assert!(!announced.stderr().contains("unannounced"));
+    assert_eq!((before.len(), &before), (1, &hosts()));
+}
+
+#[test]
+#[ignore = "needs release 1: scripts/test-mixed"]
+fn new_work_for_an_old_worker_is_refused_or_rejected_and_never_rounded() {
+    let fleet = mixed_fleet();
+    for target in ["all", "pool:p"] {
+        let refused = ping(&fleet, target, LARGE).run().exits(2);
+        refused.says("exact_numbers is missing on old;").says("nothing was submitted");
+    }
+    assert_eq!(fleet.run(["jobs", "--json"]).stdout, "");
+    let ordinary = format!(r#"[18446744073709551615,0.1,"{LARGE}"]"#);
+    assert!(ping(&fleet, "old", &ordinary).run().success().stdout.contains(&ordinary));
+
+    // Release 1's ephemeral workers are on no roster, so only they can refuse.
+    for host in ["old", "new"] {
+        fleet.stop_worker(host);
+        fleet.await_offline(host);
+    }
+    fleet.run(["hosts", "forget", "old"]).success();
+    let _unannounced = Old.ephemeral(&fleet, &fleet.url());
+    let job = ping(&fleet, "pool:p", LARGE).arg("-d").run().success().line();
+    assert_ends(&read_by_both(&fleet, &job)["tasks"][0], "rejected", "exact_numbers");
+    for collector in [Old, New] {
+        let lines = collector.hostq(&fleet, &format!("collect --jsonl --db {collector:?}.db"));
+        assert!(lines.run().success().stdout.contains("rejected"));
+    }
+    Old.hostq(&fleet, "jobs").run().success();
+}
