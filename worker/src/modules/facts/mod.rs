@@ -101,6 +101,8 @@ fn matches(pattern: &str, name: &str) -> bool {
 mod tests {
     use hostq_shared::wire::Action;
 
+    use std::fs;
+
     use super::*;
 
     fn facts(args: Value) -> Result<Value, String> {
