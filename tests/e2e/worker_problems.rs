@@ -189,3 +189,62 @@ fn a_slow_search_for_ansible_holds_up_no_result() {
     held.assert_true_answer();
     assert!(is_running(python), "the result waited for the search to be given up");
 }
+
+#[test]
+fn a_cancel_is_obeyed_behind_an_order_that_waits_for_a_missing_module_directory() {
+    let fleet = Fleet::new();
+    fs::create_dir(fleet.path("modules")).unwrap();
+    fleet.worker("h").args(["--module-dir", fleet.path("modules").to_str().unwrap()]).start();
+    let held = Held::start(&fleet, "h", &[]);
+    fs::remove_dir(fleet.path("modules")).unwrap();
+    await_problem(&fleet, "h", "module directory");
+    let waiting = fleet.run(["run", "h", "-d", "-m", "nosuch"]).success().stdout.trim().to_owned();
+
+    fleet.run(["cancel", &held.job]).success();
+    assert_ends(&outcome(&fleet, &held.job), "cancelled", "");
+    fs::create_dir(fleet.path("modules")).unwrap();
+    assert_ends(&outcome(&fleet, &waiting), "rejected", "nosuch");
+}
+
+#[test]
+fn a_slot_file_that_cannot_be_used_is_named_and_the_task_runs_once_it_can() {
+    let fleet = Fleet::new();
+    fleet.start_worker("h");
+    let slot = fleet.state_dir("h").join("slots/0");
+    fs::remove_file(&slot).unwrap();
+    fs::create_dir(&slot).unwrap();
+    let job = detach(&fleet, "h", "true");
+    await_problem(&fleet, "h", "slots/0");
+
+    fs::remove_dir(&slot).unwrap();
+    assert_ends(&outcome(&fleet, &job), "succeeded", "");
+    assert_eq!(fleet.worker_log("h").matches("taking no work").count(), 1);
+}
+
+#[test]
+fn a_worker_that_was_started_through_the_loader_says_so_and_takes_no_work() {
+    let fleet = Fleet::new();
+    let maps = fs::read_to_string("/proc/self/maps").unwrap();
+    let loader = maps.split_whitespace().find(|word| word.contains("/ld-linux")).unwrap();
+    fleet.write("trusted", "");
+    let options = ["worker", "--name", "h", "--state-dir", "state", "--trust", "trusted"];
+    let refused = fleet.command(loader).args([hostq_binary()]).args(options).run();
+    assert!(refused.stderr.contains("started through ld.so"), "{}", refused.stderr);
+}
+
+#[test]
+fn a_set_user_id_program_refuses_to_be_a_supervisor() {
+    // Real and effective users that differ are what the kernel makes of a set-user-ID file.
+    let output = std::process::Command::new("setpriv")
+        .args(["--ruid", "65534"])
+        .arg(hostq_binary())
+        .env("HOSTQ_SUPERVISOR", "1")
+        .output()
+        .unwrap();
+    let said = String::from_utf8_lossy(&output.stderr);
+    assert_eq!(output.status.code(), Some(1), "{said}");
+    assert!(
+        said.contains("cannot be a supervisor: the program is set-user-ID"),
+        "this needs root: {said}"
+    );
+}

@@ -20,6 +20,7 @@ use crate::{
     problems::{Cause, Problems},
     settings::{Kind, Settings},
     state_dir::StateDir,
+    supervisor,
     trust_file::TrustFile,
 };
 
@@ -85,6 +86,10 @@ impl Instance {
             return Err(Error::Settings(fault));
         }
         modules.check()?;
+        // A worker with handlers may never need a process. If it does, that becomes its problem.
+        if modules.handlers.is_empty() {
+            supervisor::check_program().map_err(Error::system("start supervisors"))?;
+        }
         // Without it, a task that ran before a power cut could pass for one that never started.
         let boot_id = read_boot_id(&settings.boot_id_file).map_err(Error::system(format!(
             "read the boot ID from {}",

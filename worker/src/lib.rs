@@ -15,7 +15,8 @@
 //! ```
 //!
 //! The worker runs on threads of its own, and needs Linux. It starts its supervisors by running
-//! your program again, in a mode that this crate enters before `main`.
+//! your program again, in a mode that this crate enters before `main`. So it can start no
+//! process from a shared library, a set-user-ID program, or one that was started through `ld.so`.
 
 // A task's path: session (intake) → engine (journal, scheduler) → runner → supervisor → engine
 // (outbox) → session.
@@ -41,6 +42,8 @@ mod request;
 mod runner;
 mod session;
 mod settings;
+#[cfg(test)]
+mod simulation;
 mod state_dir;
 mod steps;
 mod supervisor;

@@ -102,9 +102,7 @@ pub(crate) fn check(
             }
         }
         Ok(Message::Part(part)) => match (access, signer, &part.tasks) {
-            _ if part.index >= part.count || part.count > limits::ORDER_PARTS => {
-                ignore("a part of no possible order")
-            }
+            _ if !part.is_possible(limits::ORDER_PARTS) => ignore("a part of no possible order"),
             (Ok(_), Some(signer), _) => Request::Part(signer, part),
             (Err(why), _, Some(tasks)) => refuse(
                 part.job,

@@ -4,6 +4,8 @@ mod file;
 mod outbox;
 mod parts;
 mod requests;
+#[cfg(test)]
+mod simulation;
 mod tasks;
 mod upkeep;
 

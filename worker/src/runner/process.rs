@@ -6,7 +6,7 @@ use std::{
     path::{Path, PathBuf},
     sync::{
         Arc, Mutex, MutexGuard, PoisonError,
-        atomic::{AtomicBool, Ordering},
+        atomic::{AtomicBool, AtomicUsize, Ordering},
     },
     time::Duration,
 };
@@ -29,7 +29,8 @@ use crate::{
 };
 
 const DEFAULT_SHELL: &str = "/bin/sh";
-const TRIAL_SLOT: usize = MOST_CONCURRENCY;
+/// A slot that no task uses.
+const SPARE_SLOT: usize = MOST_CONCURRENCY;
 
 pub(crate) struct Processes {
     instance: Arc<Instance>,
@@ -37,12 +38,14 @@ pub(crate) struct Processes {
     /// The output folders of the tasks that are running.
     writing: Mutex<HashSet<PathBuf>>,
     has_written: AtomicBool,
+    /// The slot in which a process last failed to start, since the fault may be that slot's alone.
+    failed_slot: AtomicUsize,
 }
 
 impl Processes {
     pub(crate) fn new(instance: Arc<Instance>) -> Self {
         let (slots, writing, has_written) = Default::default();
-        Self { instance, slots, writing, has_written }
+        Self { instance, slots, writing, has_written, failed_slot: SPARE_SLOT.into() }
     }
 
     pub(super) async fn start(&self, run: &Run, module: Option<Vec<String>>) -> Option<Ending> {
@@ -69,16 +72,20 @@ impl Processes {
         self.wait_for(run, slots::adopt(&slot, run.progress.run, &run.cancel)).await
     }
 
-    /// Finds out whether a process can be started, in a slot that no task uses.
+    /// Finds out whether a process can be started again. No task starts while this is in doubt.
     pub(crate) async fn try_a_process(&self) -> Result<(), String> {
-        let (path, cancel) = (self.instance.state_dir.slot(TRIAL_SLOT), CancellationToken::new());
+        let slot = self.failed_slot.load(Ordering::Relaxed);
+        let (path, cancel) = (self.instance.state_dir.slot(slot), CancellationToken::new());
         let output = self.instance.state_dir.outputs().join("trial");
         let launch = Launch { run: Uuid::new_v4(), output, ..Launch::default() };
-        match self.slots.run(TRIAL_SLOT, &path, launch, &cancel).await {
+        match self.slots.run(slot, &path, launch, &cancel).await {
             RunOutcome::Exited(Exit { status: Status::WorkerFault(why), .. }) => {
                 Err(format!("it {why}"))
             }
-            _ => Ok(()),
+            _ => {
+                self.failed_slot.store(SPARE_SLOT, Ordering::Relaxed);
+                Ok(())
+            }
         }
     }
 
@@ -168,6 +175,7 @@ impl Processes {
         let lost = |why: &str| (run.task.event_because(State::Lost, why), None);
         let (mut event, printed) = match outcome {
             RunOutcome::Exited(Exit { status: Status::WorkerFault(why), .. }) => {
+                self.failed_slot.store(run.progress.slot, Ordering::Relaxed);
                 self.instance.problems.set(Cause::Processes, Some(format!("it {why}")));
                 return None;
             }
@@ -175,9 +183,9 @@ impl Processes {
             _ if self.instance.boot_id() != run.progress.boot => {
                 lost("the machine went down under it")
             }
-            RunOutcome::Unknown => {
-                lost("its supervisor was killed, so how it ended, or whether it has, is unknown")
-            }
+            RunOutcome::Unknown => lost(
+                "its supervisor was killed, or the state directory removed, so how it ends is unknown",
+            ),
             RunOutcome::NotBegun => return None,
         };
         let is_action = run.progress.step == Step::Action;

@@ -68,7 +68,7 @@ impl Slots {
         cancel: &CancellationToken,
     ) -> RunOutcome {
         let failed = |error| {
-            let why = format!("cannot start a supervisor: {error}");
+            let why = format!("cannot start a supervisor for {}: {error}", path.display());
             RunOutcome::Exited(Exit::unstarted(Status::WorkerFault(why)))
         };
         let (run, request) = (launch.run, frame(&Some(launch)));
@@ -114,8 +114,7 @@ async fn spawn(path: &Path) -> io::Result<Supervisor> {
     while !slot.try_lock()? {
         sleep(LOOK_FOR_LOCK_EVERY).await;
     }
-    // Keeps the linker from leaving the supervisor out of the program.
-    std::hint::black_box(&supervisor::ENTRY);
+    supervisor::check_program()?;
     let (ours, theirs) = BlockingStream::pair()?;
     // This path still leads to the running program after an upgrade has replaced its file.
     let mut command = Command::new("/proc/self/exe");

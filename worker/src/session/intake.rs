@@ -1,10 +1,10 @@
 //! Reading the host's own queue.
 
-use std::time::Duration;
+use std::{collections::VecDeque, time::Duration};
 
-use hostq_link::{BrokerError, Inbox, Link, Outgoing, Receipt};
+use hostq_link::{BrokerError, Delivery, Inbox, Link, Outgoing, Receipt};
 use hostq_shared::{
-    PublicKey, digest,
+    PublicKey,
     topology::{Exchange, ROLL_CALL_KEY, Route},
     wire::{Marker, Part},
 };
@@ -50,16 +50,20 @@ impl Connection {
             std::future::pending().await
         };
         let reading = async {
+            let mut read_ahead = VecDeque::new();
             loop {
-                let delivery = inbox.next().await?;
-                let request = match check::delivery(
-                    &self.instance,
-                    &delivery.body,
-                    delivery.seal.as_ref(),
-                    route,
-                )
-                .await
-                {
+                let delivery = match read_ahead.pop_front() {
+                    Some(delivery) => delivery,
+                    None => inbox.next().await?,
+                };
+                let checked = match check::delivery_now(&self.instance, &delivery, route).await {
+                    Some(request) => request,
+                    None => tokio::select! {
+                        request = check::delivery(&self.instance, &delivery.body, delivery.seal.as_ref(), route) => request,
+                        failure = self.read_past_problem(link, &mut inbox, &mut read_ahead, route) => return failure,
+                    },
+                };
+                let request = match checked {
                     Request::Marker(marker) => {
                         if *marker == caught_up {
                             self.engine.send(Input::Turn(TurnInput::CaughtUp));
@@ -89,13 +93,41 @@ impl Connection {
         }
     }
 
+    /// While an order waits for a problem to end, obeys the cancels and the requests for output that
+    /// are behind it. All that is read stays in `read_ahead`, to be taken in and acknowledged in order.
+    async fn read_past_problem(
+        &self,
+        link: &Link,
+        inbox: &mut Inbox,
+        read_ahead: &mut VecDeque<Delivery>,
+        route: &Route,
+    ) -> UntilError {
+        let mut next = 0;
+        loop {
+            if next == read_ahead.len() {
+                read_ahead.push_back(inbox.next().await?);
+            }
+            match check::delivery_now(&self.instance, &read_ahead[next], route).await {
+                Some(request @ (Request::Cancel(..) | Request::Drain(_))) => {
+                    let input = TurnInput::Request { request, redelivered: false, tag: None };
+                    self.engine.send(Input::Turn(input));
+                }
+                Some(Request::Logs(request, access)) => {
+                    logs::answer(&self.instance, &self.engine, link, &request, access).await
+                }
+                _ => {}
+            }
+            next += 1;
+        }
+    }
+
     /// Has the engine keep a part, and checks the whole order if that is now complete. The parts
     /// stay in the journal until the engine obeys the whole.
     async fn join(&self, signer: PublicKey, part: Box<Part>, route: &Route) -> Request {
-        let (promised, (answer, mut answered)) = (part.digest.clone(), mpsc::unbounded_channel());
-        self.engine.send(Input::Turn(TurnInput::Part(signer, part, answer)));
+        let (answer, mut answered) = mpsc::unbounded_channel();
+        self.engine.send(Input::Turn(TurnInput::Part(signer, part.clone(), answer)));
         let whole = match answered.recv().await {
-            Some(Some(body)) if digest(body.as_bytes()) == promised => {
+            Some(Some(body)) if part.is_whole(&body) => {
                 check::when_possible(&self.instance, body.as_bytes(), Some(signer), route).await
             }
             Some(Some(_)) => Request::Nothing,
@@ -103,7 +135,7 @@ impl Connection {
             // The engine has ended, and the part must not be acknowledged.
             None => std::future::pending().await,
         };
-        Request::Joined(whole.into(), signer, promised)
+        Request::Joined(whole.into(), signer, part.digest)
     }
 
     /// One ack covers all that the engine has journaled since the last.

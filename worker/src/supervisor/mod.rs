@@ -8,6 +8,7 @@ mod child;
 mod exec;
 mod mask;
 mod process;
+mod program;
 mod protocol;
 mod script;
 mod slot_file;
@@ -17,7 +18,7 @@ mod watch;
 
 use std::{
     fs::File,
-    io,
+    io::{self, Write},
     os::{fd::FromRawFd, unix::net::UnixStream},
 };
 
@@ -33,14 +34,24 @@ pub(crate) const MODE_VARIABLE: &str = "HOSTQ_SUPERVISOR";
 /// its own, and none of its start-up runs in a supervisor.
 #[used]
 #[unsafe(link_section = ".init_array")]
-pub(crate) static ENTRY: extern "C" fn() = enter;
+static ENTRY: extern "C" fn() = enter;
 
 extern "C" fn enter() {
     if std::env::var_os(MODE_VARIABLE).is_some() {
-        let code = i32::from(serve().is_err());
+        // In a set-user-ID program, a supervisor would run any command for whoever set the variable.
+        let outcome = program::check(enter as *const _).and_then(|()| serve());
+        if let Err(error) = &outcome {
+            let _ = writeln!(io::stderr(), "hostq: cannot be a supervisor: {error}");
+        }
         // SAFETY: leaves at once, without the exit handlers of a program that never began.
-        unsafe { libc::_exit(code) }
+        unsafe { libc::_exit(outcome.is_err().into()) }
     }
+}
+
+/// Whether running this program again would start a supervisor.
+pub(crate) fn check_program() -> io::Result<()> {
+    // Using `ENTRY` also keeps the linker from leaving it out.
+    program::check(*std::hint::black_box(&ENTRY) as *const _)
 }
 
 fn serve() -> io::Result<()> {

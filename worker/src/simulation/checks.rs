@@ -1,0 +1,44 @@
+//! The promises, as checks on what really happened and on what a reader is told.
+
+use hostq_shared::wire::State;
+
+use super::jobs::Job;
+use crate::{pool_delivery::LOST_AT, steps::Run};
+
+/// Before the process of a task's action starts.
+pub(super) fn at_start(job: &Job, run: &Run) {
+    let (task, attempt) = (&job.tasks[run.task.number as usize], run.task.attempt);
+    assert!(
+        job.is_in_pool() || !task.starts.contains(&attempt),
+        "promise 2: a second start of {task:?}"
+    );
+    assert!(attempt <= job.work.retries + 1, "promise 2: an attempt too many of {task:?}");
+}
+
+/// Before the runner signals a process.
+pub(super) fn at_signal(job: &Job, is_ephemeral: bool) {
+    assert!(job.is_cancelled || is_ephemeral, "promise 3: a process was ended with no cancel");
+}
+
+/// Once nothing more can happen. `connections_lost` bounds the deaths that a pool can have counted.
+pub(super) fn at_end(job: &Job, connections_lost: u32) {
+    for (number, task) in (0..).zip(&job.tasks) {
+        let (state, report) = (job.fold.state(number), job.fold.report(number));
+        let attempt = report.map_or(0, |report| report.event.attempt);
+        let is_true = task.exits.contains(&(attempt, state));
+        let (promise, is_kept) = match state {
+            State::Succeeded => (3, is_true),
+            State::Failed => (7, is_true && (job.is_cancelled || attempt > job.work.retries)),
+            State::Cancelled => (7, job.is_cancelled),
+            State::Lost if job.is_in_pool() => (3, connections_lost >= LOST_AT),
+            State::Lost => (3, task.saw_power_cut),
+            state if state.is_final() => (7, false),
+            _ => (1, false),
+        };
+        assert!(
+            is_kept,
+            "promise {promise}: {}/{number} is {state:?}, by {report:?}; in truth {task:?}",
+            job.id
+        );
+    }
+}
