@@ -71,7 +71,7 @@ impl Waits {
             if task.online == Some(false) {
                 if is_held_up && !self.is_rebooting(task) {
                     return Some(format!(
-                        "{host} is offline and keeps its slot; {cancel} frees it"
+                        "{host} is offline and keeps its place in the rollout; {cancel} frees it"
                     ));
                 }
             } else if task.unavailable == Some(Unavailable::Drained) {

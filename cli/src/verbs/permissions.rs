@@ -18,8 +18,9 @@ Examples:
       --submitter alice --reader grafana --collector main | rabbitmqctl import_definitions
   hostq permissions --passwords secrets --ephemeral resize --format rabbitmqctl > users.sh
 
-It connects to nothing. The output also makes the exchanges and queues, which these users may not,
-for the namespace and the URL's virtual host. Importing it again, or for more hosts, is safe.
+It changes nothing on the broker, and only asks it whether the URL's virtual host exists. The output
+also makes the exchanges and queues, which these users may not, for the namespace and that virtual
+host. Importing it again, or for more hosts, is safe.
 
 Users are named as in hostq-host-web1 and hostq-submitter-alice. Each gets a random password, kept
 in DIR/USER and used again from there; the output holds only salted hashes.";

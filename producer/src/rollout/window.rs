@@ -43,7 +43,7 @@ impl Window {
         Self { rollout, size, next: 0, open: Vec::new(), failures: 0 }
     }
 
-    /// The tasks that hold a slot.
+    /// The tasks that hold a place in the rollout.
     pub(super) fn open(&self) -> &[u32] {
         &self.open
     }
