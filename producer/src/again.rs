@@ -5,13 +5,11 @@ use std::{
     time::Duration,
 };
 
-use hostq_link::BrokerError;
 use hostq_shared::{
     HostName, JobExt, JobId, State,
     fold::JobFold,
     spec::{Amount, DurationText, JobSpec},
     target::Announced,
-    topology::Route,
     wire::{Json, Record, Work},
 };
 
@@ -42,29 +40,12 @@ impl Client {
         let driver = if record.rollout.is_some() {
             Some(rollout::drive(self.clone(), id, payload, self.acquire_driver_lock(id).await?))
         } else {
-            self.send_what_may_be_missing(&fold, &payload).await.map_err(unconfirmed(id))?;
+            self.send_what_may_be_missing(&fold, &payload, Enqueued::is_missing_from)
+                .await
+                .map_err(unconfirmed(id))?;
             None
         };
         Ok(Watch::new(self.clone(), fold, live, driver))
-    }
-
-    async fn send_what_may_be_missing(
-        &self,
-        fold: &JobFold,
-        payload: &Payload,
-    ) -> Result<(), BrokerError> {
-        let pool = fold.record().and_then(|record| record.pool.clone()).map(Route::Pool);
-        let queue = self.queues(pool.into_iter().collect()).await?.into_values().next();
-        let may_lack = |task| {
-            let is_unheard_of = fold.report(task).is_none();
-            let has_left_the_queue =
-                Enqueued::of(fold, task).zip(queue.as_ref()).is_some_and(|(task, queue)| {
-                    let is_empty = queue.state.is_none_or(|state| state.messages == 0);
-                    task.was_sent_before(queue) || (is_empty && is_unheard_of)
-                });
-            has_left_the_queue || (is_unheard_of && !fold.is_submitted())
-        };
-        self.send_again(fold, payload, may_lack).await
     }
 
     /// A new job, yet to be submitted, of the tasks of a finished one that did not succeed.

@@ -46,6 +46,11 @@ impl Queue {
     pub(crate) fn is_online(&self) -> bool {
         has_consumer(self.state)
     }
+
+    /// The broker does not count the messages that a worker holds unacknowledged.
+    pub(crate) fn is_empty(&self) -> bool {
+        self.state.is_none_or(|state| state.messages == 0)
+    }
 }
 
 fn has_consumer(state: Option<QueueState>) -> bool {

@@ -13,7 +13,7 @@ use hostq_shared::{
 
 use crate::{
     Client, Error, TaskStatus,
-    gone::due_at,
+    gone::{Enqueued, due_at},
     obedience::{Answers, Request},
     orders::decision,
 };
@@ -84,7 +84,7 @@ impl Client {
             self.link().publish_declaring(&requests).await?;
         } else {
             match self.link().publish(requests).await {
-                // The queue was deleted with its tasks. A resume sends the cancel again, ahead of them.
+                // The queue was deleted with the tasks that waited in it, which are ended below.
                 Err(error) if error.kind() == BrokerErrorKind::Missing => tracing::warn!("{error}"),
                 sent => sent?,
             }
@@ -95,9 +95,11 @@ impl Client {
             Request::CancelOthers
         };
         let answers = self.ask_workers_of(&fold, &open, request).await?;
+        // One refusal suggests that the workers which gave no answer will refuse too.
+        let silent_ones_obey = request == Request::CancelOwn || answers.refusals.is_empty();
         let is_obeyed = |task: &u32| match worker_of(&fold, *task).and_then(|route| route.host()) {
-            Some(worker) => !answers.refusals.contains_key(&worker),
-            None => request == Request::CancelOwn || answers.refusals.is_empty(),
+            Some(worker) if !answers.silent.contains(&worker) => answers.obeying.contains(&worker),
+            _ => silent_ones_obey,
         };
         let obeyed: Vec<u32> = open.iter().copied().filter(is_obeyed).collect();
         if !obeyed.is_empty() {
@@ -125,7 +127,7 @@ impl Client {
         self.ask_whether_obeyed(request, hosts, pool.map(Route::Pool)).await
     }
 
-    /// Tells the history, and ends the pool tasks that no worker will see soon.
+    /// Tells the history, and ends the tasks that no worker will see soon.
     async fn note_cancel(
         &self,
         fold: &JobFold,
@@ -136,27 +138,36 @@ impl Client {
         let (job, soon) = (fold.id(), wire::later(wire::now(), CLOCK_TOLERANCE));
         let requested = CancelRequested { tasks: tasks.iter().copied().collect(), at: wire::now() };
         let mut notes = vec![Outgoing::new(Exchange::Results, Topic::Submitter(job), requested)];
+        let mut end = |state, why: &str, is_ended: &dyn Fn(u32) -> bool| {
+            let ended: Vec<u32> = tasks.iter().copied().filter(|task| is_ended(*task)).collect();
+            notes.extend((!ended.is_empty()).then(|| decision(job, ended, state, why.into())));
+        };
+        let enqueued = |task| Some((Enqueued::of(fold, task)?, fold.record()?.route(task)?));
+        let routes = tasks.iter().filter_map(|task| Some(enqueued(*task)?.1));
+        let queues = self.queues(routes.collect()).await?;
+        end(State::Cancelled, "cancelled while it was missing from its queue", &|task| {
+            enqueued(task).is_some_and(|(task, route)| {
+                queues.get(&route).is_some_and(|queue| task.is_missing_from(queue))
+            })
+        });
         match fold.record().and_then(|record| record.pool.clone()) {
             // A worker reads the cancels before it takes a task, and runs none of a key that it
             // would not obey. So these tasks will never start.
             Some(pool) if request == Request::CancelOwn => {
                 let has_no_worker = !self.offline([Route::Pool(pool)].into()).await?.is_empty();
-                let is_unseen = |task: &u32| {
-                    fold.state(*task) == State::Queued
-                        && (has_no_worker || due_at(fold, *task).is_some_and(|due| due > soon))
-                };
-                let unseen: Vec<u32> = tasks.into_iter().filter(is_unseen).collect();
-                if !unseen.is_empty() {
-                    notes.push(decision(
-                        job,
-                        unseen,
-                        State::Cancelled,
-                        "cancelled while it waited".into(),
-                    ));
-                }
+                end(State::Cancelled, "cancelled while it waited", &|task| {
+                    fold.state(task) == State::Queued
+                        && (has_no_worker || due_at(fold, task).is_some_and(|due| due > soon))
+                });
+                // The worker may be dead or only cut off. Its result still counts if it comes.
+                let given_up = "given up on after a cancel, while the pool had no worker";
+                end(State::Lost, given_up, &|task| {
+                    let worker = worker_of(fold, task).and_then(|route| route.host());
+                    has_no_worker && worker.is_some_and(|worker| answers.silent.contains(&worker))
+                });
             }
             Some(pool) if answers.obeying.is_empty() => tracing::warn!(
-                "no worker of the pool {pool} could be asked; each obeys the cancel if it trusts this key"
+                "no worker of the pool {pool} could be asked; starting any that trusts this key ends the tasks"
             ),
             _ => {}
         }

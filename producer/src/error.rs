@@ -32,14 +32,12 @@ pub enum Error {
     #[error("job {job} dates from {time:.0}, and has aged out of the history; a store that `hostq collect` filled may have it", job = .0, time = .0.time())]
     AgedOut(JobId),
     /// The job must be finished for this.
-    #[error(
-        "job {0} is not finished; wait for it, or retry the tasks that have ended with `hostq retry --finished {0}`"
-    )]
+    #[error("job {0} is not finished; `hostq wait {0}` waits for it")]
     NotFinished(JobId),
     /// The queue in which the job's unfinished tasks waited was deleted, and they went with it.
     /// [`Client::resume`](crate::Client::resume) sends them again.
     #[error(
-        "the tasks that are left of job {0} went with a queue that was deleted; once its worker is back, `hostq resume {0}` sends them again"
+        "the tasks that are left of job {0} seem to have gone with a deleted queue; once its worker is back, `hostq resume {0}` sends them again"
     )]
     TasksGone(JobId),
     /// Some workers will not obey a cancel, a drain or an enable. The others have been asked.

@@ -14,6 +14,7 @@ const RETURN_MARGIN: Duration = Duration::from_secs(5);
 /// A task that was sent to its queue, and that no worker has reported holding.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Enqueued {
+    /// When it last went into the queue.
     sent_at: Timestamp,
     /// None for a task that has started before.
     deadline: Option<Timestamp>,
@@ -22,8 +23,9 @@ pub(crate) struct Enqueued {
 impl Enqueued {
     pub(crate) fn of(fold: &JobFold, task: u32) -> Option<Self> {
         let record = fold.record().filter(|_| fold.state(task) == State::Queued)?;
-        let sent_at = fold.facts(task).released_at().unwrap_or(record.at);
-        let deadline = Some(record.start_window(sent_at).1);
+        let facts = fold.facts(task);
+        let sent_at = facts.releases().max().unwrap_or(record.at);
+        let deadline = Some(record.start_window(facts.released_at().unwrap_or(record.at)).1);
         if record.pool.is_none() {
             return fold.report(task).is_none().then_some(Self { sent_at, deadline });
         } else if due_at(fold, task)
@@ -31,24 +33,31 @@ impl Enqueued {
         {
             return None;
         }
-        let put_back =
-            fold.report(task).map(|report| Self { sent_at: report.event.at, deadline: None });
+        let put_back = fold
+            .report(task)
+            .map(|report| Self { sent_at: report.event.at.max(sent_at), deadline: None });
         put_back.or(Some(Self { sent_at, deadline }))
     }
 
-    pub(crate) fn was_sent_before(self, queue: &Queue) -> bool {
-        queue.made_at.is_some_and(|made_at| self.sent_at < made_at)
+    /// Whether the queue that it was sent to has been deleted since, and perhaps made again.
+    pub(crate) fn was_deleted_with(self, queue: &Queue) -> bool {
+        queue.state.is_none() || queue.made_at.is_some_and(|made_at| self.sent_at < made_at)
     }
 
     pub(crate) fn is_gone_from(self, queue: &Queue) -> bool {
-        let Some(state) = queue.state else { return true };
         // A queue can also be purged, or made again by hand. Then only the deadline shows it: a
-        // worker that had the task would have called it expired.
-        let is_overdue = state.consumers > 0
+        // worker that had the task would have called it expired, unless that worker takes no work.
+        let is_overdue = queue.unavailable.is_none()
             && self
                 .deadline
                 .is_some_and(|deadline| wire::later(deadline, 2 * CLOCK_TOLERANCE) < wire::now());
-        state.messages == 0 && (self.was_sent_before(queue) || is_overdue)
+        queue.is_empty() && (self.was_deleted_with(queue) || is_overdue)
+    }
+
+    /// As [`Enqueued::is_gone_from`], but a queue that was made again may hold other messages,
+    /// since a resume or a cancel must work in a busy queue too.
+    pub(crate) fn is_missing_from(self, queue: &Queue) -> bool {
+        self.was_deleted_with(queue) || self.is_gone_from(queue)
     }
 }
 

@@ -12,7 +12,8 @@ use hostq_shared::{
 
 use crate::{
     Client, Error,
-    availability::skip_reason,
+    availability::{Queue, skip_reason},
+    gone::Enqueued,
     orders::{Orders, Payload, Sending, decision, release},
     prepare::Prepared,
 };
@@ -23,12 +24,7 @@ impl Client {
         let sent = match (&prepared.record, fold.record()) {
             (Some(messages), Some(record)) => self.send_new(messages, record, prepared).await,
             // If the first submit was confirmed, a pool has all its tasks.
-            _ => {
-                self.send_again(fold, payload, |task| {
-                    !fold.is_submitted() && fold.report(task).is_none()
-                })
-                .await
-            }
+            _ => self.send_what_may_be_missing(fold, payload, |_, _| false).await,
         };
         sent.map_err(unconfirmed(fold.id()))
     }
@@ -73,6 +69,36 @@ impl Client {
         self.mark_submitted(record.job).await
     }
 
+    /// Sends a pool the tasks of an unconfirmed submit, and those that `is_missing` picks.
+    pub(crate) async fn send_what_may_be_missing(
+        &self,
+        fold: &JobFold,
+        payload: &Payload,
+        is_missing: fn(Enqueued, &Queue) -> bool,
+    ) -> Result<(), BrokerError> {
+        let pool = fold.record().and_then(|record| record.pool.clone()).map(Route::Pool);
+        let Some(queue) = self.queues(pool.into_iter().collect()).await?.into_values().next()
+        else {
+            return self.send_again(fold, payload, |_| false).await;
+        };
+        let is_unconfirmed = |task| !fold.is_submitted() && fold.report(task).is_none();
+        // A job of one task has no `Submitted` even when the broker confirmed it, so only an empty
+        // queue suggests that its submit failed.
+        let may_lack = |task| {
+            let enqueued = Enqueued::of(fold, task);
+            let may_be_there = fold.size() == 1 && (enqueued.is_none() || !queue.is_empty());
+            enqueued.is_some_and(|task| is_missing(task, &queue))
+                || (is_unconfirmed(task) && !may_be_there)
+        };
+        if fold.state(0) == State::Queued && is_unconfirmed(0) && !may_lack(0) {
+            tracing::warn!(
+                "the pool may have the task already, so it was not sent again; if its submit failed, `hostq resume {}` sends it once it is due and the pool's queue is empty",
+                fold.id()
+            );
+        }
+        self.send_again(fold, payload, may_lack).await
+    }
+
     /// Sends the released tasks that have no result. A pool cannot tell a duplicate, so it gets
     /// only those that it `may_lack`.
     pub(crate) async fn send_again(
@@ -102,13 +128,15 @@ impl Client {
             return Ok(());
         }
         let key = self.0.key.as_ref();
-        if key.map(|key| key.public()) != fold.signer() {
+        let release_at =
+            |at| release(record.job, tasks.iter().map(|sending| sending.task), at, key);
+        // The earliest release sets the deadline, so that one is recorded before any later one.
+        let first = if record.rollout.is_some() { now } else { record.at };
+        let (first, latest) = (release_at(first), release_at(now.max(record.at)));
+        if record.rollout.is_none() || key.map(|key| key.public()) != fold.signer() {
             // Readers ignore a worker's rejection of a key that never released the task, so this key
-            // releases it too. No deadline moves, since the earliest release sets it.
-            let at = if record.rollout.is_some() { now } else { record.at };
-            self.link()
-                .publish([release(record.job, tasks.iter().map(|sending| sending.task), at, key)])
-                .await?;
+            // releases it too.
+            self.link().publish([first]).await?;
         }
         // A cancel that found no queue was lost with it, and must get there first.
         let cancelled = tasks.iter().map(|sending| sending.task).filter(|task| {
@@ -117,6 +145,8 @@ impl Client {
         let cancels = self.cancel_requests(fold, cancelled);
         let orders = self.orders(record, payload);
         self.link().publish(cancels.into_iter().chain(orders.messages(tasks.into_iter()))).await?;
+        // This tells the next resume that the tasks are in the queue as it is now.
+        self.link().publish([latest]).await?;
         self.mark_submitted(record.job).await
     }
 

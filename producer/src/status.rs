@@ -110,8 +110,12 @@ impl Client {
             task.online = record.pool.is_none().then(|| queue.is_online());
             if task.state != State::Queued || task.reason.is_some() {
                 continue;
-            } else if Enqueued::of(fold, task.task).is_some_and(|task| task.is_gone_from(queue)) {
-                task.reason = Some("its queue was deleted; `hostq resume` sends it again".into());
+            } else if let Some(gone) =
+                Enqueued::of(fold, task.task).filter(|task| task.is_gone_from(queue))
+            {
+                let was = if gone.was_deleted_with(queue) { "was" } else { "may have been" };
+                task.reason =
+                    Some(format!("its queue {was} deleted; `hostq resume` sends it again"));
             } else if let Some(why) = queue.unavailable.as_ref().filter(|_| record.pool.is_none()) {
                 (task.reason, task.unavailable) = (Some(why.to_string()), Some(why.clone()));
             }

@@ -1,7 +1,7 @@
 //! The broker drops, refuses or forgets something, and nobody waits for it for ever.
 
 use hostq_producer::Job;
-use hostq_tests::{Fleet, Relay, eventually, private_broker_with, shared_broker};
+use hostq_tests::{Fleet, Relay, eventually, hostq_binary, private_broker_with, shared_broker};
 use serde_json::json;
 
 use crate::{
@@ -95,6 +95,40 @@ fn a_wait_ends_for_tasks_whose_queue_was_deleted_and_resume_sends_them_again() {
     unharmed.wait().success();
     wait(&fleet, &running).success();
     assert_eq!(log(&fleet), ["web1", "again", "again"]);
+}
+
+#[test]
+fn a_cancel_ends_a_task_whose_queue_was_deleted_and_made_again() {
+    let fleet = Fleet::with_workers(&["web1"]);
+    fleet.stop_worker("web1");
+    let job = detach(&fleet, "web1", "true");
+    fleet.amqp().delete_queue(&format!("{}.host.web1", fleet.namespace()));
+    fleet.start_worker("web1");
+    fleet.run(["cancel", &job]).success();
+    assert_eq!(column(&status(&fleet, &job), "state"), json!(["cancelled"]));
+}
+
+#[test]
+fn an_overdue_task_is_not_called_deleted_while_a_host_with_a_problem_holds_it() {
+    let fleet = Fleet::with_workers(&["web1", "web2"]);
+    let reason_an_hour_later = |job: &str| {
+        let call = fleet.command("faketime").args(["-m", "-f", "+1h"]).arg(hostq_binary());
+        let call = call.args(["status", "--json", job]).env("FAKETIME_DONT_FAKE_MONOTONIC", "1");
+        call.run().json()["tasks"][0]["reason"].take()
+    };
+    fleet.stop_worker("web2");
+    fleet.await_offline("web2");
+    let purged = detach(&fleet, "web2 --start-within 1m", "true");
+    fleet.amqp().take(&format!("{}.host.web2", fleet.namespace())).unwrap();
+    fleet.start_worker("web2");
+    assert_has(&reason_an_hour_later(&purged), "may have been deleted");
+
+    // A link to itself cannot be read, even by root.
+    std::os::unix::fs::symlink(fleet.trust_file(), fleet.path("loop")).unwrap();
+    std::fs::rename(fleet.path("loop"), fleet.trust_file()).unwrap();
+    let held = detach(&fleet, "web1 --start-within 1m", "true");
+    await_reason(&fleet, &held, "takes no work");
+    assert_has(&reason_an_hour_later(&held), "takes no work");
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]

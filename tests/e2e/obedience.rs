@@ -57,6 +57,22 @@ fn a_cancel_or_drain_that_will_not_be_obeyed_fails_and_changes_nothing() {
 }
 
 #[test]
+fn a_cancel_that_one_host_refuses_does_not_give_up_an_offline_hosts_place_in_a_rollout() {
+    let fleet = with_three_keys();
+    fleet.start_workers(&["web1", "web2"]);
+    fleet.stop_worker("web1");
+    fleet.await_offline("web1");
+    let (mut driver, job) = attend(shell(&fleet, "all --serial 1", "echo $HOSTQ_HOST >>log"));
+    await_states(&fleet, &job, &["queued", "held"]);
+    fleet.hostq(["cancel", &job]).env("HOSTQ_KEY", "stranger").run().exits(1);
+    assert_has(&status(&fleet, &job)["tasks"][0]["reason"], "the host is offline");
+    assert!(!fleet.run(["retry", &job]).exits(3).stderr.contains("--finished"));
+    fleet.start_worker("web1");
+    driver.wait().success();
+    assert_eq!(log(&fleet), ["web1", "web2"]);
+}
+
+#[test]
 fn a_cancel_or_drain_for_an_offline_host_succeeds_with_a_note() {
     let fleet = Fleet::with_workers(&["web1", "web2"]);
     fleet.stop_worker("web2");

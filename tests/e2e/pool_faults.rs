@@ -38,6 +38,72 @@ fn submits_of_one_id_at_once_and_a_resume_send_a_pool_its_task_once() {
     }
 }
 
+/// Leaves once the resume has sent whatever it will.
+fn resume(fleet: &Fleet, job: &str) {
+    drop(attend(fleet.hostq(["resume", job])));
+}
+
+#[test]
+fn only_the_first_resume_sends_the_tasks_of_a_deleted_pool_queue_again() {
+    let fleet = with_an_empty_pool();
+    let jobs = [(); 2].map(|()| detach(&fleet, "pool:p", "true"));
+    fleet.amqp().delete_queue(&format!("{}.pool.p", fleet.namespace()));
+    drop(ephemeral(&fleet, "maker"));
+    eventually("the pool has no worker", || pool(&fleet).consumers == 0);
+    for (job, held) in jobs.iter().zip(1..) {
+        for _ in 0..2 {
+            resume(&fleet, job);
+            assert_eq!(pool(&fleet).messages, held);
+        }
+    }
+}
+
+#[test]
+fn a_job_of_one_task_is_sent_again_only_to_an_empty_pool() {
+    let fleet = with_an_empty_pool();
+    let job = detach(&fleet, "pool:p", "true");
+    resume(&fleet, &job);
+    let repeat = || shell(&fleet, &format!("pool:p -d --id {job}"), "true").run().success();
+    repeat().says("was not sent again");
+    assert_eq!(pool(&fleet).messages, 1);
+    fleet.amqp().take(&format!("{}.pool.p", fleet.namespace())).unwrap();
+    eventually("the pool is empty", || pool(&fleet).messages == 0);
+    repeat();
+    assert_eq!(pool(&fleet).messages, 1);
+}
+
+#[test]
+fn a_resume_does_not_send_again_what_a_paused_worker_holds() {
+    let fleet = Fleet::new();
+    let mut worker = ephemeral(&fleet, "w");
+    eventually("the pool has its worker", || pool(&fleet).consumers > 0);
+    worker.signal(Signal::SIGSTOP);
+    fleet.write("items", "a\nb\n");
+    let job = detach(&fleet, "pool:p --each items", "true");
+    eventually("the worker holds both", || pool(&fleet).messages == 0);
+    resume(&fleet, &job);
+    worker.signal(Signal::SIGKILL);
+    eventually("the tasks are back", || pool(&fleet).consumers == 0 && pool(&fleet).messages > 0);
+    assert_eq!(pool(&fleet).messages, 2);
+}
+
+#[test]
+fn a_cancel_ends_the_running_task_of_a_pool_whose_only_worker_was_killed() {
+    let fleet = Fleet::new();
+    let mut worker = ephemeral(&fleet, "w");
+    let job = detach(&fleet, "pool:p", GATED);
+    await_log(&fleet, 1);
+    await_states(&fleet, &job, &["running"]);
+    worker.signal(Signal::SIGKILL);
+    eventually("the pool has no worker", || pool(&fleet).consumers == 0);
+    fleet.run(["cancel", &job]).success();
+    assert_eq!(column(&wait(&fleet, &job).exits(1).json(), "state"), json!(["lost"]));
+    fleet.write("go", "");
+    let _next = ephemeral(&fleet, "next");
+    shell(&fleet, "pool:p", "true").run().success();
+    assert_eq!(log(&fleet), ["w"]);
+}
+
 #[test]
 fn a_pools_rollout_runs_no_task_twice_when_its_driver_is_cut_off_or_replaced() {
     let (fleet, relay) = (with_an_empty_pool(), Relay::to(shared_broker().port()));

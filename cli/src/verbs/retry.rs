@@ -3,12 +3,13 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use hostq_producer::{Error, JobId};
+use hostq_producer::{Error, JobId, State};
 
 use crate::{
     exit::Exit,
     lookup,
     settings::Settings,
+    show,
     submit::{self, AfterSubmit, Connection},
 };
 
@@ -59,6 +60,16 @@ pub async fn main(args: Args, settings: &Settings) -> Result<Exit> {
                 args.after_submit,
             )
             .await
+        }
+        Err(error @ Error::NotFinished(job)) => {
+            let exit = fail(error);
+            let tasks = client.status(job).await.map(|status| status.tasks).unwrap_or_default();
+            if tasks.iter().any(|task| task.state.is_final() && task.state != State::Succeeded) {
+                show::note(format!(
+                    "`hostq retry --finished {job}` retries the tasks that have ended"
+                ));
+            }
+            lookup::close(client, exit).await
         }
         Err(error) => lookup::close(client, fail(error)).await,
     }

@@ -13,12 +13,9 @@ use crate::{Client, gone::Enqueued};
 
 /// How long the queue must stay empty. A worker starts a task, or hands it back, much sooner.
 const EMPTY_FOR: Duration = Duration::from_secs(3);
-/// The longest wait for an empty queue, since other jobs may keep it full for ever.
-const PATIENCE: Duration = Duration::from_secs(600);
 
 pub(super) struct Unconfirmed {
     tasks: HashSet<u32>,
-    since: Instant,
     empty_since: Option<Instant>,
 }
 
@@ -27,11 +24,7 @@ impl Unconfirmed {
         let is_for_pool = fold.record().is_some_and(|record| record.pool.is_some());
         let is_unconfirmed =
             |task: &u32| is_for_pool && !confirmed.contains(task) && is_unheard_of(fold, *task);
-        Self {
-            tasks: fold.task_numbers().filter(is_unconfirmed).collect(),
-            since: Instant::now(),
-            empty_since: None,
-        }
+        Self { tasks: fold.task_numbers().filter(is_unconfirmed).collect(), empty_since: None }
     }
 
     /// The tasks to send again now.
@@ -49,8 +42,7 @@ impl Unconfirmed {
         let state = client.link().inspect(&pool.queue(client.link().namespace())).await?;
         let is_empty = state.is_none_or(|state| state.messages == 0);
         self.empty_since = is_empty.then(|| self.empty_since.unwrap_or_else(Instant::now));
-        let is_lacking = self.empty_since.is_some_and(|since| since.elapsed() > EMPTY_FOR)
-            || self.since.elapsed() > PATIENCE;
+        let is_lacking = self.empty_since.is_some_and(|since| since.elapsed() > EMPTY_FOR);
         Ok(if is_lacking { std::mem::take(&mut self.tasks) } else { HashSet::new() })
     }
 }

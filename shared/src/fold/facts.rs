@@ -123,11 +123,15 @@ impl TaskFacts {
 
     /// When the task was first released.
     pub fn released_at(&self) -> Option<Timestamp> {
-        let time = |fact: &Fact| match fact {
+        self.releases().min()
+    }
+
+    /// Each time that the task was released or sent again.
+    pub fn releases(&self) -> impl Iterator<Item = Timestamp> {
+        self.0.iter().filter_map(|fact| match fact {
             Fact::Released { at, .. } => Some(*at),
             _ => None,
-        };
-        self.0.iter().filter_map(time).min()
+        })
     }
 
     /// When its cancel was first asked for.
