@@ -83,7 +83,7 @@ pub(crate) fn start(journal: Journal, runner: Runner) -> Result<(EngineHandle, O
     let mut engine = Engine::recover(instance.clone(), journal, machine)
         .map_err(|error| Error::Journal { path, why: format!("it is damaged ({error})") })?;
     prepare_slots(&instance, &engine)?;
-    engine.adopt_running();
+    engine.adopt_running()?;
     let (journal, status, prefetch) = (engine.journal.identity, engine.status(), engine.prefetch());
     let (report, outcome) = oneshot::channel();
     thread::Builder::new()

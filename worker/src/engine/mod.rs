@@ -118,10 +118,14 @@ impl<M: Machine> Engine<M> {
         Ok(engine)
     }
 
-    pub(crate) fn adopt_running(&mut self) {
+    pub(crate) fn adopt_running(&mut self) -> Result<(), Error> {
+        // The last worker may have died between a commit and its fsync. This one is about to act on
+        // that commit, such as by acknowledging a pool task that the journal says it owns.
+        self.machine.sync(&mut self.journal).map_err(Error::system("sync the journal"))?;
         for running in self.memory.running.values() {
             self.machine.carry_out(Effect::Adopt(running.run.clone()));
         }
+        Ok(())
     }
 
     pub(crate) fn running(&self) -> impl Iterator<Item = &Run> {

@@ -124,7 +124,7 @@ impl Host {
         };
         let journal = Journal::from_image(&self.stored.0, self.journal_id);
         let mut engine = Engine::recover(self.instance.clone(), journal, machine).unwrap();
-        engine.adopt_running();
+        engine.adopt_running().unwrap();
         let to_run = engine.machine.effects.drain(..).collect();
         let (inbox, wakes_at, watched, connection) = Default::default();
         self.worker = Some(Worker { engine, inbox, wakes_at, to_run, watched, connection });

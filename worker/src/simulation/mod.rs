@@ -3,9 +3,7 @@
 //! A seed decides everything: the jobs, which of all possible steps happens next, and the faults.
 //! A fault can come between any two steps. Then the faults end, and every task must finish.
 //!
-//! | variable | default | meaning |
-//! |---|---|---|
-//! | `HOSTQ_SIMULATION_SEEDS` | `0..200` | The seeds to run. With only one, each step is printed. |
+//! `HOSTQ_SIMULATION_SEEDS` has the seeds to run. With only one, each step is printed.
 
 mod broker;
 mod checks;
@@ -20,8 +18,8 @@ use self::world::World;
 
 #[test]
 fn simulated_workers_keep_the_promises_through_random_faults() {
-    let seeds = env::var("HOSTQ_SIMULATION_SEEDS").unwrap_or("0..200".into());
-    let (first, end) = seeds.split_once("..").expect("HOSTQ_SIMULATION_SEEDS is as in 0..200");
+    let seeds = env::var("HOSTQ_SIMULATION_SEEDS").unwrap_or("0..500".into());
+    let (first, end) = seeds.split_once("..").expect("HOSTQ_SIMULATION_SEEDS is as in 0..500");
     let seeds = first.parse::<u64>().unwrap()..end.parse().unwrap();
     let (threads, is_verbose) =
         (thread::available_parallelism().map_or(1, NonZero::get), seeds.end - seeds.start == 1);
@@ -39,4 +37,9 @@ fn simulated_workers_keep_the_promises_through_random_faults() {
     if let Some(seed) = failed.iter().min() {
         panic!("seed {seed} failed. To see its steps: HOSTQ_SIMULATION_SEEDS={seed}..{}", seed + 1);
     }
+}
+
+#[test]
+fn a_pool_task_survives_a_crash_before_the_fsync_of_its_ownership_and_then_a_power_cut() {
+    World::new(2494, false).run();
 }
