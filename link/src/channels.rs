@@ -14,7 +14,7 @@ use crate::{
 
 const CHANNELS: usize = 64;
 /// How long a publish waits for an alarm to clear.
-const ALARM_PATIENCE: Duration = Duration::from_secs(2);
+const ALARM_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(super) struct ConfirmChannel {
     pub(super) amqp: Channel,
@@ -72,7 +72,7 @@ pub(super) async fn unless_blocked<T>(
             let Ok(why) = blocked.wait_for(Option::is_some).await.map(|why| why.clone()) else {
                 return std::future::pending().await;
             };
-            if timeout(ALARM_PATIENCE, blocked.wait_for(Option::is_none)).await.is_err() {
+            if timeout(ALARM_TIMEOUT, blocked.wait_for(Option::is_none)).await.is_err() {
                 return blocked_error(&why.unwrap_or_default());
             }
         }

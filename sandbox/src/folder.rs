@@ -10,7 +10,7 @@ use std::process::{Child, Command, Stdio};
 use crate::error::{Context, Error};
 
 /// A script that waits for its stdin to close, then removes the folder, read-only parts included.
-const JANITOR: &str = r#"trap '' HUP INT QUIT TERM
+const CLEANUP_SCRIPT: &str = r#"trap '' HUP INT QUIT TERM
 read -r _
 command -p rm -rf -- "$1" || { command -p chmod -R u+rwx -- "$1"; command -p rm -rf -- "$1"; }"#;
 
@@ -21,7 +21,7 @@ command -p rm -rf -- "$1" || { command -p chmod -R u+rwx -- "$1"; command -p rm 
 #[derive(Debug)]
 pub struct Folder {
     path: PathBuf,
-    janitor: Child,
+    cleaner: Child,
     hold: UnixStream,
 }
 
@@ -35,8 +35,8 @@ impl Folder {
                 .permissions(Permissions::from_mode(0o700))
                 .tempdir_in(parent.canonicalize()?)?;
             let (hold, watched) = UnixStream::pair()?;
-            let janitor = Command::new("/bin/sh")
-                .args(["-c", JANITOR, "hostq-janitor"])
+            let cleaner = Command::new("/bin/sh")
+                .args(["-c", CLEANUP_SCRIPT, "hostq-cleaner"])
                 .arg(folder.path())
                 .current_dir("/")
                 .stdin(OwnedFd::from(watched))
@@ -44,7 +44,7 @@ impl Folder {
                 .stderr(Stdio::null())
                 .process_group(0)
                 .spawn()?;
-            Ok::<_, std::io::Error>(Self { path: folder.keep(), janitor, hold })
+            Ok::<_, std::io::Error>(Self { path: folder.keep(), cleaner, hold })
         };
         create().trying_to(format!("create a folder in {parent:?} (TMPDIR chooses another place)"))
     }
@@ -59,16 +59,16 @@ impl Folder {
         self.hold.as_fd()
     }
 
-    pub(crate) fn janitor_pid(&self) -> u32 {
-        self.janitor.id()
+    pub(crate) fn cleaner_pid(&self) -> u32 {
+        self.cleaner.id()
     }
 }
 
 impl Drop for Folder {
     fn drop(&mut self) {
         let _ = self.hold.shutdown(Shutdown::Both);
-        let _ = self.janitor.wait();
-        // The janitor itself may have been killed.
+        let _ = self.cleaner.wait();
+        // The cleaner itself may have been killed.
         let _ = fs::remove_dir_all(&self.path);
     }
 }

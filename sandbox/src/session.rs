@@ -109,7 +109,7 @@ fn set_up_and_run(options: &Options, progress: &mut impl FnMut(Progress)) -> Res
     let child = command.spawn().map_err(|cause| Error::Command { program, cause })?.id();
 
     let code = await_command(Pid::from_raw(child.cast_signed()), shell);
-    descendants::end_all_but(folder.janitor_pid());
+    descendants::end_all_but(folder.cleaner_pid());
     Ok(code)
 }
 

@@ -17,7 +17,7 @@ use crate::error::{Context, Error};
 use crate::folder::Folder;
 
 const KEEPER: &str = include_str!("keeper.sh");
-const LIFELINE_FD: i32 = 8;
+const OWNER_SOCKET_FD: i32 = 8;
 const FOLDER_FD: i32 = 9;
 
 /// A process whose whole family is killed when this value is dropped, or its owner dies.
@@ -28,7 +28,7 @@ const FOLDER_FD: i32 = 9;
 #[derive(Debug)]
 pub struct Tethered {
     keeper: Child,
-    lifeline: BufReader<UnixStream>,
+    socket: BufReader<UnixStream>,
     pid: u32,
     exit_code: Option<i32>,
 }
@@ -54,7 +54,7 @@ impl Tethered {
         let (ours, theirs) = UnixStream::pair()?;
         (&ours).write_all(format!("{}\n{KEEPER}", KEEPER.len()).as_bytes())?;
         let inherited = [
-            (above_targets(theirs.as_fd())?, LIFELINE_FD),
+            (above_targets(theirs.as_fd())?, OWNER_SOCKET_FD),
             (above_targets(folder.hold())?, FOLDER_FD),
         ];
         drop(theirs);
@@ -75,7 +75,7 @@ impl Tethered {
         }
         let keeper = command.spawn()?;
         drop(command);
-        let mut tethered = Self { keeper, lifeline: BufReader::new(ours), pid: 0, exit_code: None };
+        let mut tethered = Self { keeper, socket: BufReader::new(ours), pid: 0, exit_code: None };
         tethered.pid = tethered.read_number()?.unsigned_abs();
         Ok(tethered)
     }
@@ -96,7 +96,7 @@ impl Tethered {
     /// the signal's number if one killed it.
     pub fn wait(&mut self, limit: Duration) -> Option<i32> {
         if self.exit_code.is_none() {
-            let socket = self.lifeline.get_ref();
+            let socket = self.socket.get_ref();
             let _ = socket.set_nonblocking(limit.is_zero());
             let _ = socket.set_read_timeout(Some(limit).filter(|limit| !limit.is_zero()));
             self.exit_code = match self.read_number() {
@@ -111,14 +111,14 @@ impl Tethered {
 
     fn read_number(&mut self) -> io::Result<i32> {
         let mut line = String::new();
-        self.lifeline.read_line(&mut line)?;
+        self.socket.read_line(&mut line)?;
         line.trim().parse().map_err(|_| io::Error::other("the shell ended early"))
     }
 }
 
 impl Drop for Tethered {
     fn drop(&mut self) {
-        let _ = self.lifeline.get_ref().shutdown(Shutdown::Write);
+        let _ = self.socket.get_ref().shutdown(Shutdown::Write);
         let _ = self.keeper.wait();
     }
 }

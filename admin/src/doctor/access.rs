@@ -87,7 +87,7 @@ impl Access {
         })
     }
 
-    pub fn judge(&self, link: &Link, has_key: bool) -> Finding {
+    pub fn finding(&self, link: &Link, has_key: bool) -> Finding {
         let works = self.host.as_ref().filter(|(_, may)| *may);
         let works = works.map(|(name, _)| format!("be the worker of {name}"));
         let abilities = [

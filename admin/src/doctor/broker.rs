@@ -60,11 +60,11 @@ pub async fn version(link: &Link) -> Result<Finding, BrokerError> {
         return Ok(Finding::skipped("version", "the broker did not give its version"));
     };
     let history = Stream::History.name(link.namespace());
-    Ok(judge_version(&version, if_allowed(link.inspect(&history).await)?.is_some()))
+    Ok(check_version(&version, if_allowed(link.inspect(&history).await)?.is_some()))
 }
 
 /// `may_inspect` is whether this user may look at the history's queue.
-fn judge_version(version: &str, may_inspect: bool) -> Finding {
+fn check_version(version: &str, may_inspect: bool) -> Finding {
     if matches!(version.split(['+', '-']).next(), Some("4.2.6" | "4.3.0")) {
         let level = if may_inspect { Finding::warning } else { Finding::refusal };
         return level(
@@ -119,7 +119,7 @@ mod tests {
             ("4.2.7", false, "ok"),
             ("4.3.1", false, "ok"),
         ] {
-            let finding = serde_json::to_value(judge_version(version, may_inspect)).unwrap();
+            let finding = serde_json::to_value(check_version(version, may_inspect)).unwrap();
             assert_eq!(finding["level"], level, "{version}");
         }
     }

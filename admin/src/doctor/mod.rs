@@ -54,7 +54,7 @@ async fn examine(link: &Link, settings: &Settings, report: &mut Report<'_>) -> R
         return Ok(report(finding)?);
     }
     let access = Access::probe(link, settings).await?;
-    report(access.judge(link, key.is_some()))?;
+    report(access.finding(link, key.is_some()))?;
 
     let hosts = match access.reads {
         true => Some(workers::roster(link).await?),

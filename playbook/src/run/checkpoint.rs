@@ -91,10 +91,10 @@ impl<'a> Checkpoint<'a> {
         }
         let notes = self.replay.take_unsaved();
         if notes.is_empty() {
-            return Ok(patiently(async |_| self.ledger.ensure_held().await).await?);
+            return Ok(retry_through_outage(async |_| self.ledger.ensure_held().await).await?);
         }
         let (key, page) = (saved.pages.to_string(), json!(notes));
-        patiently(async |_| self.ledger.put(&key, &page).await).await?;
+        retry_through_outage(async |_| self.ledger.put(&key, &page).await).await?;
         saved.pages += 1;
         Ok(())
     }
@@ -105,7 +105,7 @@ impl<'a> Checkpoint<'a> {
             false => self.ledger.start(id, job.clone()).await,
             true => self.client.start(job.clone().id(id)).await,
         };
-        Ok(patiently(start).await?)
+        Ok(retry_through_outage(start).await?)
     }
 
     /// Waits, unless an earlier run has finished this wait already.
@@ -134,7 +134,7 @@ impl<'a> Checkpoint<'a> {
 }
 
 /// Repeats a call while the broker is away. The call is told whether it is a repeat.
-pub(super) async fn patiently<T>(
+pub(super) async fn retry_through_outage<T>(
     call: impl AsyncFn(bool) -> Result<T, hostq_producer::Error>,
 ) -> Result<T, hostq_producer::Error> {
     use hostq_producer::Error::{Broker, Unconfirmed};

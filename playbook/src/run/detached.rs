@@ -7,7 +7,7 @@ use serde_json::{Value as Json, json};
 use tokio::time::{Instant, timeout_at};
 
 use super::Run;
-use super::checkpoint::patiently;
+use super::checkpoint::retry_through_outage;
 use super::fetch::lacks_output;
 use super::follow::{Detached, FollowedJob};
 use super::outcome::{Outcome, ResultForm};
@@ -28,7 +28,7 @@ impl Run<'_> {
         if let Some(known) = self.follower.detached.borrow().get(&id) {
             return Ok(Ok(known.clone()));
         }
-        let watch = match patiently(async |_| self.client.watch(id).await).await {
+        let watch = match retry_through_outage(async |_| self.client.watch(id).await).await {
             Err(error @ (UnknownJob(_) | AgedOut(_))) => return Ok(Err(error.to_string())),
             watch => watch?,
         };

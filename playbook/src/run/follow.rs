@@ -7,7 +7,7 @@ use futures_util::FutureExt;
 use hostq_producer::{JobId, Selection, State, TaskStatus, Unavailable, Watch};
 use tokio::time::{Instant, MissedTickBehavior, interval_at};
 
-use super::checkpoint::patiently;
+use super::checkpoint::retry_through_outage;
 use super::outcome::ResultForm;
 use super::request::{Address, Request};
 use crate::{Console, Error, Event};
@@ -172,7 +172,10 @@ impl Follower<'_> {
         let mut waiting = self.waiting_detached(&worker_of(row));
         waiting.extend((row.state == State::Queued).then_some((job, row.task)));
         for (job, task) in waiting {
-            patiently(async |_| self.client.cancel(job, Selection::all().task(task)).await).await?;
+            retry_through_outage(async |_| {
+                self.client.cancel(job, Selection::all().task(task)).await
+            })
+            .await?;
         }
         Ok(match row.state {
             State::Queued => format!("{why}; its task had not started, and is cancelled"),

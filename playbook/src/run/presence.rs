@@ -6,7 +6,7 @@ use hostq_producer::Host;
 use tokio::time::{Instant, sleep};
 
 use super::Run;
-use super::checkpoint::patiently;
+use super::checkpoint::retry_through_outage;
 use super::follow::POLL_EVERY;
 use super::outcome::ResultForm;
 use super::request::{Address, Request};
@@ -54,7 +54,7 @@ impl Run<'_> {
                     .is_some_and(|offline_limit| began.elapsed() < offline_limit)
         };
         while requests.iter().any(|request| is_absent(request).is_some()) {
-            let hosts = patiently(async |_| self.client.hosts().await).await?;
+            let hosts = retry_through_outage(async |_| self.client.hosts().await).await?;
             self.follower.workers.replace(of(&hosts));
             if !requests.iter().any(awaits_roster) {
                 break;

@@ -15,7 +15,7 @@ pub(crate) use scan::{Reading, Scanner, read_to_the_end};
 pub(crate) use tail::{Subscription, Tail};
 
 /// A job this young is found sooner by a scan than by asking.
-const YOUNG: Duration = Duration::from_secs(3);
+const RECENT_JOB_AGE: Duration = Duration::from_secs(3);
 /// How far before the time in its ID to look for a job, since clocks differ.
 pub(crate) const LOOK_BACK_SECONDS: &[u64] = &[120, 3600];
 /// A submit looks back less far: its ID is usually new, so every search runs to the end.
@@ -28,7 +28,7 @@ impl Client {
     }
 
     async fn search_back(&self, id: JobId, look_back: &[u64]) -> Result<Reading, BrokerError> {
-        let is_young = wire::later(id.time(), YOUNG) > wire::now();
+        let is_young = wire::later(id.time(), RECENT_JOB_AGE) > wire::now();
         if !is_young && let Some((fold, offset)) = lookup::ask_collectors(self.link(), id).await {
             if fold.is_definitive() {
                 return Ok(Reading { fold, marker_error: None, from_the_start: false });

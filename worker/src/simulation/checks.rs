@@ -30,7 +30,10 @@ pub(super) fn at_end(job: &Job, connections_lost: u32) {
             State::Succeeded => (3, is_true),
             State::Failed => (7, is_true && (job.is_cancelled || attempt > job.work.retries)),
             State::Cancelled => (7, job.is_cancelled),
-            State::Lost if job.is_in_pool() => (3, connections_lost >= LOST_AT),
+            // A pool task that was cut short runs again, unless it had been cancelled by then.
+            State::Lost if job.is_in_pool() => {
+                (3, connections_lost >= LOST_AT || (job.is_cancelled && task.saw_power_cut))
+            }
             State::Lost => (3, task.saw_power_cut),
             state if state.is_final() => (7, false),
             _ => (1, false),

@@ -189,7 +189,9 @@ impl World {
             (Crash, _) => host.end_worker(broker, random),
             (CutPower, _) => {
                 host.cut_power(broker, random);
-                let of_host = |job: &&mut Job| Some(&job.target) == host.instance.route.as_ref();
+                let of_host = |job: &&mut Job| {
+                    job.is_in_pool() || Some(&job.target) == host.instance.route.as_ref()
+                };
                 for job in self.jobs.iter_mut().filter(of_host) {
                     job.tasks.iter_mut().for_each(|task| task.saw_power_cut = true);
                 }

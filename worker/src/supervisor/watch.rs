@@ -27,7 +27,7 @@ const PIPE_BYTES: usize = 1024 * 1024;
 /// How often to look for a cancel from a later worker, and to kill what has forked meanwhile.
 const LOOK_AGAIN: Duration = Duration::from_millis(100);
 /// A process in uninterruptible sleep, or one that became another user, can outlast SIGKILL.
-const KILL_PATIENCE: Duration = Duration::from_secs(10);
+const KILL_TIMEOUT: Duration = Duration::from_secs(10);
 
 struct Tap {
     pipe: Option<File>,
@@ -152,7 +152,7 @@ pub(super) fn run(
                     Some((if is_cancelled { Stop::Cancel } else { Stop::Timeout }, Instant::now()));
             }
             Some((_, since))
-                if !any_left || since.elapsed() > grace.saturating_add(KILL_PATIENCE) =>
+                if !any_left || since.elapsed() > grace.saturating_add(KILL_TIMEOUT) =>
             {
                 break any_left;
             }
