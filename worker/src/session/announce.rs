@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use hostq_link::{BrokerError, BrokerErrorKind, Link, Outgoing};
+use hostq_link::{BrokerError, BrokerErrorKind, Link, Outgoing, Position};
 use hostq_shared::{
     Entry,
     topology::{Exchange, RosterKey, Route, Stream},
@@ -96,6 +96,8 @@ impl Connection {
     /// Every submitter reads all of the roster, so it must not grow with each ephemeral worker that
     /// starts. This one speaks only for the pools of which no other has lately said the same.
     async fn announce_to_pools(&self, link: &Link, own: Announcement) -> Result<(), BrokerError> {
+        // `read_so_far` opens two channels at once, and a refusal of both can end the connection.
+        link.read(Stream::Roster, Position::Next).await?;
         let mut latest = HashMap::new();
         let note = |entry: &Entry| {
             if let Some(RosterKey::Ephemeral(pool)) = RosterKey::parse(&entry.key)

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use futures_util::future::try_join_all;
+use futures_util::future::{join_all, try_join_all};
 use hostq_link::{BrokerError, BrokerErrorKind, Delivery, Inbox, Link, Outgoing};
 use hostq_shared::{
     topology::{Exchange, Route, ephemeral_key, reply_key},
@@ -78,7 +78,8 @@ impl Connection {
         let listen =
             async |target: Route| Ok((target.clone(), link.listen(&ephemeral_key(&target)).await?));
         let targets = pools.chain([Route::Host(self.instance.name.clone())]);
-        match try_join_all(targets.map(listen)).await {
+        // All must finish: dropping a channel while the broker refuses it ends the connection.
+        match join_all(targets.map(listen)).await.into_iter().collect() {
             Err::<_, BrokerError>(error) if error.kind() == BrokerErrorKind::Refused => {
                 Ok(Vec::new())
             }
