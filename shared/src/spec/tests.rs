@@ -24,7 +24,7 @@ fn json_specs_give_their_work() {
         ),
         (
             r#"{"target": "a", "module": "m", "args": [18446744073709551617, 1.10]}"#,
-            r#"{"action":{"module":{"name":"m","args":[18446744073709551617,1.10]}}}"#,
+            r#"{"action":{"module":{"name":"m","args":[18446744073709551617,1.10]}},"exact_numbers":true}"#,
         ),
         (
             r#"{"target": "a", "script": "id", "args": ["-u"], "stdin": {"base64": "/w=="}, "until": "ok"}"#,
