@@ -24,7 +24,7 @@ pub struct Probe<'a> {
     /// When the request lapses.
     pub expires: Timestamp,
     /// How long to wait for the answers.
-    pub patience: Duration,
+    pub limit: Duration,
     /// The queues of the hosts to ask, which should be online.
     pub hosts: Vec<Route>,
     /// The names and pools of the ephemeral workers to ask, if any listen.
@@ -55,7 +55,7 @@ impl Link {
             };
             Outgoing::new(exchange, key, request)
                 .signed(Some(probe.key))
-                .expiring_after(probe.patience)
+                .expiring_after(probe.limit)
         };
         let to_hosts =
             probe.hosts.iter().map(|host| request(Exchange::Tasks, host.to_string(), host));
@@ -85,7 +85,7 @@ impl Link {
             }
             Ok(())
         };
-        timeout(probe.patience, hearing).await.unwrap_or(Ok(())).map(|()| answers)
+        timeout(probe.limit, hearing).await.unwrap_or(Ok(())).map(|()| answers)
     }
 
     /// Publishes a message, and says no if nobody listens for it or this user may not send it.

@@ -51,7 +51,7 @@ impl Client {
         let probe = Probe {
             key: self.key()?,
             expires: wire::later(wire::now(), REQUEST_LASTS),
-            patience: ANSWER_TIMEOUT,
+            limit: ANSWER_TIMEOUT,
             hosts: hosts.difference(&offline).cloned().collect(),
             ephemeral,
         };

@@ -17,7 +17,7 @@ fn every_promise_names_tests_that_exist_and_says_where_it_ends() {
     let page = fs::read_to_string(root.join("docs/promises.md")).unwrap();
     let promises: Vec<_> =
         page.split("\n## ").filter(|section| section.starts_with(char::is_numeric)).collect();
-    assert_eq!(promises.len(), 8);
+    assert_eq!(promises.len(), 9);
     for promise in promises {
         let (checks, _) = promise.split_once("Where it ends:").expect(promise);
         let tests: Vec<_> = checks.lines().filter_map(|line| line.strip_prefix("- ")).collect();

@@ -13,7 +13,7 @@ use crate::{
     instance::{Instance, MOST_CONCURRENCY},
     journal::Journal,
     runner::{Processes, Runner},
-    session::Connection,
+    session::BrokerClient,
 };
 
 const STUCK_HANDLER_TIMEOUT: Duration = Duration::from_secs(1);
@@ -79,27 +79,27 @@ async fn work(
     let (engine, mut ended) = engine_thread::start(journal, runner)?;
     tokio::spawn(health::keep_checking(instance.clone(), processes.clone(), engine.clone()));
     tokio::spawn(cleanup::keep_clean(instance.clone(), processes));
-    let connection = Connection::new(instance.clone(), engine.clone(), has_served_before);
+    let client = BrokerClient::new(instance.clone(), engine.clone(), has_served_before);
 
     let asking_to_stop = async {
         stopping.cancelled().await;
         if instance.is_local() {
             // Nobody is left to restart a temporary worker, but the broker may never come back.
-            let _ = tokio::time::timeout(Duration::from_secs(24 * 3600), connection.all_is_done())
-                .await;
+            let _ =
+                tokio::time::timeout(Duration::from_secs(24 * 3600), client.all_is_done()).await;
         }
         engine.send(Input::Stop);
         std::future::pending().await
     };
     let outcome = tokio::select! {
         outcome = &mut ended => outcome,
-        error = connection.keep_connected() => {
+        error = client.keep_connected() => {
             engine.send(Input::Stop);
             let _ = ended.await;
             Ok(Err(error))
         }
         never = asking_to_stop => never,
     };
-    connection.close().await;
+    client.close().await;
     outcome.unwrap_or_else(|_| Err(panicked()))
 }

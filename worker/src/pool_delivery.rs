@@ -155,19 +155,19 @@ impl Settlement {
         Self::Requeue(delivery.clone(), Headers { not_before, ..delivery.headers })
     }
 
-    /// Requeues it as the task's next attempt, which is due at `at`.
-    pub(crate) fn next_attempt(delivery: &Arc<PoolDelivery>, at: Timestamp) -> Self {
-        let attempt = delivery.headers.attempt + 1;
-        let headers = Headers { attempt, not_before: Some(at), deaths: 0, has_started: false };
-        Self::Requeue(delivery.clone(), headers)
-    }
-
-    /// For the delivery of an attempt that has already ended here, with this outcome.
-    pub(crate) fn after(delivery: &Arc<PoolDelivery>, outcome: Option<&Event>) -> Self {
-        let outcome = outcome.filter(|event| event.attempt == delivery.headers.attempt);
-        match outcome.and_then(|event| event.retry_at) {
-            Some(at) => Self::next_attempt(delivery, at),
+    /// Requeues it as the next attempt if `outcome` is this attempt's and announces a retry, and
+    /// otherwise acknowledges it. A late copy of an earlier attempt thus starts no further retry.
+    pub(crate) fn next_attempt_or_ack(
+        delivery: &Arc<PoolDelivery>,
+        outcome: Option<&Event>,
+    ) -> Self {
+        let attempt = delivery.headers.attempt;
+        match outcome.filter(|event| event.attempt == attempt).and_then(|event| event.retry_at) {
             None => Self::Ack(delivery.clone()),
+            not_before => Self::Requeue(
+                delivery.clone(),
+                Headers { attempt: attempt + 1, not_before, deaths: 0, has_started: false },
+            ),
         }
     }
 }

@@ -112,7 +112,7 @@ async fn ask(
     expires: Timestamp,
 ) -> Result<BTreeMap<String, String>, BrokerError> {
     let hosts = hosts.iter().map(|host| Route::Host(host.name.clone())).collect();
-    let probe = Probe { key, expires, patience: ANSWER_TIMEOUT, hosts, ephemeral: Vec::new() };
+    let probe = Probe { key, expires, limit: ANSWER_TIMEOUT, hosts, ephemeral: Vec::new() };
     let answers = link.probe(probe).await?.into_iter();
     Ok(answers.map(|(host, chunk)| (host.to_string(), chunk.code.unwrap_or_default())).collect())
 }

@@ -29,7 +29,7 @@ impl Turn<'_> {
                 if running.announce_at.is_none() {
                     self.report_interruption(&running.run, "it could not be started yet");
                 }
-                return self.put_back(&task);
+                return self.wait_again(&task);
             }
             None if is_cancelled => {
                 self.dated(task.event_because(State::Cancelled, CANCELLED)).into()
@@ -94,8 +94,8 @@ impl Turn<'_> {
     }
 
     /// Returns a task that turns out never to have started to those that wait.
-    pub(super) fn put_back(&mut self, task: &Task) -> Result<()> {
-        self.make_ready(task, self.times_owned(task)?)?;
+    pub(super) fn wait_again(&mut self, task: &Task) -> Result<()> {
+        self.make_ready(task, self.is_owned(task)?)?;
         self.unlock(task)
     }
 
@@ -104,12 +104,12 @@ impl Turn<'_> {
         if let Some(delivery) = self.take_unacked_delivery(task, &event) {
             self.after_confirm.push(Settlement::Ack(delivery));
         }
-        self.close_row(task, event)
+        self.report_and_end_row(task, event)
     }
 
     /// Reports an attempt as the last that this worker makes.
-    pub(super) fn close_row(&mut self, task: &Task, event: Event) -> Result<()> {
-        let outcome = self.conclude(task, event)?;
+    pub(super) fn report_and_end_row(&mut self, task: &Task, event: Event) -> Result<()> {
+        let outcome = self.report_attempt(task, event)?;
         self.journal.end(task.row, outcome.as_str())?;
         self.count_task_finished(task);
         Ok(())
@@ -130,7 +130,7 @@ impl Turn<'_> {
     }
 
     /// Logs, counts and reports the end of an attempt, and gives the event as encoded.
-    pub(super) fn conclude(&mut self, task: &Task, event: Event) -> Result<Json> {
+    pub(super) fn report_attempt(&mut self, task: &Task, event: Event) -> Result<Json> {
         let duration = event
             .started_at
             .and_then(|start| Duration::try_from(event.at.duration_since(start)).ok());

@@ -22,7 +22,7 @@ impl Turn<'_> {
             return Ok(());
         }
         let (now, may_start) = (self.machine.instant(), self.may_start());
-        let (is_leaving, mut to_hand_back) = (self.is_leaving(), Vec::new());
+        let (is_leaving, mut to_hand_back) = (self.is_ephemeral_and_stopping(), Vec::new());
         let (running, pools) = (&self.memory.running, &mut self.memory.pools);
         for (row, kept) in &mut pools.deliveries {
             match running.get(row) {
@@ -54,11 +54,11 @@ impl Turn<'_> {
             attempt: stored.attempt,
             not_before: kept.retry_at,
             deaths: kept.delivery.headers.deaths,
-            has_started: kept.delivery.headers.has_started || stored.owned > 0,
+            has_started: kept.delivery.headers.has_started || stored.owned,
         };
         self.decisions.settlements.push(Settlement::Requeue(kept.delivery, headers));
         let task = self.task(&stored)?;
-        self.discard(&task)
+        self.remove_row(&task)
     }
 
     /// The delivery that the broker still awaits an answer to, for a task that has ended so.
@@ -74,26 +74,23 @@ impl Turn<'_> {
     }
 
     /// Whether the broker has taken back a waiting task's delivery, for another worker to run.
-    pub(super) fn is_handed_back(&self, task: &Task, stored: &TaskRow) -> bool {
-        task.spec.in_pool
-            && stored.owned == 0
-            && !self.memory.pools.deliveries.contains_key(&task.row)
+    pub(super) fn is_back_with_broker(&self, task: &Task, stored: &TaskRow) -> bool {
+        task.spec.in_pool && !stored.owned && !self.memory.pools.deliveries.contains_key(&task.row)
     }
 
-    /// 0 while the broker has the task's message. It is 1 once this worker owns the task, and
-    /// grows by one each time that the task is then cut short.
-    pub(super) fn times_owned(&self, task: &Task) -> Result<u32> {
-        Ok(self.journal.unfinished(task.row)?.map_or(0, |stored| stored.owned))
+    /// Whether this worker has acknowledged the delivery of a pool task that has not ended.
+    pub(super) fn is_owned(&self, task: &Task) -> Result<bool> {
+        Ok(self.journal.unfinished(task.row)?.is_some_and(|stored| stored.owned))
     }
 
     /// Removes a pool task from the journal, as if it had never come.
-    pub(super) fn discard(&mut self, task: &Task) -> Result<()> {
+    pub(super) fn remove_row(&mut self, task: &Task) -> Result<()> {
         self.count_task_finished(task);
         self.journal.remove(task.row)
     }
 
     /// Whether the worker is about to exit, and to delete its journal.
-    pub(super) fn is_leaving(&self) -> bool {
+    pub(super) fn is_ephemeral_and_stopping(&self) -> bool {
         self.conditions.is_stopping && self.instance.is_ephemeral()
     }
 }

@@ -35,7 +35,7 @@ impl Turn<'_> {
                 }
                 _ => None,
             };
-            self.after_confirm.push(Settlement::after(delivery, outcome.as_ref()));
+            self.after_confirm.push(Settlement::next_attempt_or_ack(delivery, outcome.as_ref()));
             return Ok(());
         };
         let order = &admission.order;
@@ -47,7 +47,8 @@ impl Turn<'_> {
                     || known.outcome.as_ref().is_none_or(Event::is_result) =>
             {
                 self.repeat(order.job, order.job_size, &known);
-                self.after_confirm.push(Settlement::after(delivery, known.outcome.as_ref()));
+                self.after_confirm
+                    .push(Settlement::next_attempt_or_ack(delivery, known.outcome.as_ref()));
             }
             earlier_attempt => self.admit_to_pool(admission, delivery, earlier_attempt)?,
         }
@@ -63,9 +64,9 @@ impl Turn<'_> {
         if let Some(known) = known.as_ref().filter(|known| known.stage != Stage::Running)
             && let Some(stored) = self.journal.unfinished(known.row)?
             && let task = self.task(&stored)?
-            && self.is_handed_back(&task, &stored)
+            && self.is_back_with_broker(&task, &stored)
         {
-            self.discard(&task)?;
+            self.remove_row(&task)?;
         }
         self.refuse(refusal, attempt)?;
         Ok(known.and_then(|known| known.outcome))

@@ -30,58 +30,57 @@ impl Turn<'_> {
         };
         let retry_at = wire::later(self.machine.now(), delay);
         let failure = Event { retry_at: Some(retry_at), ..ending.event };
-        if task.spec.in_pool && self.times_owned(task)? == 0 {
-            self.retry_through_pool(task, failure, retry_at)
+        if task.spec.in_pool && !self.is_owned(task)? {
+            self.retry_through_pool(task, failure)
         } else {
             self.retry_here(task, failure, retry_at)
         }
     }
 
     /// Sends the task back to its pool, so that any worker can make the next attempt.
-    fn retry_through_pool(&mut self, task: &Task, failure: Event, at: Timestamp) -> Result<()> {
-        // If the connection was lost there is no delivery. The broker then delivers this attempt
-        // again, and `take_from_pool` finds the failure in the journal and requeues it from there.
+    fn retry_through_pool(&mut self, task: &Task, failure: Event) -> Result<()> {
+        // After a lost connection there is no delivery to requeue. The broker will deliver the order
+        // again, and `take_from_pool` then requeues it.
         if let Some(delivery) = self.take_unacked_delivery(task, &failure) {
             // The requeue waits for the broker to confirm the failure, so readers never miss it.
-            self.after_confirm.push(Settlement::next_attempt(&delivery, at));
+            self.after_confirm.push(Settlement::next_attempt_or_ack(&delivery, Some(&failure)));
         }
-        self.close_row(task, failure)
+        self.report_and_end_row(task, failure)
     }
 
     /// Keeps the task in the journal until its next attempt is due. This is for a host's task, and
-    /// for a pool task that the worker owns, of which the broker has no message.
+    /// for a pool task that the worker owns, since the broker no longer has either.
     fn retry_here(&mut self, task: &Task, failure: Event, at: Timestamp) -> Result<()> {
         let deliveries = &mut self.memory.pools.deliveries;
         match deliveries.get_mut(&task.row) {
-            // An ephemeral worker keeps the message, to hand the task back if it must leave.
+            // An ephemeral worker keeps its copy of the order, to requeue it if it has to stop.
             Some(delivery) if self.instance.is_ephemeral() => delivery.retry_at = Some(at),
             _ => drop(deliveries.remove(&task.row)),
         }
-        let outcome = self.conclude(task, failure)?;
+        let outcome = self.report_attempt(task, failure)?;
         self.journal.delay_for_retry(task.row, outcome.as_str(), at.as_millisecond())
     }
 
-    /// Has the same attempt of a pool task start again, after a reboot or a stop cut it short.
-    /// This uses up no retry. Gives `false` if the task has been cut short too often.
+    /// Has the same attempt of a pool task start again, after its process was lost or was ended by a
+    /// stopping worker. This uses up no retry. Gives `false` if that has happened too often.
     pub(super) fn restart_pool_task(&mut self, task: &Task) -> Result<bool> {
-        let (times_owned, is_leaving) = (self.times_owned(task)?, self.is_leaving());
-        if times_owned > 0 && !is_leaving {
-            if times_owned >= LOST_AT {
+        let is_stopping = self.is_ephemeral_and_stopping();
+        if self.is_owned(task)? && !is_stopping {
+            if self.journal.count_interruption(task.row)? >= LOST_AT {
                 return Ok(false);
             }
-            self.journal.own(task.row)?;
-            self.put_back(task)?;
+            self.wait_again(task)?;
             return Ok(true);
         }
         if let Some(TaskDelivery { delivery, .. }) = self.memory.pools.deliveries.remove(&task.row)
         {
-            // A worker that stops when it is asked to has not died of the task.
-            let deaths = delivery.headers.deaths + u32::from(!is_leaving);
+            // An orderly stop is not the task's fault, so it does not count as a death.
+            let deaths = delivery.headers.deaths + if is_stopping { 0 } else { 1 };
             let headers =
                 Headers { attempt: task.attempt, not_before: None, deaths, has_started: true };
             self.decisions.settlements.push(Settlement::Requeue(delivery, headers));
         }
-        self.discard(task)?;
+        self.remove_row(task)?;
         Ok(true)
     }
 }

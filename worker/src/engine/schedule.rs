@@ -19,7 +19,7 @@ use crate::{
     task::Task,
 };
 
-/// Keeps a turn short, so that a million tasks do not keep a cancel stored.
+/// Keeps a turn short, so that a million tasks do not keep a cancel waiting.
 const TASKS_PER_TURN: usize = 1000;
 const ANNOUNCE_AFTER: Duration = Duration::from_millis(25);
 
@@ -71,8 +71,8 @@ impl Turn<'_> {
 
     fn come_due(&mut self, stored: &TaskRow) -> Result<()> {
         let task = self.task(stored)?;
-        if self.is_handed_back(&task, stored) {
-            self.discard(&task)
+        if self.is_back_with_broker(&task, stored) {
+            self.remove_row(&task)
         } else if stored.cancelled {
             let event = task.event_because(State::Cancelled, "cancelled before it started");
             self.end(&task, self.dated(event))
@@ -93,10 +93,10 @@ impl Turn<'_> {
     }
 
     /// The start deadline applies only until a task has started once.
-    pub(super) fn make_ready(&mut self, task: &Task, owned: u32) -> Result<()> {
+    pub(super) fn make_ready(&mut self, task: &Task, is_owned: bool) -> Result<()> {
         self.journal.make_ready(
             task.row,
-            if task.attempt == 1 && owned == 0 { task.spec.deadline } else { i64::MAX },
+            if task.attempt == 1 && !is_owned { task.spec.deadline } else { i64::MAX },
         )
     }
 
@@ -104,8 +104,8 @@ impl Turn<'_> {
         let task = self.task(stored)?;
         let (spec, work) = (&task.spec, &task.spec.work);
         let holds_its_lock = |running: &Running| running.run.task.spec.work.lock == work.lock;
-        if self.is_handed_back(&task, stored) {
-            return self.discard(&task);
+        if self.is_back_with_broker(&task, stored) {
+            return self.remove_row(&task);
         } else if work.lock.is_some() && self.memory.running.values().any(holds_its_lock) {
             return self.journal.wait_for_lock(task.row);
         } else if let Err(why) = permission::check(trust, spec.signer, work, &self.instance.modules)

@@ -41,7 +41,7 @@ pub(crate) struct TaskRow {
     pub(crate) attempt: u32,
     pub(crate) stage: Stage,
     pub(crate) cancelled: bool,
-    pub(crate) owned: u32,
+    pub(crate) owned: bool,
 }
 
 /// What the journal knows of a task that it is asked about.
@@ -246,9 +246,14 @@ impl Journal {
         self.execute(sql, params![row, outcome]).map(drop)
     }
 
-    /// Counts a pool task as this worker's own, or counts one more interruption of one that is.
     pub(crate) fn own(&self, row: i64) -> Result<()> {
         self.execute("UPDATE tasks SET owned = owned + 1 WHERE id = ?", [row]).map(drop)
+    }
+
+    /// Notes that a task which this worker owns was cut short, and gives how often it has been.
+    pub(crate) fn count_interruption(&self, row: i64) -> Result<u32> {
+        let sql = "UPDATE tasks SET owned = owned + 1 WHERE id = ? RETURNING owned - 1";
+        required(self.first(sql, [row], |row| row.get(0)))
     }
 
     /// For pool tasks alone, which the broker can deliver again.

@@ -16,7 +16,7 @@ use tokio::{
     time::{sleep, sleep_until},
 };
 
-use super::connection::{Announced, Connection, UntilError, publish_until_taken};
+use super::client::{Announced, BrokerClient, UntilError, publish_until_taken};
 use crate::engine::{Input, WorkerStatus};
 
 /// Well within the time for which the roster keeps an announcement.
@@ -30,9 +30,9 @@ const ROLL_CALL_PAUSE: Duration = Duration::from_secs(1);
 const SHORTEST_REPEAT_PAUSE: Duration = Duration::from_secs(30);
 const LONGEST_REPEAT_PAUSE: Duration = Duration::from_secs(3600);
 
-impl Connection {
+impl BrokerClient {
     /// Announces whatever is new, and gives the time at which the next announcement is due.
-    pub(super) async fn announce_news(
+    pub(super) async fn announce_if_due(
         &self,
         link: &Link,
         status: &mut watch::Receiver<WorkerStatus>,

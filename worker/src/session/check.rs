@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use hostq_link::Delivery;
 use hostq_shared::{PublicKey, Seal, limits, topology::Route};
 use tokio::task::spawn_blocking;
 
@@ -82,17 +81,5 @@ pub(super) async fn delivery(
     match signer(body, seal) {
         Ok(signer) => when_possible(instance, body, signer, route).await,
         Err(ignored) => ignored,
-    }
-}
-
-/// [`now`], for a message as it was delivered.
-pub(super) async fn delivery_now(
-    instance: &Arc<Instance>,
-    delivery: &Delivery,
-    route: &Route,
-) -> Option<Request> {
-    match signer(&delivery.body, delivery.seal.as_ref()) {
-        Ok(signer) => now(instance, &delivery.body, signer, route).await,
-        Err(ignored) => Some(ignored),
     }
 }

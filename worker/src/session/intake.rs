@@ -15,7 +15,7 @@ use tokio::{
 
 use super::{
     check,
-    connection::{Connection, UntilError, publish_until_taken},
+    client::{BrokerClient, UntilError, publish_until_taken},
     logs,
 };
 use crate::{
@@ -28,7 +28,15 @@ const PREFETCH: u16 = 64;
 /// An ack costs the broker an fsync, so it waits for others, and lets a quick result go first.
 const ACK_WITHIN: Duration = Duration::from_millis(50);
 
-impl Connection {
+struct HostQueue<'a> {
+    link: &'a Link,
+    route: &'a Route,
+    inbox: Inbox,
+    /// What was read while an order waited. It is still to be taken in and acknowledged, in order.
+    read_ahead: VecDeque<Delivery>,
+}
+
+impl BrokerClient {
     pub(super) async fn open_host_queue(&self, link: &Link) -> Result<Option<Inbox>, BrokerError> {
         let Some(route) = &self.instance.route else { return Ok(None) };
         link.consume(&route.queue(link.namespace()), PREFETCH).await.map(Some)
@@ -37,7 +45,7 @@ impl Connection {
     /// The worker sends a marker through its own queue. When that comes back it has taken in the
     /// backlog, and with it every cancel that was sent while it was away.
     pub(super) async fn take_in(&self, link: &Link, inbox: Option<Inbox>) -> UntilError {
-        let Some((mut inbox, route)) = inbox.zip(self.instance.route.as_ref()) else {
+        let Some((inbox, route)) = inbox.zip(self.instance.route.as_ref()) else {
             self.engine.send(Input::Turn(TurnInput::CaughtUp));
             return std::future::pending().await;
         };
@@ -50,18 +58,15 @@ impl Connection {
             std::future::pending().await
         };
         let reading = async {
-            let mut read_ahead = VecDeque::new();
+            let mut queue = HostQueue { link, route, inbox, read_ahead: VecDeque::new() };
             loop {
-                let delivery = match read_ahead.pop_front() {
+                let delivery = match queue.read_ahead.pop_front() {
                     Some(delivery) => delivery,
-                    None => inbox.next().await?,
+                    None => queue.inbox.next().await?,
                 };
-                let checked = match check::delivery_now(&self.instance, &delivery, route).await {
-                    Some(request) => request,
-                    None => tokio::select! {
-                        request = check::delivery(&self.instance, &delivery.body, delivery.seal.as_ref(), route) => request,
-                        failure = self.read_past_problem(link, &mut inbox, &mut read_ahead, route) => return failure,
-                    },
+                let checked = match check::signer(&delivery.body, delivery.seal.as_ref()) {
+                    Ok(signer) => self.check_or_wait(&mut queue, &delivery.body, signer).await?,
+                    Err(ignored) => ignored,
                 };
                 let request = match checked {
                     Request::Marker(marker) => {
@@ -79,7 +84,7 @@ impl Connection {
                         logs::answer(&self.instance, &self.engine, link, &request, access).await;
                         Request::Nothing
                     }
-                    Request::Part(signer, part) => self.join(signer, part, route).await,
+                    Request::Part(signer, part) => self.join(&mut queue, signer, part).await?,
                     request => request,
                 };
                 let (redelivered, tag) = (delivery.redelivered, Some(delivery.receipt.number));
@@ -93,49 +98,65 @@ impl Connection {
         }
     }
 
-    /// While an order waits for a problem to end, obeys the cancels and the requests for output that
-    /// are behind it. All that is read stays in `read_ahead`, to be taken in and acknowledged in order.
-    async fn read_past_problem(
+    /// Waits for as long as a problem keeps the worker from checking the message.
+    async fn check_or_wait(
         &self,
-        link: &Link,
-        inbox: &mut Inbox,
-        read_ahead: &mut VecDeque<Delivery>,
-        route: &Route,
-    ) -> UntilError {
+        queue: &mut HostQueue<'_>,
+        body: &[u8],
+        signer: Option<PublicKey>,
+    ) -> Result<Request, BrokerError> {
+        if let Some(request) = check::now(&self.instance, body, signer, queue.route).await {
+            return Ok(request);
+        }
+        tokio::select! {
+            request = check::when_possible(&self.instance, body, signer, queue.route) => Ok(request),
+            Err(error) = self.read_ahead(queue) => Err(error),
+        }
+    }
+
+    /// Obeys the cancels, drains and requests for output that are behind an order which waits.
+    async fn read_ahead(&self, queue: &mut HostQueue<'_>) -> UntilError {
         let mut next = 0;
         loop {
-            if next == read_ahead.len() {
-                read_ahead.push_back(inbox.next().await?);
+            if next == queue.read_ahead.len() {
+                queue.read_ahead.push_back(queue.inbox.next().await?);
             }
-            match check::delivery_now(&self.instance, &read_ahead[next], route).await {
+            let Delivery { body, seal, .. } = &queue.read_ahead[next];
+            next += 1;
+            let Ok(signer) = check::signer(body, seal.as_ref()) else { continue };
+            match check::now(&self.instance, body, signer, queue.route).await {
                 Some(request @ (Request::Cancel(..) | Request::Drain(_))) => {
                     let input = TurnInput::Request { request, redelivered: false, tag: None };
                     self.engine.send(Input::Turn(input));
                 }
                 Some(Request::Logs(request, access)) => {
-                    logs::answer(&self.instance, &self.engine, link, &request, access).await
+                    logs::answer(&self.instance, &self.engine, queue.link, &request, access).await
                 }
                 _ => {}
             }
-            next += 1;
         }
     }
 
     /// Has the engine keep a part, and checks the whole order if that is now complete. The parts
-    /// stay in the journal until the engine obeys the whole.
-    async fn join(&self, signer: PublicKey, part: Box<Part>, route: &Route) -> Request {
+    /// stay in the journal until the engine has taken in the whole.
+    async fn join(
+        &self,
+        queue: &mut HostQueue<'_>,
+        signer: PublicKey,
+        part: Box<Part>,
+    ) -> Result<Request, BrokerError> {
         let (answer, mut answered) = mpsc::unbounded_channel();
         self.engine.send(Input::Turn(TurnInput::Part(signer, part.clone(), answer)));
         let whole = match answered.recv().await {
             Some(Some(body)) if part.is_whole(&body) => {
-                check::when_possible(&self.instance, body.as_bytes(), Some(signer), route).await
+                self.check_or_wait(queue, body.as_bytes(), Some(signer)).await?
             }
             Some(Some(_)) => Request::Nothing,
-            Some(None) => return Request::Nothing,
+            Some(None) => return Ok(Request::Nothing),
             // The engine has ended, and the part must not be acknowledged.
             None => std::future::pending().await,
         };
-        Request::Joined(whole.into(), signer, part.digest)
+        Ok(Request::Joined(whole.into(), signer, part.digest))
     }
 
     /// One ack covers all that the engine has journaled since the last.

@@ -11,7 +11,7 @@ use hostq_shared::{
 
 use super::{
     check,
-    connection::{Connection, UntilError},
+    client::{BrokerClient, UntilError},
     results::size_limit_in,
 };
 use crate::{
@@ -64,7 +64,7 @@ pub(super) async fn answer(
     }
 }
 
-impl Connection {
+impl BrokerClient {
     /// An ephemeral worker has no queue of its own, so it listens for requests to its name and to
     /// its pools. With a broker user that may not, it works all the same.
     pub(super) async fn listen_for_requests(

@@ -2,8 +2,8 @@
 
 mod announce;
 mod check;
+mod client;
 mod clock;
-mod connection;
 mod intake;
 mod logs;
 mod pools;
@@ -17,14 +17,14 @@ use hostq_link::{BrokerError, BrokerErrorKind, Link, Lock, Outage, broker_error}
 use hostq_shared::topology::Route;
 use tokio::sync::{mpsc, watch};
 
-pub(crate) use self::connection::Connection;
-use self::connection::UntilError;
+pub(crate) use self::client::BrokerClient;
+use self::client::UntilError;
 use crate::{Error, engine::Input, engine_thread::BrokerSenders};
 
 /// The name of a worker that was killed a moment ago takes a moment to come free.
 const NAME_TIMEOUT: Duration = Duration::from_secs(2);
 
-impl Connection {
+impl BrokerClient {
     /// Returns only if the worker's name belongs to another.
     pub(crate) async fn keep_connected(&self) -> Error {
         let mut outage = Outage::default();
@@ -69,7 +69,7 @@ impl Connection {
         self.declare_queues(link).await?;
         let mut status = self.engine.status.clone();
         // Before consuming, so that a host which is online is on the roster.
-        let next_announcement = self.announce_news(link, &mut status).await?;
+        let next_announcement = self.announce_if_due(link, &mut status).await?;
         let (host_queue, cancels, requests) = tokio::try_join!(
             self.open_host_queue(link),
             self.catch_up_on_cancels(link),

@@ -16,7 +16,7 @@ use tokio::{
 
 use super::{
     check,
-    connection::{Connection, ORDER_MEMORY, UntilError},
+    client::{BrokerClient, ORDER_MEMORY, UntilError},
 };
 use crate::{
     engine::{Input, TurnInput},
@@ -35,7 +35,7 @@ pub(super) fn ack_timeout_in(error: &BrokerError) -> Option<Duration> {
     milliseconds.parse().ok().map(Duration::from_millis)
 }
 
-impl Connection {
+impl BrokerClient {
     /// Reads the cancels so far, before any pool task is taken.
     pub(super) async fn catch_up_on_cancels(
         &self,

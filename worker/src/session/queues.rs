@@ -3,10 +3,10 @@
 use hostq_link::{BrokerError, Link};
 use hostq_shared::topology::Route;
 
-use super::connection::Connection;
+use super::client::BrokerClient;
 use crate::engine::{Input, TurnInput};
 
-impl Connection {
+impl BrokerClient {
     pub(super) async fn declare_queues(&self, link: &Link) -> Result<(), BrokerError> {
         if let Some(route) = &self.instance.route {
             let queue = route.queue(link.namespace());

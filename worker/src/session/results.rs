@@ -8,13 +8,13 @@ use hostq_shared::{
 };
 use tokio::sync::mpsc;
 
-use super::connection::{Connection, UntilError, publish_until_taken};
+use super::client::{BrokerClient, UntilError, publish_until_taken};
 use crate::{
     engine::{Input, OutboxBatch},
     output::shorten,
 };
 
-impl Connection {
+impl BrokerClient {
     pub(super) async fn send_results(
         &self,
         link: &Link,

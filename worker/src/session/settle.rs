@@ -12,7 +12,7 @@ use hostq_shared::{
 use jiff::Timestamp;
 use tokio::sync::mpsc;
 
-use super::connection::{Connection, UntilError, publish_until_taken};
+use super::client::{BrokerClient, UntilError, publish_until_taken};
 use crate::{
     engine::Input,
     pool_delivery::{Headers, PoolDelivery, Settlement},
@@ -20,7 +20,7 @@ use crate::{
 
 const SETTLEMENTS_AT_ONCE: usize = 32;
 
-impl Connection {
+impl BrokerClient {
     pub(super) async fn settle(
         &self,
         link: &Link,

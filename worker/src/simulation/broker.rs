@@ -30,7 +30,9 @@ pub(super) struct Broker {
     pub(super) cancels: Vec<String>,
     /// A classic queue says that a message was delivered before, but not how often.
     pub(super) has_classic_queues: bool,
-    pub(super) last_tag: u64,
+    pub(super) last_pool_tag: u64,
+    /// How often each order has come back from a lost connection.
+    pub(super) returns: BTreeMap<String, u32>,
 }
 
 impl Broker {
@@ -40,6 +42,7 @@ impl Broker {
 
     pub(super) fn take_back(&mut self, route: &Route, unacked: BTreeMap<u64, Queued>) {
         for message in unacked.into_values().rev() {
+            *self.returns.entry(message.body.clone()).or_default() += 1;
             self.queue(route).push_front(Queued { returns: message.returns + 1, ..message });
         }
     }

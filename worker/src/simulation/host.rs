@@ -9,7 +9,7 @@ use std::{
 
 use fastrand::Rng;
 use hostq_shared::{
-    Key, PublicKey, Signing,
+    JobId, Key, PublicKey, Signing,
     topology::Route,
     wire::{Event, State},
 };
@@ -57,12 +57,16 @@ pub(super) struct Worker {
     /// The steps whose processes the runner waits for.
     pub(super) watched: Vec<Run>,
     pub(super) connection: Option<Connection>,
+    /// The jobs whose cancels this worker has committed.
+    pub(super) cancelled: Vec<JobId>,
 }
 
 #[derive(Default)]
 pub(super) struct Connection {
     pub(super) unacked_of_host: BTreeMap<u64, Queued>,
     pub(super) unacked_of_pool: BTreeMap<u64, Queued>,
+    /// The host's queue counts its tags from 1 on each connection.
+    pub(super) last_host_tag: u64,
     pub(super) cancels_read: usize,
     pub(super) has_caught_up: bool,
     /// With whether the broker has it already, so that only the confirm is still to come.
@@ -125,9 +129,12 @@ impl Host {
         let journal = Journal::from_image(&self.stored.0, self.journal_id);
         let mut engine = Engine::recover(self.instance.clone(), journal, machine).unwrap();
         engine.adopt_running().unwrap();
+        let is_synced = engine.machine.on_disk == engine.journal.image();
+        assert!(is_synced, "promise 1: it would act on commits that a power cut can undo");
         let to_run = engine.machine.effects.drain(..).collect();
-        let (inbox, wakes_at, watched, connection) = Default::default();
-        self.worker = Some(Worker { engine, inbox, wakes_at, to_run, watched, connection });
+        let (inbox, wakes_at, watched, connection, cancelled) = Default::default();
+        self.worker =
+            Some(Worker { engine, inbox, wakes_at, to_run, watched, connection, cancelled });
     }
 
     pub(super) fn disconnect(&mut self, broker: &mut Broker) {

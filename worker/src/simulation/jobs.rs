@@ -30,7 +30,12 @@ pub(super) struct Task {
     pub(super) starts: Vec<u32>,
     /// The attempt and the state of each such process that exited.
     pub(super) exits: Vec<(u32, State)>,
-    pub(super) saw_power_cut: bool,
+    /// The body of its order.
+    pub(super) order: String,
+    /// The power cuts of hosts that could have had it.
+    pub(super) power_cuts: u32,
+    /// Whether its order was sent twice, or a worker was asked to stop.
+    pub(super) may_repeat: bool,
 }
 
 impl Job {

@@ -38,8 +38,3 @@ fn simulated_workers_keep_the_promises_through_random_faults() {
         panic!("seed {seed} failed. To see its steps: HOSTQ_SIMULATION_SEEDS={seed}..{}", seed + 1);
     }
 }
-
-#[test]
-fn a_pool_task_survives_a_crash_before_the_fsync_of_its_ownership_and_then_a_power_cut() {
-    World::new(2494, false).run();
-}

@@ -73,7 +73,6 @@ pub(super) struct World {
     /// Every order so far, with its queue.
     orders: Vec<(Route, String)>,
     cannot_fork: [bool; 2],
-    connections_lost: u32,
     is_verbose: bool,
 }
 
@@ -90,7 +89,6 @@ impl World {
             jobs: Vec::new(),
             orders: Vec::new(),
             cannot_fork: [false; 2],
-            connections_lost: 0,
             is_verbose,
         }
     }
@@ -118,7 +116,7 @@ impl World {
                     && self.jobs.iter().all(Job::is_finished)
             };
             if self.clock.elapsed.get() > end || (!has_stepped && is_done()) {
-                return self.jobs.iter().for_each(|job| checks::at_end(job, self.connections_lost));
+                return self.jobs.iter().for_each(|job| checks::at_end(job, &self.broker));
             }
         }
         panic!("promise 1: the workers are busy for ever");
@@ -133,7 +131,7 @@ impl World {
     fn submit(&mut self) {
         let (host, is_for_pool) = (&self.hosts[self.random.usize(..2)], self.random.bool());
         let target = host.instance.route.clone().filter(|_| !is_for_pool).unwrap_or_else(pool);
-        let job = Job::random(&mut self.random, target.clone());
+        let mut job = Job::random(&mut self.random, target.clone());
         let tasks: Vec<_> =
             (0..job.tasks.len() as u32).map(|task| Assignment { task, item: None }).collect();
         for tasks in tasks.chunks(if job.is_in_pool() { 1 } else { 2 }) {
@@ -154,6 +152,7 @@ impl World {
             let body = Message::from(order).encode();
             self.log(format_args!("submit {body}"));
             self.broker.queue(&target).push_back(Queued::new(body.clone()));
+            tasks.iter().for_each(|task| job.tasks[task.task as usize].order = body.clone());
             self.orders.push((target.clone(), body));
         }
         self.jobs.push(job);
@@ -177,12 +176,12 @@ impl World {
         let (fault, index) = (self.random.choice(faults).unwrap(), self.random.usize(..2));
         self.log(format_args!("{index} FAULT {fault:?}"));
         let (host, broker, random) = (&mut self.hosts[index], &mut self.broker, &mut self.random);
-        self.connections_lost +=
-            u32::from(matches!(fault, CutLink | Crash | CrashBeforeSync | CutPower | Stop));
         match (fault, &mut host.worker) {
             (Duplicate, _) => {
                 let (route, body) = random.choice(&self.orders).unwrap();
                 broker.queue(route).push_back(Queued::new(body.clone()));
+                let tasks = self.jobs.iter_mut().flat_map(|job| &mut job.tasks);
+                tasks.for_each(|task| task.may_repeat |= task.order == *body);
             }
             (Cancel, _) => self.cancel(),
             (CutLink, _) => host.disconnect(broker),
@@ -193,7 +192,7 @@ impl World {
                     job.is_in_pool() || Some(&job.target) == host.instance.route.as_ref()
                 };
                 for job in self.jobs.iter_mut().filter(of_host) {
-                    job.tasks.iter_mut().for_each(|task| task.saw_power_cut = true);
+                    job.tasks.iter_mut().for_each(|task| task.power_cuts += 1);
                 }
             }
             (BreakOrMendFork, _) => self.set_cannot_fork(index, !self.cannot_fork[index]),
@@ -202,7 +201,11 @@ impl World {
                 self.clock.elapsed.update(|elapsed| elapsed + stall);
             }
             (CrashBeforeSync, Some(worker)) => worker.engine.machine.fails_to_sync = true,
-            (Stop, Some(worker)) => worker.inbox.push_back(Input::Stop),
+            (Stop, Some(worker)) => {
+                worker.inbox.push_back(Input::Stop);
+                let tasks = self.jobs.iter_mut().flat_map(|job| &mut job.tasks);
+                tasks.for_each(|task| task.may_repeat = true);
+            }
             (FillOrFreeDisk, Some(worker)) => worker.engine.machine.is_disk_full ^= true,
             (_, None) => {}
         }
@@ -324,7 +327,17 @@ impl World {
     fn take_turn(&mut self, index: usize) {
         let host = &mut self.hosts[index];
         let worker = host.worker.as_mut().unwrap();
-        worker.inbox.drain(..).for_each(|input| worker.engine.receive(input));
+        // With a journal problem, a lost connection drops the cancels that wait for a turn.
+        let will_commit =
+            !worker.engine.machine.is_disk_full && !host.instance.problems.has(Cause::Journal);
+        for input in worker.inbox.drain(..) {
+            if let Input::Turn(TurnInput::Request { request: Request::Cancel(cancel, _), .. }) =
+                &input
+            {
+                worker.cancelled.extend(will_commit.then_some(cancel.job));
+            }
+            worker.engine.receive(input);
+        }
         let pause = match worker.engine.take_turn() {
             Err(_) if worker.engine.machine.fails_to_sync => {
                 return host.end_worker(&mut self.broker, &mut self.random);
@@ -344,6 +357,10 @@ impl World {
                 (Effect::Start(run), _) => {
                     let is_new = run.progress.step == steps::Step::Action;
                     assert!(!has_problem || !is_new, "promise 7: a start despite a problem");
+                    assert!(
+                        !is_new || !worker.cancelled.contains(&run.task.spec.job),
+                        "a start despite a cancel"
+                    );
                     worker.to_run.push(Effect::Start(run));
                 }
                 (Effect::Publish(batch), Some(connection)) => {
@@ -445,8 +462,6 @@ impl World {
             let request = check(instance, body, &pool());
             Input::Turn(TurnInput::Request { request, redelivered: false, tag: None })
         };
-        broker.last_tag += 1;
-        let tag = broker.last_tag;
         match step {
             Step::Connect => {
                 inbox.extend(broker.cancels.iter().map(cancel).chain([Input::Connected]));
@@ -464,6 +479,8 @@ impl World {
                     connection.has_caught_up = true;
                     return inbox.push_back(Input::Turn(TurnInput::CaughtUp));
                 };
+                connection.last_host_tag += 1;
+                let tag = connection.last_host_tag;
                 let (request, redelivered) =
                     (check(instance, &queued.body, route), queued.returns > 0);
                 inbox.push_back(Input::Turn(TurnInput::Request {
@@ -474,6 +491,8 @@ impl World {
                 connection.unacked_of_host.insert(tag, queued);
             }
             Step::DeliverFromPool => {
+                broker.last_pool_tag += 1;
+                let tag = broker.last_pool_tag;
                 let queued = broker.queue(&pool()).pop_front().unwrap();
                 let returns =
                     if broker.has_classic_queues { queued.returns.min(1) } else { queued.returns };

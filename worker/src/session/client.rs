@@ -20,7 +20,7 @@ pub(super) const ORDER_MEMORY: usize = 4 << 20;
 /// What a part of a session gives, since each runs until the broker fails it.
 pub(super) type UntilError = Result<Infallible, BrokerError>;
 
-pub(crate) struct Connection {
+pub(crate) struct BrokerClient {
     pub(super) instance: Arc<Instance>,
     pub(super) engine: EngineHandle,
     pub(super) link: RefCell<Option<Link>>,
@@ -56,7 +56,7 @@ pub(super) struct Receipts {
     pub(super) last_pool_tag: u64,
 }
 
-impl Connection {
+impl BrokerClient {
     pub(crate) fn new(
         instance: Arc<Instance>,
         engine: EngineHandle,
