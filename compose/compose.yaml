@@ -39,13 +39,18 @@ services:
       interval: 3s
       retries: 40
 
-  # Makes the submitter's key once. The workers get only its public half.
+  # Makes the submitter's key and the server's, once. The workers get only their public halves.
   keygen:
     <<: *hostq
     entrypoint: [sh, -ec]
-    command: ["[ -e /keys/key ] || hostq keygen /keys/key; cp /keys/key.pub /trust/key.pub"]
+    command:
+      - |
+        [ -e /keys/key ] || hostq keygen /keys/key
+        [ -e /server-key/key ] || hostq keygen /server-key/key
+        cat /keys/key.pub /server-key/key.pub >/trust/key.pub
     volumes:
       - keys:/keys
+      - server-key:/server-key
       - trust:/trust
 
   host1:
@@ -81,17 +86,18 @@ services:
     volumes:
       - database:/var/lib/postgresql/data
 
-  collector:
-    <<: *hostq
-    restart: unless-stopped
+  server:
+    <<: *worker
     # It waits for the database by itself.
-    command: collect --db postgres://hostq@database/hostq --follow
+    command: serve --db postgres://hostq@database/hostq --listen 0.0.0.0:7280 --public-url http://127.0.0.1:7280 --key /server-key/key --trust /trust/key.pub
     environment:
       HOSTQ_URL: *url
       PGPASSWORD: *database-password
-    depends_on:
-      broker:
-        condition: service_healthy
+    ports:
+      - 127.0.0.1:7280:7280
+    volumes:
+      - server-key:/server-key:ro
+      - trust:/trust:ro
 
   # The command line. `up` leaves it out; use `docker compose run --rm hostq ARGS`.
   hostq:
@@ -111,4 +117,5 @@ volumes:
   host2:
   host3:
   keys:
+  server-key:
   trust:

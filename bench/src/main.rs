@@ -20,7 +20,7 @@ use crate::report::Row;
 
 type Group = fn() -> Result<Vec<Row>>;
 
-const GROUPS: [(&str, Group); 10] = [
+const GROUPS: [(&str, Group); 11] = [
     ("pools", rows::pools::measure),
     ("python", rows::python::measure),
     ("throughput", rows::throughput::measure),
@@ -30,6 +30,7 @@ const GROUPS: [(&str, Group); 10] = [
     ("memory", rows::memory::measure),
     ("growth", rows::growth::measure),
     ("store", rows::store::measure),
+    ("server", rows::server::measure),
     ("fleet", rows::fleet::measure),
 ];
 

@@ -1,11 +1,11 @@
 //! Retrying all the tasks that pass filters, as one new job for each old one.
 
-use std::{collections::HashSet, time::Duration};
+use std::time::Duration;
 
 use anyhow::Result;
 use futures_util::{FutureExt, StreamExt, stream};
-use hostq_producer::{Client, HostName, Job, JobId, Selection, State, TaskRow, Watch};
-use hostq_shared::JobExt;
+use hostq_producer::{Client, Job, JobId, Selection, State, TaskRow, Watch};
+use hostq_shared::{JobExt, listing::why_not_retried};
 use tokio::time::Instant;
 
 use crate::{
@@ -30,7 +30,7 @@ enum Retry {
 pub async fn run(client: &Client, picking: &Picking, after_submit: AfterSubmit) -> Result<Exit> {
     let roster = client.hosts().await?.into_iter().map(|host| host.name).collect();
     let states = picking.filters.conditions().states;
-    let objection = |row: &TaskRow| objection(row, &states, &roster);
+    let objection = |row: &TaskRow| why_not_retried(row, &states, &roster);
     let picked = picking.pick(client, "retry", State::is_unsuccessful, objection).await?;
     if picked.is_empty() {
         show::note("nothing to retry");
@@ -82,26 +82,6 @@ pub async fn run(client: &Client, picking: &Picking, after_submit: AfterSubmit) 
         });
     }
     Ok(exit)
-}
-
-fn objection(row: &TaskRow, states: &[State], roster: &HashSet<HostName>) -> Option<&'static str> {
-    let (job, status) = (&row.job, &row.status);
-    let host = status.host.as_ref().filter(|_| job.pool.is_none());
-    // The steps of release 1 name their play only in a tag.
-    let is_step = job.tags.get("play").is_some_and(|play| play.parse::<JobId>().is_ok());
-    if status.retried_by.is_some() {
-        Some("retried already")
-    } else if job.playbook.is_some() || is_step {
-        Some("part of a play, which `hostq play --limit` runs again")
-    } else if status.state == State::Cancelled && !states.contains(&State::Cancelled) {
-        Some("cancelled on purpose; `--state cancelled` picks such tasks")
-    } else if host.is_some_and(|host| host.as_str() == "localhost") {
-        Some("ran on its submitter's own machine; `hostq retry JOB` runs it on this one")
-    } else if host.is_some_and(|host| !roster.contains(host)) {
-        Some("its host is no longer on the roster")
-    } else {
-        None
-    }
 }
 
 async fn prepare(

@@ -24,6 +24,7 @@ pub struct Collector {
     keep: Option<Duration>,
     lines: Option<(Box<dyn Write + Send>, Option<u64>)>,
     metrics: Option<SocketAddr>,
+    stored: watch::Sender<Option<u64>>,
 }
 
 impl Collector {
@@ -31,12 +32,18 @@ impl Collector {
     pub fn new(broker: Broker, store: &Path) -> Result<Self, Error> {
         let store = Location::parse(store)
             .map_err(|why| Error::Store { store: "that was named".into(), why })?;
-        Ok(Self { broker, store, keep: None, lines: None, metrics: None })
+        let stored = watch::Sender::new(None);
+        Ok(Self { broker, store, keep: None, lines: None, metrics: None, stored })
     }
 
-    /// The store's path, or its URL without the password.
-    pub fn store(&self) -> String {
-        self.store.to_string()
+    /// The store.
+    pub fn store(&self) -> &Location {
+        &self.store
+    }
+
+    /// Changes once this collector has the store's lock, and then whenever it has stored a batch.
+    pub fn progress(&self) -> watch::Receiver<Option<u64>> {
+        self.stored.subscribe()
     }
 
     /// Deletes finished jobs that have not changed for `age`. By default nothing is deleted.
@@ -103,7 +110,7 @@ impl Collector {
             writer: Thread::start(&store, None),
             reader: Thread::start(&store, reader()),
             printer: lines.map(|(to, after)| Printer::start(&store, reader(), to, after)),
-            stored: watch::Sender::new(None),
+            stored: self.stored,
             store,
             link,
             follows,

@@ -11,7 +11,6 @@ use hostq_store::StoreError;
 pub enum Error {
     /// The store is not this collector's to use, or cannot be read or written.
     #[error("cannot use the store {store}: {why}")]
-    #[non_exhaustive]
     Store {
         /// Its path, or its URL without the password.
         store: String,

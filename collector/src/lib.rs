@@ -17,3 +17,4 @@ pub use collector::Collector;
 pub use error::Error;
 pub use hostq_link::{Broker, BrokerError};
 pub use metrics::Summary;
+pub use thread::Thread;

@@ -12,14 +12,16 @@ pub(crate) const STOP_LIMIT: Duration = Duration::from_secs(5);
 
 type Task<T> = Box<dyn FnOnce(&mut T) + Send>;
 
-pub(crate) struct Thread<T> {
+/// Owns a `T`, and runs tasks on it one at a time.
+pub struct Thread<T> {
     store: Location,
     tasks: mpsc::Sender<Task<T>>,
     ended: oneshot::Receiver<()>,
 }
 
 impl<T: Send + 'static> Thread<T> {
-    pub(crate) fn start(store: &Location, mut owned: T) -> Self {
+    /// Its errors name `store`.
+    pub fn start(store: &Location, mut owned: T) -> Self {
         let (tasks, waiting) = mpsc::channel::<Task<T>>();
         let (end, ended) = oneshot::channel();
         std::thread::spawn(move || {
@@ -30,7 +32,7 @@ impl<T: Send + 'static> Thread<T> {
     }
 
     /// Runs `task` after those before it. It runs to its end even if this future is dropped.
-    pub(crate) async fn run<R: Send + 'static>(
+    pub async fn run<R: Send + 'static>(
         &self,
         task: impl FnOnce(&mut T) -> Result<R, StoreError> + Send + 'static,
     ) -> Result<R, Error> {

@@ -198,7 +198,7 @@ impl Client {
         job: JobId,
         tasks: impl Iterator<Item = u32>,
     ) -> Outgoing {
-        let (by, key_comment) = (self.0.submitter.clone(), self.key_comment());
+        let (by, key_comment) = (self.1.submitter.clone(), self.key_comment());
         let requested =
             CancelRequested { tasks: tasks.collect(), at: wire::now(), by, key_comment };
         Outgoing::new(Exchange::Results, Topic::Submitter(job), requested)

@@ -26,7 +26,13 @@ use crate::{
 /// After the broker has been away, the next call connects again. A call made while it is away
 /// fails in bounded time, except that a [`Watch`](crate::Watch) waits for it to come back.
 #[derive(Clone)]
-pub struct Client(pub(crate) Arc<Inner>);
+pub struct Client(pub(crate) Arc<Inner>, pub(crate) Arc<Identity>);
+
+/// Whom a client acts for. A server has many of these on one connection.
+pub(crate) struct Identity {
+    pub(crate) submitter: String,
+    pub(crate) trust: Trust,
+}
 
 pub(crate) struct Inner {
     pub(crate) link: Link,
@@ -38,8 +44,6 @@ pub(crate) struct Inner {
     pub(crate) shared_watches: SharedWatches,
     pub(crate) known_pools: Mutex<HashSet<PoolName>>,
     pub(crate) may_send_batches: tokio::sync::OnceCell<bool>,
-    pub(crate) submitter: String,
-    trust: Trust,
     outage: tokio::sync::Mutex<Outage>,
 }
 
@@ -82,7 +86,7 @@ impl ConnectLater for ClientBuilder {
         let trust = trust.map_err(|error| Error::Invalid(error.to_string()))?.unwrap_or_default();
         let submitter = format!("{}@{}", machine::own_user_name(), machine::host_name());
         let link = Link::new(self.broker, &format!("hostq client {submitter}"));
-        Ok(Client(Arc::new(Inner {
+        let inner = Inner {
             scanner: Scanner::start(link.clone()),
             link,
             key: self.key,
@@ -92,10 +96,9 @@ impl ConnectLater for ClientBuilder {
             shared_watches: SharedWatches::default(),
             known_pools: Mutex::default(),
             may_send_batches: Default::default(),
-            submitter,
-            trust,
             outage: Default::default(),
-        })))
+        };
+        Ok(Client(Arc::new(inner), Arc::new(Identity { submitter, trust })))
     }
 }
 
@@ -140,7 +143,7 @@ impl Client {
     ) -> Result<(), Error> {
         let own = self.key()?.public();
         let trusted =
-            |signer| self.0.trust.grant(&signer).is_some_and(|grant| grant.is_unlimited());
+            |signer| self.1.trust.grant(&signer).is_some_and(|grant| grant.is_unlimited());
         signer
             .filter(|signer| *signer == own || trusted(*signer))
             .map(drop)

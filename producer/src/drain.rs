@@ -123,7 +123,7 @@ impl Client {
                 nonce: Uuid::new_v4(),
                 expires: wire::later(now, REQUEST_LASTS),
                 at: Some(now),
-                by: self.0.submitter.clone(),
+                by: self.1.submitter.clone(),
                 key_comment: self.key_comment(),
             };
             Outgoing::new(Exchange::Tasks, target, drain).signed(Some(key))

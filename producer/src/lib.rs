@@ -44,6 +44,7 @@ mod prepare;
 mod rollout;
 mod roster;
 mod send;
+mod serving;
 mod shared_watches;
 mod status;
 mod submit;

@@ -65,7 +65,7 @@ impl Client {
         };
         let cancelled = self.cancel_steps(id).await;
         if !self.read_whole(id).await?.is_finished() {
-            let (by, comment) = (&self.0.submitter, self.key_comment());
+            let (by, comment) = (&self.1.submitter, self.key_comment());
             let author = hostq_shared::author(by, comment.as_deref(), Some(self.key()?.public()));
             let reason = format!("cancelled by {author}");
             self.link().publish([decision(id, vec![DRIVER], State::Cancelled, reason)]).await?;

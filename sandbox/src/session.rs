@@ -44,6 +44,8 @@ pub enum Progress {
         hosts: usize,
         /// Holds the key, and each worker's state and log.
         folder: PathBuf,
+        /// Opens the server's pages, logged in.
+        link: String,
         /// Whether the command is the user's shell.
         shell: bool,
     },
@@ -53,13 +55,14 @@ impl fmt::Display for Progress {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::StartingBroker => write!(f, "starting a private RabbitMQ"),
-            Self::Ready { hosts, folder, shell } => {
+            Self::Ready { hosts, folder, link, shell } => {
                 match hosts {
                     0 => write!(f, "no workers started")?,
                     1 => write!(f, "host1 is online")?,
                     _ => write!(f, "host1 to host{hosts} are online")?,
                 }
                 write!(f, "; the key and logs are in {}", folder.display())?;
+                write!(f, "\nthe pages are at {link}")?;
                 if *shell {
                     write!(f, "\ntry `hostq run all -- uptime`; `exit` removes the sandbox")?;
                 }
@@ -97,8 +100,13 @@ fn set_up_and_run(options: &Options, progress: &mut impl FnMut(Progress)) -> Res
     let mut workers = Workers::start(&options.exe, &folder, broker.url(), options.hosts)?;
     workers.await_online()?;
 
-    let shell = options.command.is_empty();
-    progress(Progress::Ready { hosts: options.hosts, folder: folder.path().to_owned(), shell });
+    let (link, shell) = (workers.await_server()?, options.command.is_empty());
+    progress(Progress::Ready {
+        hosts: options.hosts,
+        folder: folder.path().to_owned(),
+        link,
+        shell,
+    });
     let users_shell = || {
         env::var_os("SHELL").filter(|shell| !shell.is_empty()).unwrap_or_else(|| "/bin/sh".into())
     };

@@ -20,23 +20,31 @@ reboot_command = ["/bin/sh", "-c", "echo 'a sandbox does not reboot the machine'
 
 const POLL: Duration = Duration::from_millis(20);
 
-/// The hostq side of a sandbox: its key, its settings and its workers.
+/// The hostq side of a sandbox: its key, its settings, its workers and its server.
 pub(crate) struct Workers<'a> {
     exe: &'a Path,
     folder: &'a Folder,
     url: String,
     running: Vec<(String, Tethered)>,
+    server: Option<Server>,
+}
+
+struct Server {
+    process: Tethered,
+    token: String,
+    /// Known once it listens.
+    url: Option<String>,
 }
 
 impl<'a> Workers<'a> {
-    /// Makes the key, and starts `count` workers without waiting for them.
+    /// Makes the key, and starts `count` workers and the server without waiting for them.
     pub fn start(
         exe: &'a Path,
         folder: &'a Folder,
         url: String,
         count: usize,
     ) -> Result<Self, Error> {
-        let mut workers = Self { exe, folder, url, running: Vec::new() };
+        let mut workers = Self { exe, folder, url, running: Vec::new(), server: None };
         folder::write(&workers.file("config.toml"), "")?;
         folder::write(&workers.file("worker.toml"), NO_REBOOT_CONFIG)?;
         let mut keygen = workers.hostq("keygen");
@@ -52,7 +60,38 @@ impl<'a> Workers<'a> {
             folder::log_to(&mut command, &workers.log_of(&name))?;
             workers.running.push((name, Tethered::spawn(command, folder)?));
         }
-        Ok(workers)
+        workers.start_server().map(|()| workers)
+    }
+
+    fn start_server(&mut self) -> Result<(), Error> {
+        let mut token = self.hostq("token");
+        token.args(["add", "sandbox", "--role", "operator", "--db"]).arg(self.file("server.db"));
+        let printed = self.output_of("token", token)?;
+        let token = printed.lines().find(|line| line.starts_with("hostq_")).unwrap_or_default();
+        let mut serve = self.hostq("serve");
+        serve.args(["--listen", "127.0.0.1:0", "--db"]).arg(self.file("server.db"));
+        serve.arg("--key").arg(self.file("key")).arg("--trust").arg(self.file("key.pub"));
+        folder::log_to(serve.env_remove("RUST_LOG"), &self.log_of("server"))?;
+        let process = Tethered::spawn(serve, self.folder)?;
+        self.server = Some(Server { process, token: token.into(), url: None });
+        Ok(())
+    }
+
+    /// Waits until the server takes requests, and gives a link that logs in.
+    pub fn await_server(&mut self) -> Result<String, Error> {
+        let (started, log) = (Instant::now(), self.log_of("server"));
+        while let Some(server) = self.server.as_mut().filter(|_| started.elapsed() < START_LIMIT) {
+            signals::check()?;
+            let said = fs::read_to_string(&log).unwrap_or_default();
+            let rest = said.split_once("listening on ").and_then(|(_, it)| it.split_once('\n'));
+            if let Some((url, _)) = rest {
+                server.url = Some(url.into());
+                return Ok(format!("{url}/login?token={}", server.token));
+            } else if let Some(code) = server.process.wait(POLL) {
+                return Err(Error::process(format!("the server exited with code {code}"), &log));
+            }
+        }
+        Err(Error::process(format!("the server did not start within {START_LIMIT:?}"), &log))
     }
 
     pub fn await_online(&mut self) -> Result<(), Error> {
@@ -103,6 +142,9 @@ impl<'a> Workers<'a> {
             .env("HOSTQ_KEY", self.file("key"))
             .env("HOSTQ_NAMESPACE", "hostq")
             .env("HOSTQ_CONFIG", self.file("config.toml"));
+        if let Some(Server { token, url: Some(url), .. }) = &self.server {
+            command.env("HOSTQ_SERVER", url).env("HOSTQ_TOKEN", token);
+        }
         for variable in hostq_link::TLS_VARIABLES {
             command.env_remove(variable);
         }

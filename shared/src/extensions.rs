@@ -7,9 +7,10 @@ use std::{path::PathBuf, pin::Pin};
 
 use crate::{
     HostName, JobId, PublicKey, TaskId,
-    fold::{TaskStatus, Unavailable},
+    fold::{JobFold, TaskStatus, Unavailable},
     listing::Backlogs,
     spec::JobSpec,
+    trust::Trust,
     wire::{Json, Record},
 };
 
@@ -112,4 +113,16 @@ pub trait LocalWorker<Broker> {
         submitter: PublicKey,
         folder: PathBuf,
     ) -> Self;
+}
+
+/// For `Client`: what the server needs of it.
+pub trait ServerExt {
+    /// A job's status.
+    type Status;
+
+    /// A client on the same connection, whose jobs and requests name `by` as their author. It may
+    /// sign the work of the keys in `trust` again.
+    fn acting_for(&self, by: String, trust: Trust) -> Self;
+    /// The status of a job that has been read from a store.
+    fn status_from(fold: &JobFold) -> Self::Status;
 }

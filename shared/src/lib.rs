@@ -14,6 +14,7 @@ pub mod limits;
 pub mod listing;
 mod names;
 mod passwords;
+mod ranges;
 mod rate;
 pub mod spec;
 pub mod target;
@@ -27,12 +28,13 @@ pub use author::{Author, author};
 pub use entry::{Content, Decoded, Entry, Signer};
 pub use extensions::{
     CallerExt, ConnectLater, FinalStatus, JobExt, JobStatusExt, LocalWorker, OpenLedger, PoolsExt,
-    WatchExt,
+    ServerExt, WatchExt,
 };
 pub use job_id::{JobId, JobIdError, derive_id};
 pub use key::{Key, KeyError, PublicKey, Seal, Signing, digest};
 pub use names::{HostName, NameError, Namespace, PoolName};
 pub use passwords::without_passwords;
+pub use ranges::ranges;
 pub use rate::{Rate, RateError};
 pub use task_id::{JobOrTask, TaskId};
 pub use wire::State;

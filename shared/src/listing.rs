@@ -1,6 +1,9 @@
 //! Lists of jobs and tasks: their rows, and the one filter that a store and a scan both apply.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet, HashSet},
+    sync::Arc,
+};
 
 use jiff::Timestamp;
 use schemars::JsonSchema;
@@ -11,6 +14,9 @@ use crate::{
     fold::{JobFold, TaskStatus},
     wire::{self, Json, Record, is_default},
 };
+
+/// Of a job's name, and of its work. Each is a row in a store's index.
+const MOST_WORDS: usize = 32;
 
 /// Every condition that is set must hold. A collector does not answer a condition that it does not
 /// know, since it would list too much.
@@ -47,6 +53,25 @@ pub struct Filter {
     /// The job is a step of one of these plays.
     #[serde(skip_serializing_if = "is_default")]
     pub steps_of: Vec<JobId>,
+    /// It is this job. Only the server sets this and `words`, and it asks its store directly.
+    #[serde(skip)]
+    pub job: Option<JobId>,
+    /// The job's name and work have all these [`words`] between them.
+    #[serde(skip)]
+    pub words: BTreeSet<String>,
+}
+
+/// The words that a search compares: runs of letters and digits, in lower case.
+pub fn words(text: &str) -> impl Iterator<Item = String> {
+    text.split(|c: char| !c.is_alphanumeric())
+        .filter(|word| !word.is_empty())
+        .map(str::to_lowercase)
+}
+
+/// The words that a job is found by. A store's index depends on how they are made.
+pub fn words_of(job: &JobSummary) -> BTreeSet<String> {
+    let texts = [job.name.as_ref(), job.module.as_ref().or(job.work.as_ref())];
+    texts.into_iter().flatten().flat_map(|text| words(text).take(MOST_WORDS)).collect()
 }
 
 /// For `JobFilter`, whose crate does not export this trait.
@@ -64,6 +89,8 @@ impl Filter {
             && self.tags.iter().all(|(key, value)| job.tags.get(key) == Some(value))
             && self.since.is_none_or(|since| job.submitted_at >= since)
             && self.until.is_none_or(|until| job.submitted_at <= until)
+            && self.job.is_none_or(|only| only == job.job)
+            && (self.words.is_empty() || self.words.is_subset(&words_of(job)))
             && !(self.without_steps && job.step_of.is_some())
             && (self.steps_of.is_empty()
                 || job.step_of.is_some_and(|play| self.steps_of.contains(&play)))
@@ -222,6 +249,30 @@ impl TaskRow {
     /// Its ID, which `status`, `cancel` and `retry` take.
     pub fn id(&self) -> TaskId {
         TaskId { job: self.job.job, task: self.status.task }
+    }
+}
+
+/// Why a retry of all the tasks in `states` passes over this one, if it does.
+pub fn why_not_retried(
+    TaskRow { job, status }: &TaskRow,
+    states: &[State],
+    roster: &HashSet<HostName>,
+) -> Option<&'static str> {
+    let host = status.host.as_ref().filter(|_| job.pool.is_none());
+    // The steps of release 1 name their play only in a tag.
+    let is_step = job.tags.get("play").is_some_and(|play| play.parse::<JobId>().is_ok());
+    if status.retried_by.is_some() {
+        Some("retried already")
+    } else if job.playbook.is_some() || is_step {
+        Some("part of a play, which `hostq play --limit` runs again")
+    } else if status.state == State::Cancelled && !states.contains(&State::Cancelled) {
+        Some("cancelled on purpose; filtering by the state `cancelled` picks such tasks")
+    } else if host.is_some_and(|host| host.as_str() == "localhost") {
+        Some("ran on its submitter's own machine; `hostq retry JOB` runs it on this one")
+    } else if host.is_some_and(|host| !roster.contains(host)) {
+        Some("its host is no longer on the roster")
+    } else {
+        None
     }
 }
 

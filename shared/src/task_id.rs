@@ -10,6 +10,7 @@ use crate::{JobId, JobIdError};
 /// One task of one job, written `JOB/TASK`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
+#[schemars(with = "String")]
 pub struct TaskId {
     /// Its job.
     pub job: JobId,
@@ -20,6 +21,7 @@ pub struct TaskId {
 /// What a reader asks for: a whole job, or one task of it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
+#[schemars(with = "String")]
 pub struct JobOrTask {
     /// The job.
     pub job: JobId,

@@ -1,6 +1,6 @@
 //! People's text: reading it as it was saved, and showing it safely.
 
-use std::{borrow::Cow, fmt::Write};
+use std::{borrow::Cow, fmt::Write, time::Duration};
 
 use encoding_rs::UTF_8;
 
@@ -76,6 +76,15 @@ pub fn quoted(text: &str) -> String {
 /// `1 task`, or `3 tasks`.
 pub fn counted(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// `40ms`, `3.2s` or `1h 5m 3s`.
+pub fn in_words(span: Duration) -> String {
+    match span.as_secs() {
+        0 => format!("{}ms", span.as_millis()),
+        1..60 => format!("{:.1}s", span.as_secs_f64()),
+        seconds => humantime::format_duration(Duration::from_secs(seconds)).to_string(),
+    }
 }
 
 /// The first few of many names.

@@ -8,6 +8,7 @@ use hostq_shared::{
     listing::{self, JobSummary, Module, module_of, task_row},
     wire::Json,
 };
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::{
@@ -109,18 +110,23 @@ pub struct Feed {
 
 /// Some results, in order.
 pub struct FeedPage {
-    results: Vec<(u64, listing::TaskRow)>,
+    /// Each with its cursor.
+    pub results: Vec<(u64, listing::TaskRow)>,
+    /// The cursor of each job's latest result, which may be on a later page.
+    last_cursors: HashMap<JobId, u64>,
     modules: HashMap<JobId, Module>,
     /// The place after them.
     pub next: Feed,
 }
 
-/// A line of `--jsonl`.
-#[derive(Serialize)]
-struct Line<'a> {
-    /// The same for every copy of the line.
+/// One result of the feed.
+#[derive(Serialize, JsonSchema)]
+pub struct ResultLine<'a> {
+    /// The same for every copy of the result.
     key: String,
+    /// Its place in the feed.
     cursor: u64,
+    /// The module's arguments.
     args: Option<Json>,
     #[serde(flatten)]
     row: &'a listing::TaskRow,
@@ -129,10 +135,18 @@ struct Line<'a> {
 impl FeedPage {
     /// A line of JSON for each result. They are made one at a time, since each repeats its job's arguments.
     pub fn lines(&self) -> impl Iterator<Item = serde_json::Result<String>> {
-        self.results.iter().map(|(cursor, row)| {
-            let key = format!("{}/{}", row.id(), row.status.state);
-            serde_json::to_string(&Line { key, cursor: *cursor, args: self.args_of(row), row })
-        })
+        self.results.iter().map(|(cursor, row)| serde_json::to_string(&self.line(*cursor, row)))
+    }
+
+    /// One of its results, as a consumer gets it.
+    pub fn line<'a>(&self, cursor: u64, row: &'a listing::TaskRow) -> ResultLine<'a> {
+        let key = format!("{}/{}", row.id(), row.status.state);
+        ResultLine { key, cursor, args: self.args_of(row), row }
+    }
+
+    /// Whether the result at `cursor` is the last of a job that is finished.
+    pub fn ends_job(&self, cursor: u64, job: &JobSummary) -> bool {
+        job.finished && self.last_cursors.get(&job.job) == Some(&cursor)
     }
 
     fn args_of(&self, row: &listing::TaskRow) -> Option<Json> {
@@ -168,6 +182,7 @@ impl Feed {
         let Some(last) = runs.last() else { return Ok(None) };
         let mut page = FeedPage {
             results: Vec::new(),
+            last_cursors: HashMap::new(),
             modules: HashMap::new(),
             next: Self::after(last.last_cursor),
         };
@@ -241,11 +256,12 @@ impl FeedPage {
         db: &mut Db,
         runs: &[Run],
     ) -> Result<HashMap<JobId, (Arc<JobSummary>, JobHeader)>> {
-        let select = "SELECT summaries.summary, fold, work FROM summaries, jobs
+        let select = "SELECT summaries.summary, fold, last_cursor, work FROM summaries, jobs
             WHERE summaries.job = $1 AND jobs.job = $1";
         let ids = runs.chunk_by(|a, b| a.job == b.job).map(|runs| values![runs[0].job.to_string()]);
         let read = |mut row: Row| {
             let (summary, header): (Arc<JobSummary>, _) = (row.json()?, row.json_or_null()?);
+            self.last_cursors.insert(summary.job, row.number()?);
             if let Some(module) = row.text_or_null()?.as_deref().and_then(module_of) {
                 // Another client's arguments may span lines.
                 let args = Json::encode(&module.args).unwrap_or_default();

@@ -24,7 +24,7 @@ const WITH_RECORD: Columns = Columns(
      submitted_at, submitted_by, signer, start_by, retry_of",
 );
 const SUMMARIES: Columns = Columns("summaries", "job, last_cursor, work_bytes, summary");
-const TERMS: Columns = Columns("terms", "job, term, at");
+pub(crate) const TERMS: Columns = Columns("terms", "job, term, at");
 
 pub(crate) struct JobRow {
     /// The job's ID as text.

@@ -3,13 +3,14 @@
 use std::{
     cmp::Reverse,
     collections::BTreeMap,
+    sync::Arc,
     time::{Duration, Instant},
 };
 
 use hostq_shared::{
-    State,
-    fold::JobHeader,
-    listing::{Filter, JobSummary},
+    JobId, JobOrTask, State,
+    fold::{JobHeader, parse_status},
+    listing::{Filter, JobSummary, TaskRow as TaskInList, task_row},
     wire::{self, Json, Listed, ListedJob, Query},
 };
 use jiff::Timestamp;
@@ -30,15 +31,52 @@ const FIRST_CHUNK: usize = 16;
 const LARGEST_CHUNK: usize = 512;
 
 /// Where a page begins: at this task of this job, or at the next older job.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub(crate) struct Start {
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct PageStart {
     at: i64,
-    job: String,
+    job: JobId,
     /// `None` if the job itself is done with.
     task: Option<u32>,
 }
 
-struct Page<'a> {
+impl PageStart {
+    /// At this task of `job`, or else after the job.
+    pub fn at(job: &JobSummary, task: Option<u32>) -> Self {
+        Self { at: job.submitted_at.as_millisecond(), job: job.job, task }
+    }
+}
+
+impl From<PageStart> for String {
+    fn from(PageStart { at, job, task }: PageStart) -> Self {
+        format!("{at}_{}", JobOrTask { job, task }).replace('/', "_")
+    }
+}
+
+impl TryFrom<String> for PageStart {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> std::result::Result<Self, Self::Error> {
+        let parse = |(at, id): (&str, &str)| {
+            let JobOrTask { job, task } = id.replace('_', "/").parse().ok()?;
+            Some(Self { at: at.parse().ok()?, job, task })
+        };
+        text.split_once('_').and_then(parse).ok_or("it is not the `next` of an earlier page")
+    }
+}
+
+/// A page of a list that is read from the store itself.
+#[derive(Debug, Default)]
+pub struct Page {
+    /// The rows of a list of jobs.
+    pub jobs: Vec<JobSummary>,
+    /// The rows of a list of tasks.
+    pub tasks: Vec<TaskInList>,
+    /// Where the next page begins. A page that ran out of time or bytes has this, however few its rows.
+    pub next: Option<PageStart>,
+}
+
+struct Filling<'a> {
     db: &'a mut Db,
     filter: &'a Filter,
     jobs: Vec<ListedJob>,
@@ -46,32 +84,63 @@ struct Page<'a> {
     bytes: usize,
 }
 
+/// It reads one row more than `limit`, so that the last page is known to be the last.
+pub(crate) fn page(
+    db: &mut Db,
+    of: Listed,
+    filter: &Filter,
+    limit: usize,
+    start: Option<PageStart>,
+) -> Result<Page> {
+    let (reply, filter, rows) = (Default::default(), filter.clone(), limit as u32 + 1);
+    let query = Query { reply, of, filter, limit: rows, page: None, offset: None };
+    let (listed, next) = read(db, &query, start)?;
+    let mut page = Page { next, ..Page::default() };
+    for ListedJob { summary, tasks } in listed {
+        if of == Listed::Jobs {
+            page.jobs.push(summary);
+            continue;
+        }
+        let job = Arc::new(summary);
+        for task in tasks {
+            page.tasks.push(task_row(job.clone(), parse_status(task.as_str())?));
+        }
+    }
+    if page.jobs.len() > limit {
+        page.jobs.pop();
+        page.next = page.jobs.last().map(|last| PageStart::at(last, None));
+    } else if page.tasks.len() > limit {
+        page.next = page.tasks.pop().map(|row| PageStart::at(&row.job, Some(row.status.task)));
+    }
+    Ok(page)
+}
+
 /// One page, and where the next begins.
 pub(crate) fn read(
     db: &mut Db,
     query: &Query,
-    start: Option<Start>,
-) -> Result<(Vec<ListedJob>, Option<Start>)> {
+    mut start: Option<PageStart>,
+) -> Result<(Vec<ListedJob>, Option<PageStart>)> {
     let (began, filter, terms) = (Instant::now(), &query.filter, Term::of_filter(&query.filter));
-    let newest = filter.until.map_or(i64::MAX, |until| until.as_millisecond() + 1);
-    let mut start = start.unwrap_or(Start { at: newest, job: String::new(), task: None });
     let mut page =
-        Page { db, filter, jobs: Vec::new(), rows_left: query.limit.max(1) as usize, bytes: 0 };
+        Filling { db, filter, jobs: Vec::new(), rows_left: query.limit.max(1) as usize, bytes: 0 };
     let mut chunk = page.rows_left.clamp(FIRST_CHUNK, LARGEST_CHUNK / 8);
     loop {
-        let candidates = page.candidates(&terms, &start, chunk)?;
+        let candidates = page.candidates(&terms, start, chunk)?;
         let is_last = candidates.len() < chunk;
-        for (Reverse((at, job)), summary) in candidates {
-            let first_task = start.task.filter(|_| start.job == job).unwrap_or(0);
-            start = Start { at, job, task: None };
+        for (Reverse((_, key)), summary) in candidates {
             let summary: JobSummary = serde_json::from_str(&summary)?;
+            let first_task = start.filter(|start| start.job == summary.job).and_then(|it| it.task);
+            let start = start.insert(PageStart::at(&summary, None));
             match query.of {
                 _ if !filter.admits_job(&summary) => {}
-                Listed::Jobs | Listed::Pools => page.add_job(&start.job, summary)?,
-                Listed::Tasks => start.task = page.add_tasks(&start.job, summary, first_task)?,
+                Listed::Jobs | Listed::Pools => page.add_job(&key, summary)?,
+                Listed::Tasks => {
+                    start.task = page.add_tasks(&key, summary, first_task.unwrap_or(0))?;
+                }
             }
             if page.is_full() || began.elapsed() > PAGE_TIME {
-                return Ok((page.jobs, Some(start)));
+                return Ok((page.jobs, Some(*start)));
             }
         }
         if is_last {
@@ -84,21 +153,34 @@ pub(crate) fn read(
 /// Jobs by their time and ID, newest first, each with its summary as JSON.
 type Candidates = BTreeMap<Reverse<(i64, String)>, String>;
 
-impl Page<'_> {
+impl Filling<'_> {
     fn is_full(&self) -> bool {
         self.rows_left == 0 || self.bytes > PAGE_BYTES
     }
 
     /// The next `count` jobs that have one of `terms`.
-    fn candidates(&mut self, terms: &[Term], start: &Start, count: usize) -> Result<Candidates> {
-        let before = if start.task.is_some() { "<=" } else { "<" };
+    fn candidates(
+        &mut self,
+        terms: &[Term],
+        start: Option<PageStart>,
+        count: usize,
+    ) -> Result<Candidates> {
+        if let Some(job) = self.filter.job {
+            let select = "SELECT job, summary FROM summaries WHERE job = $1";
+            let rows = self.db.query(select, values![job.to_string()])?.into_iter();
+            let rows = rows.filter(|_| start.is_none_or(|start| start.task.is_some()));
+            return rows.map(|mut row| Ok((Reverse((0, row.text()?)), row.text()?))).collect();
+        }
+        let newest = self.filter.until.map_or(i64::MAX, |until| until.as_millisecond() + 1);
+        let (at, job) = start.map_or((newest, String::new()), |it| (it.at, it.job.to_string()));
+        let before = if start.is_some_and(|start| start.task.is_some()) { "<=" } else { "<" };
         let select = format!(
             "SELECT at, job, (SELECT summary FROM summaries WHERE summaries.job = terms.job)
              FROM terms WHERE term = $1 AND (at, job) {before} ($2, $3) AND at >= $4
              ORDER BY at DESC, job DESC LIMIT $5"
         );
         let oldest = self.filter.since.map_or(i64::MIN, |since| since.as_millisecond());
-        let of_term = |term: &Term| values![*term, start.at, &*start.job, oldest, count];
+        let of_term = |term: &Term| values![*term, at, &*job, oldest, count];
         let mut newest = Candidates::new();
         for mut row in self.db.each(&select, terms.iter().map(of_term).collect())? {
             newest.insert(Reverse((row.number()?, row.text()?)), row.text()?);

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use hostq_shared::{
     HostName, JobId, Namespace,
     fold::parse_status,
-    listing::module_of,
+    listing::{JobSummary, module_of},
     text,
     wire::{self, Json},
 };
@@ -15,12 +15,13 @@ use crate::{
     database::{Db, Row, values},
     error::{Result, refuse},
     feed::NewResults,
-    job_row::{JobRow, JobWrites},
+    job_row::{JobRow, JobWrites, TERMS},
     position::Position,
     task_row::{SELECT, TaskRow},
+    terms::Term,
 };
 
-pub(crate) const FORMAT: i64 = 2;
+pub(crate) const FORMAT: i64 = 3;
 const ROWS_AT_ONCE: usize = 256;
 
 /// The store's format, unless it is a newer hostq's or another namespace's.
@@ -50,9 +51,31 @@ pub(crate) fn migrate(db: &mut Db, from: i64, namespace: &Namespace) -> Result<(
             db.migrate(1, include_str!("format-1.sql"))?;
             db.execute("INSERT INTO store (namespace) VALUES ($1)", values![namespace.as_str()])?;
         }
-        db.migrate(2, include_str!("format-2.sql"))?;
-        fill_format_2(db, from > 0)
+        if from < 2 {
+            db.migrate(2, include_str!("format-2.sql"))?;
+            fill_format_2(db, from > 0)?;
+        }
+        db.migrate(3, include_str!("format-3.sql"))?;
+        index_words(db)
     })
+}
+
+fn index_words(db: &mut Db) -> Result<()> {
+    let select = "SELECT job, summary FROM summaries WHERE job > $1 ORDER BY job LIMIT $2";
+    let mut after = String::new();
+    while let rows = db.query(select, values![&*after, ROWS_AT_ONCE])?
+        && !rows.is_empty()
+    {
+        let mut terms = Vec::new();
+        for mut row in rows {
+            after = row.text()?;
+            let job: JobSummary = row.json()?;
+            let at = job.submitted_at.as_millisecond();
+            terms.extend(Term::of_words(&job).map(|term| values![&*after, term, at]));
+        }
+        db.insert(TERMS, "ON CONFLICT DO NOTHING", terms)?;
+    }
+    Ok(())
 }
 
 fn fill_format_2(db: &mut Db, may_have_been_pruned: bool) -> Result<()> {

@@ -1,5 +1,6 @@
-//! The one row of the table `store`: how far the history has been read, and the feed's cursors.
+//! The store as a whole: how far the history has been read, the feed's cursors, and the tally of tasks.
 
+use hostq_shared::State;
 use jiff::Timestamp;
 
 use crate::{
@@ -44,4 +45,10 @@ impl Position {
     pub(crate) fn offset(&self) -> Option<u64> {
         self.bookmark.as_ref().map(|bookmark| bookmark.offset)
     }
+}
+
+/// The number of tasks in each state that a task has been in.
+pub(crate) fn tally(db: &mut Db) -> Result<Vec<(State, i64)>> {
+    let rows = db.query("SELECT state, tasks FROM tally", Vec::new())?;
+    rows.into_iter().map(|mut row| Ok((row.parsed()?, row.number()?))).collect()
 }

@@ -1,38 +1,53 @@
 //! Reading a store beside its writer.
 
 use hostq_shared::{
-    Namespace,
-    listing::Backlogs,
-    wire::{Found, Listed, Listing, Lookup, Query},
+    JobId, Namespace, State,
+    listing::{Backlogs, Filter},
+    wire::{self, Found, Listed, Listing, Lookup, Query},
 };
 use serde::{Serialize, de::DeserializeOwned};
 use uuid::Uuid;
 
 use crate::{
+    activity::{self, Activity},
     backlog,
-    database::{Db, Postgres, Sqlite},
-    error::{Result, StoreError, refuse},
+    connection::{Access, Connection},
+    database::Db,
+    error::Result,
     feed::{Feed, FeedPage},
-    listing,
-    location::{Kind, Location},
+    job_detail::{self, BriefTask, JobDetail},
+    listing::{self, Page, PageStart},
+    location::Location,
     lookup,
-    migration::{self, FORMAT},
-    position::Position,
+    position::{Position, tally},
 };
 
 /// It never waits for the writer. It connects at its first use, and again after a failure.
 pub struct Reader {
-    location: Location,
-    namespace: Namespace,
-    db: Option<Box<Db>>,
+    pub(crate) connection: Connection,
     /// Begins the name of each page. It is random, so that only this reader answers for later pages.
     owner: String,
+}
+
+/// How far a store has got.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct Version {
+    /// The offset of the last message read from the history.
+    pub offset: Option<u64>,
+    /// The cursor of the last result.
+    pub cursor: u64,
+    /// The ID of the last message kept, which changes whenever a job does.
+    pub message: u64,
 }
 
 impl Reader {
     /// A reader of the store at `location`, which must be of `namespace`.
     pub fn new(location: Location, namespace: Namespace) -> Self {
-        Self { location, namespace, db: None, owner: format!("{}:", Uuid::new_v4().simple()) }
+        Self::on(Connection::new(location, namespace, Access::Read))
+    }
+
+    pub(crate) fn on(connection: Connection) -> Self {
+        Self { connection, owner: format!("{}:", Uuid::new_v4().simple()) }
     }
 
     /// The answer to a look-up, or `None` if it asks for another reader's page.
@@ -55,13 +70,58 @@ impl Reader {
                 keeps_since: None,
             }));
         }
-        let Some(start) = self.start_of::<listing::Start>(&query.page) else { return Ok(None) };
-        let read =
-            |db: &mut Db| Ok((Position::load(db)?, listing::read(db, query, start.clone())?));
+        let Some(start) = self.start_of::<PageStart>(&query.page) else { return Ok(None) };
+        let read = |db: &mut Db| Ok((Position::load(db)?, listing::read(db, query, start)?));
         let (position, (jobs, next)) = self.snapshot(read)?;
         let (offset, keeps_since) = (position.offset(), Some(position.keeps_since));
         let (page, next) = (query.page.clone(), self.name_of(next)?);
         Ok(Some(Listing { page, jobs, pools: Backlogs::new(), next, offset, keeps_since }))
+    }
+
+    /// Up to `limit` jobs or tasks that pass `filter`, from `start` on.
+    pub fn page(
+        &mut self,
+        of: Listed,
+        filter: &Filter,
+        limit: usize,
+        start: Option<PageStart>,
+    ) -> Result<Page> {
+        self.snapshot(|db| listing::page(db, of, filter, limit, start))
+    }
+
+    /// One job, if the store has it.
+    pub fn job(&mut self, job: JobId) -> Result<Option<JobDetail>> {
+        self.snapshot(|db| job_detail::read(db, job))
+    }
+
+    /// A job's first `limit` tasks, and as many more that are neither queued nor succeeded.
+    pub fn brief_tasks(&mut self, job: JobId, limit: usize) -> Result<Vec<BriefTask>> {
+        self.snapshot(|db| job_detail::brief_tasks(db, job, limit))
+    }
+
+    /// The size of a job's messages.
+    pub fn message_bytes(&mut self, job: JobId) -> Result<u64> {
+        self.snapshot(|db| job_detail::message_bytes(db, job))
+    }
+
+    /// The number of tasks in each state that a task has been in.
+    pub fn tally(&mut self) -> Result<Vec<(State, i64)>> {
+        self.snapshot(tally)
+    }
+
+    /// What ended in each of the last `steps` stretches of `minutes`, oldest first.
+    pub fn activity(&mut self, steps: usize, minutes: usize) -> Result<Vec<Activity>> {
+        self.snapshot(|db| activity::read(db, wire::now(), steps, minutes))
+    }
+
+    /// How far the store has got.
+    pub fn version(&mut self) -> Result<Version> {
+        self.snapshot(|db| {
+            let (position, last) =
+                (Position::load(db)?, "SELECT coalesce(max(id), 0) FROM messages");
+            let message = db.one(last, Vec::new())?.number()?;
+            Ok(Version { offset: position.offset(), cursor: position.last_cursor, message })
+        })
     }
 
     /// How many tasks of each pool have not ended.
@@ -96,24 +156,6 @@ impl Reader {
     }
 
     fn snapshot<T>(&mut self, read: impl Fn(&mut Db) -> Result<T>) -> Result<T> {
-        if let Some(db) = &mut self.db {
-            match db.transaction(false, &read) {
-                // The database may have restarted since the last use, and be back already.
-                Err(StoreError::Away(_)) => self.db = None,
-                outcome => return outcome,
-            }
-        }
-        let mut db: Box<Db> = match &self.location.0 {
-            Kind::File(path) => Box::new(Sqlite::read_only(path)?),
-            Kind::Postgres(address) => Box::new(Postgres::connect(address)?),
-        };
-        match migration::check(&mut *db, &self.namespace)? {
-            FORMAT => self.db.insert(db).transaction(false, read),
-            0 => Err(StoreError::Away("its collector has not made its tables yet".into())),
-            old => refuse(format!(
-                "it has format {old}, which has no cursors; upgrade the collector that is using it, \
-                 or wait until that has migrated it"
-            )),
-        }
+        self.connection.transaction(false, read)
     }
 }

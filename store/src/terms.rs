@@ -4,12 +4,12 @@
 
 use hostq_shared::{
     HostName, State, digest,
-    listing::{Filter, JobSummary},
+    listing::{Filter, JobSummary, words_of},
 };
 
 use crate::database::Value;
 
-/// A hash, so that a name of any length or content fits an index. Format 2 depends on how it is made.
+/// A hash, so that a name of any length or content fits an index. The format depends on how it is made.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct Term(i64);
 
@@ -42,6 +42,10 @@ impl Term {
         Self::new("step", if is_step { "yes" } else { "no" })
     }
 
+    pub(crate) fn of_words(job: &JobSummary) -> impl Iterator<Item = Self> {
+        words_of(job).into_iter().map(|word| Self::new("word", &word))
+    }
+
     /// All of a job's terms but those of its hosts.
     pub(crate) fn of_job(job: &JobSummary) -> Vec<Self> {
         let pool = job.pool.as_ref().map(ToString::to_string);
@@ -51,6 +55,7 @@ impl Term {
         (fields.into_iter().filter_map(|(field, value)| Some(Self::new(field, value.as_ref()?))))
             .chain(job.tags.iter().map(|(key, value)| Self::tag(key, value)))
             .chain(job.counts.keys().copied().map(Self::state))
+            .chain(Self::of_words(job))
             .chain([Self::is_step(job.step_of.is_some())])
             .collect()
     }
@@ -62,6 +67,10 @@ impl Term {
         let named = |field, value: Option<&str>| value.map(|value| Self::new(field, value));
         let single = (named("name", filter.name.as_deref()))
             .or(filter.tags.first().map(|(key, value)| Self::tag(key, value)))
+            .or(named(
+                "word",
+                filter.words.iter().max_by_key(|word| word.len()).map(|word| &**word),
+            ))
             .or(filter.host.as_ref().map(Self::host))
             .or(named("module", filter.module.as_deref()))
             .or(named("pool", filter.pool.as_ref().map(|pool| pool.as_str())));

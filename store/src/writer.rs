@@ -13,7 +13,7 @@ use crate::{
     feed::Feed,
     location::{Kind, Location},
     migration::{self, FORMAT},
-    position::Position,
+    position::{Position, tally},
     prune::{Retention, prune},
 };
 
@@ -84,8 +84,7 @@ impl Writer {
 
     /// The number of tasks in each state that a task has been in.
     pub fn tally(&mut self) -> Result<Vec<(State, i64)>> {
-        let rows = self.db.query("SELECT state, tasks FROM tally", Vec::new())?;
-        rows.into_iter().map(|mut row| Ok((row.parsed()?, row.number()?))).collect()
+        tally(&mut *self.db)
     }
 
     /// Deletes some of the jobs that are due, and gives their number.

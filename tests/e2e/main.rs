@@ -57,6 +57,7 @@ mod sandbox;
 mod scene;
 mod scheduling;
 mod secrets;
+mod server;
 mod shorthand;
 mod stalls;
 mod survival;

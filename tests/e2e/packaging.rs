@@ -5,9 +5,10 @@ use toml::Table;
 
 const WORKER: &str = include_str!("../../packaging/etc/config.toml");
 const COLLECTOR: &str = include_str!("../../packaging/etc/collector.toml");
+const SERVER: &str = include_str!("../../packaging/etc/server.toml");
 
 fn uncommented(file: &str) -> String {
-    let is_setting = |rest: &&str| rest.starts_with(|c: char| c.is_ascii_lowercase());
+    let is_setting = |rest: &&str| rest.starts_with(|c: char| c.is_ascii_lowercase() || c == '[');
     let lines = file.lines().map(|line| line.strip_prefix('#').filter(is_setting).unwrap_or(line));
     lines.collect::<Vec<_>>().join("\n")
 }
@@ -15,7 +16,8 @@ fn uncommented(file: &str) -> String {
 #[test]
 fn the_config_files_parse_as_shipped_and_with_every_setting_uncommented() {
     let fleet = Fleet::new();
-    for file in [WORKER.into(), COLLECTOR.into(), uncommented(WORKER), uncommented(COLLECTOR)] {
+    for file in [WORKER, COLLECTOR, SERVER].into_iter().flat_map(|it| [it.into(), uncommented(it)])
+    {
         // A bad ID is refused after the file has been read, and before anything that it names is.
         fleet.write("config.toml", file);
         fleet.run(["status", "--config", "config.toml", "nonsense"]).exits(2).says("job ID");
@@ -26,8 +28,9 @@ fn the_config_files_parse_as_shipped_and_with_every_setting_uncommented() {
 fn the_config_files_show_every_setting() {
     let fleet = Fleet::new();
     let mut shown: Table = uncommented(COLLECTOR).parse().unwrap();
+    shown.extend(uncommented(SERVER).parse::<Table>().unwrap());
     shown.extend(uncommented(WORKER).parse::<Table>().unwrap());
-    for name in ["", "tls.", "worker.", "collector."] {
+    for name in ["", "tls.", "worker.", "collector.", "server."] {
         fleet.write("config.toml", format!("{name}zzzzzzzzzz = 1"));
         let refusal = fleet.run(["hosts", "--config", "config.toml"]).exits(2).stderr;
         let known = refusal.split_once("this table takes ").expect(&refusal).1.trim();

@@ -15,6 +15,7 @@ mod fleet;
 mod output;
 mod postgres;
 mod relay;
+mod server;
 mod waiting;
 mod worker;
 
@@ -29,5 +30,6 @@ pub use nix::sys::signal::Signal;
 pub use output::Output;
 pub use postgres::{POSTGRES_PASSWORD, Postgres, psql, shared_postgres};
 pub use relay::Relay;
+pub use server::{Reply, Server, bearer};
 pub use waiting::{LIMIT, eventually, eventually_within, is_running};
 pub use worker::WorkerSetup;

@@ -18,9 +18,14 @@ pub fn signing_key(settings: &Settings) -> (Option<Key>, Finding) {
     let Some(path) = settings.key_file() else {
         return (None, Finding::skipped("key", "none is set; only what submits needs one"));
     };
-    let (key, name) = match settings.key() {
+    opened(settings.key(), path, NEW_KEY)
+}
+
+/// `fix` is for a key that could not be opened.
+pub fn opened(key: crate::error::Result<Key>, path: &Path, fix: &str) -> (Option<Key>, Finding) {
+    let (key, name) = match key {
         Ok(key) => (key, path.display()),
-        Err(error) => return (None, Finding::failure("key", error, NEW_KEY)),
+        Err(error) => return (None, Finding::failure("key", error, fix)),
     };
     let finding = if has_any_of(path, 0o077) {
         Finding::warning(
@@ -34,10 +39,10 @@ pub fn signing_key(settings: &Settings) -> (Option<Key>, Finding) {
     (Some(key), finding)
 }
 
-pub fn trust_file(settings: &Settings) -> Option<Finding> {
-    let path = settings.worker.trust.as_deref()?;
+/// `if_empty` says what follows from a file with no key.
+pub fn trust_file(path: &Path, if_empty: &str) -> Finding {
     let name = path.display();
-    Some(match Trust::read(path) {
+    match Trust::read(path) {
         Err(error) => {
             Finding::failure("trust", error, "give it one line for each key, from its .pub file")
         }
@@ -48,9 +53,9 @@ pub fn trust_file(settings: &Settings) -> Option<Finding> {
         ),
         Ok(trust) if trust == Trust::default() => Finding::warning(
             "trust",
-            format!("{name} holds no key, so the worker rejects every task"),
+            format!("{name} holds no key, so {if_empty}"),
             "add the line from a submitter's .pub file",
         ),
         Ok(_) => Finding::ok("trust", format!("{name} is sound")),
-    })
+    }
 }

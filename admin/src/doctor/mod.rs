@@ -7,6 +7,7 @@ mod clock;
 mod finding;
 mod keys;
 mod queues;
+mod server;
 mod streams;
 mod workers;
 
@@ -41,7 +42,9 @@ pub async fn run(settings: &Settings, report: &mut Report<'_>) -> Result<()> {
 async fn examine(link: &Link, settings: &Settings, report: &mut Report<'_>) -> Result<()> {
     let (key, finding) = keys::signing_key(settings);
     report(finding)?;
-    keys::trust_file(settings).into_iter().try_for_each(&mut *report)?;
+    if let Some(path) = &settings.worker.trust {
+        report(keys::trust_file(path, "the worker rejects every task"))?;
+    }
 
     link.connect().await?;
     report(broker::connection(link))?;
@@ -76,5 +79,7 @@ async fn examine(link: &Link, settings: &Settings, report: &mut Report<'_>) -> R
             .into_iter()
             .try_for_each(&mut *report)?;
     }
+    let askable = hosts.as_deref().filter(|_| access.submits);
+    server::check(link, settings, askable).await?.into_iter().try_for_each(&mut *report)?;
     Ok(report(broker::collector(link).await?)?)
 }

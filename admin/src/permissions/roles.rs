@@ -34,6 +34,8 @@ pub enum Role {
     Reader(HostName),
     /// `hostq collect`.
     Collector(HostName),
+    /// `hostq serve`.
+    Server(HostName),
 }
 
 /// One user's permissions, as RabbitMQ's regular expressions.
@@ -80,6 +82,7 @@ impl Role {
             Self::Submitter(name) => ("submitter", name.to_string()),
             Self::Reader(name) => ("reader", name.to_string()),
             Self::Collector(name) => ("collector", name.to_string()),
+            Self::Server(name) => ("server", name.to_string()),
         };
         format!("{namespace}-{kind}-{name}")
     }
@@ -128,11 +131,10 @@ impl Role {
                 may.submit();
             }
             Self::Reader(_) => may.look_up(),
-            Self::Collector(_) => {
-                // It reads more than the history only for the metrics of pools.
-                may.look_up();
-                may.receive_replies(LOOKUP_KEY.into());
-                may.publish.push((Exchange::Replies, format!(r"reply\.{ID}")));
+            Self::Collector(_) => may.collect(),
+            Self::Server(_) => {
+                may.collect();
+                may.submit();
             }
         }
         may.into_permissions(namespace)
@@ -174,6 +176,13 @@ impl Grants {
         // From RabbitMQ 4.3.1, counting a queue's consumers needs some permission on it. This one
         // gives the least: it shows no message and deletes none.
         self.write.push(r"(host|pool|batch|returned|workers|local)\..+".into());
+    }
+
+    fn collect(&mut self) {
+        // It reads more than the history only for the metrics of pools.
+        self.look_up();
+        self.receive_replies(LOOKUP_KEY.into());
+        self.publish.push((Exchange::Replies, format!(r"reply\.{ID}")));
     }
 
     fn submit(&mut self) {

@@ -12,7 +12,10 @@ use hostq_link::BrokerSettings;
 use hostq_producer::{Broker, Client, ClientBuilder, Key, KeyError};
 use serde::{Deserialize, Serialize};
 
-pub use self::schema::{CollectorSettings, LogFormat, WorkerSettings, parse_size};
+pub use self::schema::{
+    CollectorSettings, LogFormat, ServerSettings, WebhookFormat, WebhookSettings, WebhookSubject,
+    WorkerSettings, parse_size,
+};
 use self::{
     file::path_in,
     schema::{Config, Urls},
@@ -51,6 +54,8 @@ pub struct Settings {
     pub worker: WorkerSettings,
     /// The `[collector]` table.
     pub collector: CollectorSettings,
+    /// The `[server]` table.
+    pub server: ServerSettings,
 }
 
 impl Settings {
@@ -75,6 +80,7 @@ impl Settings {
             log_format: config.log_format.unwrap_or_default(),
             worker: config.worker.take().unwrap_or_default(),
             collector: config.collector.take().unwrap_or_default(),
+            server: config.server.take().unwrap_or_default(),
             config,
             key: OnceLock::new(),
             unlock,
@@ -112,11 +118,25 @@ impl Settings {
     /// Opens the signing key, asking for its passphrase if it has one.
     pub fn key(&self) -> Result<Key> {
         let path = self.key_file().ok_or(hostq_producer::Error::NoKey)?;
-        let key = match self.key.get().cloned().map_or_else(|| Key::read(path), Ok) {
-            Err(KeyError::NeedsPassphrase(_)) => (self.unlock)(path)?,
-            key => key?,
-        };
+        let key = self.key.get().cloned().map_or_else(|| self.open_key(path), Ok)?;
         Ok(self.key.get_or_init(|| key).clone())
+    }
+
+    /// The server's key. A person's own key counts only if the flag names it, since every operator's
+    /// token gets its rights.
+    pub fn server_key(&self) -> Result<Option<Key>> {
+        self.server_key_file().map(|path| self.open_key(path)).transpose()
+    }
+
+    pub(crate) fn server_key_file(&self) -> Option<&Path> {
+        self.overrides.key.as_deref().or(self.server.key.as_deref())
+    }
+
+    fn open_key(&self, path: &Path) -> Result<Key> {
+        match Key::read(path) {
+            Err(KeyError::NeedsPassphrase(_)) => (self.unlock)(path),
+            key => Ok(key?),
+        }
     }
 
     /// A client that only reads, and so leaves the key alone.

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, net::SocketAddr, path::PathBuf, time::Duration};
 
-use hostq_producer::{HostName, PoolName};
+use hostq_producer::{HostName, PoolName, State};
 use hostq_shared::{spec::parse_duration, text::quoted};
 use serde::{Deserialize, Deserializer, de::Error};
 
@@ -33,6 +33,7 @@ pub struct Config {
     pub tls: Tls,
     pub worker: Option<WorkerSettings>,
     pub collector: Option<CollectorSettings>,
+    pub server: Option<ServerSettings>,
 }
 
 #[derive(Deserialize)]
@@ -101,8 +102,83 @@ pub struct CollectorSettings {
     pub keep: Option<Duration>,
 }
 
+/// The `[server]` table.
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a [server] table")]
+pub struct ServerSettings {
+    /// The store: a SQLite file, or a `postgres://` URL.
+    pub db: Option<PathBuf>,
+    /// Where to listen.
+    pub listen: Option<SocketAddr>,
+    /// The address at which people reach it, with any path prefix.
+    pub public_url: Option<String>,
+    /// The key that it signs with. Without one it only reads.
+    pub key: Option<PathBuf>,
+    /// The keys whose work it may sign.
+    pub trust: Option<PathBuf>,
+    /// Its certificate chain.
+    pub tls_cert: Option<PathBuf>,
+    /// The certificate's private key.
+    pub tls_key: Option<PathBuf>,
+    /// Where to serve the collector's `/metrics`.
+    pub metrics: Option<SocketAddr>,
+    /// How long to keep finished jobs.
+    #[serde(deserialize_with = "duration")]
+    pub keep: Option<Duration>,
+    /// The `[[server.webhook]]` tables.
+    pub webhook: Vec<WebhookSettings>,
+}
+
+/// One `[[server.webhook]]` table.
+#[derive(Clone, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a [[server.webhook]] table")]
+pub struct WebhookSettings {
+    /// Identifies it across restarts.
+    pub name: String,
+    /// Where to post.
+    pub url: String,
+    /// The key of its signatures, as `whsec_` and base64.
+    pub secret: String,
+    /// What it is told about.
+    #[serde(default)]
+    pub on: WebhookSubject,
+    /// What it is sent.
+    #[serde(default)]
+    pub format: WebhookFormat,
+    /// Only for these states.
+    #[serde(default)]
+    pub states: Vec<State>,
+    /// Only for jobs of this name.
+    pub job_name: Option<String>,
+    /// Only for jobs with all these tags.
+    #[serde(default)]
+    pub tags: BTreeMap<String, String>,
+}
+
+/// What a webhook is told about.
+#[derive(Clone, Copy, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum WebhookSubject {
+    /// Each job that ends.
+    #[default]
+    Job,
+    /// Each task that ends.
+    Task,
+}
+
+/// What a webhook is sent.
+#[derive(Clone, Copy, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum WebhookFormat {
+    /// The job or task.
+    #[default]
+    Json,
+    /// A line for a chat service.
+    Text,
+}
+
 impl Config {
-    /// Fills what is not set from `lower`. The worker's and collector's tables count as wholes.
+    /// Fills what is not set from `lower`. Each daemon's table counts as a whole.
     pub fn over(self, lower: Self) -> Self {
         Self {
             url: self.url.or(lower.url),
@@ -120,21 +196,26 @@ impl Config {
             },
             worker: self.worker.or(lower.worker),
             collector: self.collector.or(lower.collector),
+            server: self.server.or(lower.server),
         }
     }
 
     /// Every path that is set.
     pub fn paths(&mut self) -> impl Iterator<Item = &mut PathBuf> {
-        let Self { key, trust, tls, worker, collector, .. } = self;
+        let Self { key, trust, tls, worker, collector, server, .. } = self;
         let of_worker = worker.iter_mut().flat_map(|worker| {
             let WorkerSettings { state_dir, trust, module_dir, boot_id_file, .. } = worker;
             [state_dir, trust, module_dir, boot_id_file]
         });
         let is_url = |db: &PathBuf| db.to_str().is_some_and(|db| db.contains("://"));
-        let of_collector = collector.iter_mut().map(|collector| &mut collector.db);
-        let of_collector = of_collector.filter(move |db| !db.as_ref().is_some_and(is_url));
+        let of_server = server.iter_mut().flat_map(|server| {
+            let ServerSettings { db, key, trust, tls_cert, tls_key, .. } = server;
+            [db, key, trust, tls_cert, tls_key]
+        });
+        let with_stores = collector.iter_mut().map(|collector| &mut collector.db).chain(of_server);
+        let with_stores = with_stores.filter(move |db| !db.as_ref().is_some_and(is_url));
         let shared = [key, trust, &mut tls.ca, &mut tls.cert, &mut tls.key];
-        shared.into_iter().chain(of_worker).chain(of_collector).flatten()
+        shared.into_iter().chain(of_worker).chain(with_stores).flatten()
     }
 }
 

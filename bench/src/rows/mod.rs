@@ -7,6 +7,7 @@ pub mod latency;
 pub mod memory;
 pub mod pools;
 pub mod python;
+pub mod server;
 pub mod spawn;
 pub mod store;
 pub mod throughput;

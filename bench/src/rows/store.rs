@@ -7,13 +7,13 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use hostq_producer::{Job, JobId, Timestamp};
 use hostq_tests::{Postgres, eventually_within};
 
-use super::growth::collect;
+use super::{growth::collect, server::slowest_page};
 use crate::{
     report::{Row, Series, Target},
     rig::{Rig, in_turns},
 };
 
-const TASKS_IN_A_JOB: usize = 10;
+pub const TASKS_IN_A_JOB: usize = 10;
 /// Most filters match only some of these, which are the oldest in either store.
 const FIRST_JOBS: usize = 100;
 const ALL_JOBS: usize = 100_000;
@@ -33,9 +33,9 @@ const FILTERS: [&str; 11] = [
 ];
 
 /// A fleet whose history has some number of jobs.
-struct History {
-    rig: Rig,
-    jobs: usize,
+pub struct History {
+    pub rig: Rig,
+    pub jobs: usize,
     after_the_first: Timestamp,
     tasks_a_second: f64,
 }
@@ -53,7 +53,7 @@ fn job(number: usize) -> Job {
 }
 
 #[tokio::main]
-async fn fill(jobs: usize) -> Result<History> {
+pub async fn fill(jobs: usize) -> Result<History> {
     let rig = Rig::with_workers(&["host"]);
     rig.worker("rare").args(["--pool", "rare"]).start();
     let client = rig.client().await?;
@@ -106,6 +106,7 @@ pub fn measure() -> Result<Vec<Row>> {
         rows.push(Row::new(work, "tasks/s", vec![rate], Target::AtLeast(1.0)).against(worker));
     }
     for (name, stores) in &stores {
+        rows.push(slowest_page(&histories, stores, name)?);
         let _collectors = [0, 1].map(|at| {
             histories[at].rig.hostq(["collect", "--follow", "--db", &stores[at]]).spawn()
         });

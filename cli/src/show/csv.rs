@@ -5,10 +5,7 @@ use hostq_producer::TaskRow;
 use hostq_shared::text::{printable, shortened};
 use jiff::Timestamp;
 
-use super::{
-    stdout::{Stdout, StdoutError},
-    task,
-};
+use super::stdout::{Stdout, StdoutError};
 
 /// Excel's cells hold 32,767 characters, and it spills a longer one into the rows below.
 const LONGEST_CELL: usize = 32_000;
@@ -67,7 +64,7 @@ impl TaskCsv {
             time(Some(job.submitted_at)),
             time(status.started_at),
             time(status.finished_at),
-            own(task::took(status).map(|took| format!("{:.3}", took.as_secs_f64()))),
+            own(hostq_shared::fold::took(status).map(|took| format!("{:.3}", took.as_secs_f64()))),
             own(status.retried_by),
             as_text(&status.stdout),
             as_text(&status.stderr),

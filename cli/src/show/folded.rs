@@ -7,9 +7,10 @@ use std::{
 
 use console::{measure_text_width, style};
 use hostq_producer::{HostName, State, TaskStatus};
-use hostq_shared::text::{counted, shortened};
+use hostq_shared::fold::took;
+use hostq_shared::text::{counted, in_words, shortened};
 
-use super::{ranges::ranges, safe::one_line, task};
+use super::{ranges, safe::one_line, task};
 
 /// How many of one host's items are named, where they succeeded and where they did not.
 const ITEMS_IF_WELL: usize = 4;
@@ -57,7 +58,7 @@ impl Folded {
         let mut folded = Self::default();
         for task in tasks {
             let group = folded.group_of(task);
-            if let Some(took) = task::took(task) {
+            if let Some(took) = took(task) {
                 let (least, most) = group.took.unwrap_or((took, took));
                 group.took = Some((least.min(took), most.max(took)));
             }
@@ -120,12 +121,11 @@ impl Group {
     pub fn lines(&self) -> impl Iterator<Item = String> {
         let Answer { state, remarks, body } = &self.answer;
         let (who, state) = (style(self.who()).bold(), task::colour(*state).apply_to(state));
-        let state =
-            match self.took.map(|(least, most)| (task::in_words(least), task::in_words(most))) {
-                Some((least, most)) if least != most => format!("{state} in {least} to {most}"),
-                Some((took, _)) => format!("{state} in {took}"),
-                None => state.to_string(),
-            };
+        let state = match self.took.map(|(least, most)| (in_words(least), in_words(most))) {
+            Some((least, most)) if least != most => format!("{state} in {least} to {most}"),
+            Some((took, _)) => format!("{state} in {took}"),
+            None => state.to_string(),
+        };
         let mut heading = match self.tasks {
             1 => format!("{who} {state}{remarks}"),
             tasks => format!(

@@ -4,6 +4,7 @@ use std::{collections::HashSet, io};
 
 use hostq_producer::{JobId, JobStatus, State, TaskStatus, Watch};
 use hostq_shared::WatchExt;
+use hostq_shared::{fold::took, text::in_words};
 use jiff::{Timestamp, tz::TimeZone};
 use nix::sys::stat::{SFlag, fstat};
 
@@ -144,8 +145,8 @@ impl JobView {
             Form::Plain => {
                 for task in status.tasks.iter().filter(|task| !self.printed.contains(&task.task)) {
                     task::print_plain(&mut self.out, task)?;
-                    if let Some(took) = task::took(task).filter(|_| self.shows_durations) {
-                        let (label, took) = (task::label(task), task::in_words(took));
+                    if let Some(took) = took(task).filter(|_| self.shows_durations) {
+                        let (label, took) = (task::label(task), in_words(took));
                         self.out.line(&format!("{label} {} took {took}", task::REMARK))?;
                     }
                 }

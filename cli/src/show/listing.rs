@@ -1,7 +1,10 @@
 //! The tables of `jobs` and `tasks`.
 
 use hostq_producer::{JobSummary, TaskRow};
-use hostq_shared::text::shortened;
+use hostq_shared::{
+    fold::took,
+    text::{in_words, shortened},
+};
 use jiff::{Timestamp, tz::TimeZone};
 
 use super::{
@@ -18,7 +21,7 @@ fn cell(text: Option<&str>) -> String {
     shortened(text.unwrap_or_default(), WIDEST_CELL).into()
 }
 
-fn minute(time: Timestamp) -> String {
+pub fn minute(time: Timestamp) -> String {
     time.to_zoned(TimeZone::system()).strftime("%F %R").to_string()
 }
 
@@ -58,7 +61,7 @@ pub fn task_row(row: &TaskRow) -> [String; 7] {
         shortened(&task::label(status), 2 * WIDEST_CELL).into(),
         name_or_work(&row.job),
         status.state.to_string(),
-        task::took(status).map(task::in_words).unwrap_or_default(),
+        took(status).map(in_words).unwrap_or_default(),
         said.chain(retry).collect::<Vec<_>>().join("; "),
     ]
 }

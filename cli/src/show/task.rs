@@ -1,7 +1,5 @@
 //! One task, in words.
 
-use std::time::Duration;
-
 use console::Style;
 use hostq_producer::{State, TaskStatus};
 use hostq_shared::{text::printable, wire::Event};
@@ -40,20 +38,6 @@ pub(super) fn colour(state: State) -> Style {
         State::Running => Style::new().cyan(),
         State::Held | State::Queued | State::Skipped | State::Cancelled => Style::new().yellow(),
         _ => Style::new().red(),
-    }
-}
-
-/// How long its last attempt ran, by its host's clock.
-pub(super) fn took(task: &TaskStatus) -> Option<Duration> {
-    task.finished_at?.duration_since(task.started_at?).try_into().ok()
-}
-
-/// `40ms`, `3.2s` or `1h 5m 3s`.
-pub(super) fn in_words(span: Duration) -> String {
-    match span.as_secs() {
-        0 => format!("{}ms", span.as_millis()),
-        1..60 => format!("{:.1}s", span.as_secs_f64()),
-        seconds => humantime::format_duration(Duration::from_secs(seconds)).to_string(),
     }
 }
 

@@ -66,7 +66,7 @@ pub async fn main(args: Args, settings: &Settings) -> Result<Exit> {
         .with(args.keep.or(config.keep), Collector::keep)
         .with(args.metrics.or(config.metrics.filter(|_| args.follow)), Collector::metrics)
         .with(prints.then_some(SafeLines), |collector, to| collector.jsonl(to, args.after_cursor));
-    let store = collector.store();
+    let store = collector.store().to_string();
     if args.follow {
         let stop = asked_to_stop().context("cannot catch signals")?;
         let mut has_lost_reader = false;

@@ -18,8 +18,10 @@ mod retry;
 mod rpc;
 mod run;
 mod sandbox;
+mod serve;
 mod status;
 mod tasks;
+mod token;
 mod wait;
 mod worker;
 
@@ -51,6 +53,8 @@ pub enum Verb {
     Pools(pools::Args),
     Worker(worker::Args),
     Collect(collect::Args),
+    Serve(serve::Args),
+    Token(token::Args),
     Rpc(rpc::Args),
     Doctor(doctor::Args),
     Id(id::Args),
@@ -82,6 +86,8 @@ impl Verb {
             Self::Pools(args) => short(flags, args, pools::main),
             Self::Collect(args) if args.follow => service(flags, args, collect::main),
             Self::Collect(args) => short(flags, args, collect::main),
+            Self::Serve(args) => service(flags, args, serve::main),
+            Self::Token(args) => short(flags, args, token::main),
             // The worker brings its own threads.
             Self::Worker(args) => {
                 on(&mut Builder::new_current_thread(), Level::INFO, flags, args, worker::main)

@@ -61,6 +61,9 @@ struct Users {
     /// A user for `hostq collect`; repeatable
     #[arg(long, value_name = "NAME")]
     collector: Vec<HostName>,
+    /// A user for `hostq serve`; repeatable
+    #[arg(long, value_name = "NAME")]
+    server: Vec<HostName>,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -94,6 +97,7 @@ pub async fn main(args: Args, settings: &Settings) -> Result<Exit> {
         .chain(users.submitter.into_iter().map(Role::Submitter))
         .chain(users.reader.into_iter().map(Role::Reader))
         .chain(users.collector.into_iter().map(Role::Collector))
+        .chain(users.server.into_iter().map(Role::Server))
         .collect();
     let import = Import::new(&broker, &roles, &passwords, create_vhost).await?;
     let mut out = Stdout::open();

@@ -14,7 +14,7 @@ Examples:
 
 It needs RabbitMQ to be installed, but not to be running. Everything is removed at the end.";
 
-/// Start a private broker, key and workers, and run a command or a shell among them
+/// Start a private broker, key, workers and server, and run a command or a shell among them
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {

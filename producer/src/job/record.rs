@@ -41,7 +41,7 @@ impl Job {
         let mut record = Record {
             job: id,
             at: wire::now(),
-            by: client.0.submitter.clone(),
+            by: client.1.submitter.clone(),
             key_comment: client.key_comment(),
             name: spec.name,
             tags: spec.tags,

@@ -191,7 +191,7 @@ impl Client {
     ) -> Result<(Answers, u32), Error> {
         let (link, mut answers) = (self.link(), Answers::default());
         let mut incoming = link.await_workers().await?;
-        let (namespace, by) = (link.namespace().clone(), self.0.submitter.clone());
+        let (namespace, by) = (link.namespace().clone(), self.1.submitter.clone());
         let control =
             PoolControl { namespace, pool: pool.clone(), change, at, by, reply: incoming.reply };
         let message =

@@ -1,6 +1,9 @@
 //! Which tasks of a rollout go next. It needs nothing but their states, so anyone can resume.
 
-use hostq_shared::{State, wire::Rollout};
+use hostq_shared::{
+    State,
+    wire::{Rollout, is_failure},
+};
 
 use crate::waves;
 
@@ -16,9 +19,8 @@ pub(super) struct Seen {
 
 impl Seen {
     fn is_failure(self) -> bool {
-        let harmless = matches!(self.state, State::Succeeded | State::Skipped | State::Cancelled);
         let given_up = self.state == State::Lost && self.cancel_requested;
-        self.state.is_final() && !harmless && !given_up
+        is_failure(self.state) && !given_up
     }
 
     /// Such a task takes no place in a wave, or an offline canary would leave the rollout with none.

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::facts::TaskContext;
 use crate::{
     PublicKey,
-    wire::{Record, RecordedHost},
+    wire::{Record, RecordedHost, Rollout},
 };
 
 /// The same size for any job. Stores keep it as JSON, so its field names are part of their format.
@@ -33,6 +33,9 @@ pub struct RecordSummary {
     /// When its tasks are first due, if they are delayed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub not_before: Option<Timestamp>,
+    /// How its tasks are released, if it is a rollout.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rollout: Option<Rollout>,
 }
 
 impl JobHeader {
@@ -44,6 +47,7 @@ impl JobHeader {
             names_hosts: record.pool.is_none(),
             names_items: record.work.is_some() && record.items.is_some(),
             not_before: record.start_window(record.at).0,
+            rollout: record.rollout,
         });
     }
 

@@ -13,4 +13,4 @@ pub use facts::{Fact, Report, TaskContext, TaskFacts, Verdict};
 pub use header::{JobHeader, RecordSummary};
 pub use job::JobFold;
 pub use rules::{JobStorage, apply};
-pub use status::{AttemptError, Start, TaskStatus, Unavailable, parse_status};
+pub use status::{AttemptError, Start, TaskStatus, Unavailable, parse_status, took};

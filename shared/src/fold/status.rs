@@ -1,6 +1,6 @@
 //! One task's row, as readers show it.
 
-use std::fmt;
+use std::{fmt, time::Duration};
 
 use jiff::Timestamp;
 use schemars::JsonSchema;
@@ -174,6 +174,11 @@ impl Serialize for TaskStatus {
         fields!(progress);
         row.end()
     }
+}
+
+/// How long a task's last attempt ran, by its host's clock.
+pub fn took(task: &TaskStatus) -> Option<Duration> {
+    task.finished_at?.duration_since(task.started_at?).try_into().ok()
 }
 
 /// A result as a `Value`, and also as text if the `Value` does not give that back.

@@ -11,4 +11,6 @@ mod work;
 pub use check::Checked;
 pub use job_spec::JobSpec;
 pub use serial::Serial;
-pub use values::{Amount, Content, DurationText, SpecError, parse_duration};
+pub use values::{
+    Amount, Content, DurationText, SpecError, parse_duration, parse_moment, parse_pair,
+};

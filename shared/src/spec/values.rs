@@ -2,6 +2,7 @@
 
 use std::{str::FromStr, time::Duration};
 
+use jiff::{Timestamp, civil::DateTime, tz::TimeZone};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, Serializer};
 
@@ -29,6 +30,23 @@ pub fn parse_duration(typed: &str) -> Result<Duration, SpecError> {
         None => "is not a duration like 30s, 5m, 2h or 7d",
     };
     Err(SpecError(format!("{} {fault}", quoted(typed))))
+}
+
+/// A time, which is local unless it has an offset, or a duration before now.
+pub fn parse_moment(typed: &str) -> Result<Timestamp, String> {
+    let local = || typed.parse::<DateTime>().ok()?.to_zoned(TimeZone::system()).ok();
+    let ago = || Timestamp::now().checked_sub(parse_duration(typed).ok()?).ok();
+    let parsed = typed.parse().ok().or_else(|| Some(local()?.timestamp())).or_else(ago);
+    parsed
+        .ok_or_else(|| "write an age like 2h, or a time like 2026-12-25 or 2026-12-25T16:10".into())
+}
+
+/// `KEY=VALUE`, split at the first `=`.
+pub fn parse_pair(typed: &str) -> Result<(String, String), String> {
+    match typed.split_once('=') {
+        Some((key, value)) if !key.is_empty() => Ok((key.into(), value.into())),
+        _ => Err("write it as KEY=VALUE".into()),
+    }
 }
 
 /// A duration, written like `500ms`, `30s` or `1h30m`.

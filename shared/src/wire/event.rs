@@ -57,6 +57,11 @@ pub const STATES: [State; 11] = [
     State::Skipped,
 ];
 
+/// Whether a task went wrong. One that was cancelled or skipped did not.
+pub fn is_failure(state: State) -> bool {
+    state.is_unsuccessful() && !matches!(state, State::Cancelled | State::Skipped)
+}
+
 impl State {
     /// Whether the task is over.
     pub fn is_final(self) -> bool {

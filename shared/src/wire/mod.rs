@@ -15,7 +15,7 @@ mod time;
 mod work;
 
 pub use control::{Cancel, Drain, LogRequest, Marker, OutputStream, TaskSet};
-pub use event::{Event, Events, NewJournal, Rejection, STATES, State};
+pub use event::{Event, Events, NewJournal, Rejection, STATES, State, is_failure};
 pub(crate) use json::is_default;
 pub use json::{Bytes, Json};
 pub use message::{DecodeError, FEATURES, Message, VERSION, Versioned, split};

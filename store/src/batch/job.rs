@@ -107,6 +107,9 @@ impl Folding<'_, '_> {
         let state = row.facts.verdict(row.context(&job.header)).state;
         row.state = state;
         if state.is_final() && Some(state) != old_state {
+            if !old_state.is_some_and(State::is_final) {
+                self.pending.activity.add(job, &row);
+            }
             self.pending.results.add_task(job, task, &row)?;
             self.pending.results.write_if_many(self.pending.db)?;
         }

@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, mem::take};
 use hostq_shared::{Entry, State};
 
 use crate::{
+    activity::NewActivity,
     database::{Columns, Db, Value, values},
     error::Result,
     feed::NewResults,
@@ -21,6 +22,7 @@ const MOST_TASK_ROWS: usize = 2048;
 pub(super) struct Pending<'a> {
     pub(super) db: &'a mut Db,
     pub(super) results: NewResults,
+    pub(super) activity: NewActivity,
     pub(super) unreadable: u64,
     /// How the number of tasks in each state has changed.
     pub(super) tally: BTreeMap<State, i64>,
@@ -42,6 +44,7 @@ impl<'a> Pending<'a> {
                 .number()?,
             db,
             results,
+            activity: NewActivity::default(),
             unreadable: 0,
             tally: BTreeMap::new(),
             cached_bytes: 0,
@@ -102,6 +105,7 @@ impl<'a> Pending<'a> {
         let changes = take(&mut self.tally).into_iter().filter(|(_, change)| *change != 0);
         let rows = changes.map(|(state, change)| values![state.as_str(), change]).collect();
         let add = "ON CONFLICT (state) DO UPDATE SET tasks = tally.tasks + excluded.tasks";
-        self.flushed()?.insert(Columns("tally", "state, tasks"), add, rows)
+        take(&mut self.activity).write(self.flushed()?)?;
+        self.db.insert(Columns("tally", "state, tasks"), add, rows)
     }
 }

@@ -25,6 +25,8 @@ pub(crate) trait Database: Send {
     fn replace_tasks(&mut self, into: Columns, rows: Vec<Vec<Value>>) -> Result<()>;
     /// Begins a transaction. One that only reads sees one snapshot, and waits for no writer.
     fn begin(&mut self, writes: bool) -> Result<()>;
+    /// Takes the lock of the server that leads, if it is free, for as long as the connection lasts.
+    fn try_to_lead(&mut self) -> Result<bool>;
     /// The store's format; 0 if there is no store yet.
     fn format(&mut self) -> Result<i64>;
     /// Runs the schema of `format`, which is written for SQLite, and notes that format.

@@ -22,6 +22,8 @@ const CONNECT_LIMIT: Duration = Duration::from_secs(15);
 const PIPELINE: usize = 256;
 /// The first half of the advisory lock's key. The second is the schema's OID.
 const LOCK: i32 = i32::from_be_bytes(*b"hqst");
+/// The same for the lock of the server that leads.
+const LEADERS_LOCK: i32 = i32::from_be_bytes(*b"hqsv");
 
 /// Every query here has an index. Without these, a plan that was made while the tables were small
 /// would go on scanning them. The keepalives free the lock of a collector whose machine has died.
@@ -196,6 +198,14 @@ impl Database for Postgres {
         } else {
             "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
         })
+    }
+
+    fn try_to_lead(&mut self) -> Result<bool> {
+        let sql = format!(
+            "SELECT pg_try_advisory_lock({LEADERS_LOCK}, oid::int)::int
+             FROM pg_namespace WHERE nspname = current_schema()"
+        );
+        Ok((self as &mut Db).one(&sql, Vec::new())?.number::<i64>()? == 1)
     }
 
     fn format(&mut self) -> Result<i64> {

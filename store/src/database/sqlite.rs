@@ -23,6 +23,7 @@ const APPLICATION_ID: [u8; 4] = *b"hqst";
 const APPLICATION_ID_AT: u64 = 68;
 /// How long to wait for another program that is writing to the store.
 const BUSY_LIMIT: Duration = Duration::from_secs(60);
+const BUSY_PAUSE: Duration = Duration::from_micros(250);
 const LOCK_AGAIN: Duration = Duration::from_millis(50);
 
 pub(crate) struct Sqlite {
@@ -54,8 +55,13 @@ impl Sqlite {
         )
     }
 
-    pub(crate) fn read_only(path: &Path) -> Result<Self> {
-        Ok(Self { db: connect(path, OpenFlags::SQLITE_OPEN_READ_ONLY)?, _lock: None })
+    /// A connection beside the one that has the lock.
+    pub(crate) fn unlocked(path: &Path, writes: bool) -> Result<Self> {
+        let access = match writes {
+            true => OpenFlags::SQLITE_OPEN_READ_WRITE,
+            false => OpenFlags::SQLITE_OPEN_READ_ONLY,
+        };
+        Ok(Self { db: connect(path, access)?, _lock: None })
     }
 }
 
@@ -85,8 +91,12 @@ fn lock(path: &Path, wait: Duration) -> Result<File> {
 fn connect(path: &Path, access: OpenFlags) -> Result<Connection> {
     // SQLite gives meanings of its own to names such as ":memory:".
     let (path, flags) = (path.canonicalize()?, access | OpenFlags::SQLITE_OPEN_NO_MUTEX);
-    let db = Connection::open_with_flags(path, flags)?;
-    db.busy_timeout(BUSY_LIMIT)?;
+    let mut db = Connection::open_with_flags(path, flags)?;
+    // SQLite's own wait backs off, and would miss the short gaps between a busy collector's batches.
+    db.busy_handler(Some(|tries: i32| {
+        sleep(BUSY_PAUSE);
+        BUSY_PAUSE * tries.unsigned_abs() < BUSY_LIMIT
+    }))?;
     db.set_prepared_statement_cache_capacity(64);
     Ok(db)
 }
@@ -125,6 +135,11 @@ impl Database for Sqlite {
 
     fn begin(&mut self, writes: bool) -> Result<()> {
         self.script(if writes { "BEGIN IMMEDIATE" } else { "BEGIN" })
+    }
+
+    /// A file has only one server, since that is also its one collector.
+    fn try_to_lead(&mut self) -> Result<bool> {
+        Ok(true)
     }
 
     fn format(&mut self) -> Result<i64> {

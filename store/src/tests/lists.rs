@@ -103,6 +103,8 @@ fn every_filter_lists_what_it_should_in_order_whatever_the_size_of_a_page() {
                 since: sometimes(rng, time),
                 until: sometimes(rng, time),
                 without_steps: rng.u8(..4) == 0,
+                job: None,
+                words: Default::default(),
                 steps_of: Vec::from_iter((rng.u8(..8) == 0).then_some(play)),
             };
             let (mut jobs, mut tasks) = (Vec::new(), Vec::new());

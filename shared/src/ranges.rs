@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use hostq_producer::HostName;
+use crate::HostName;
 
 /// What comes before and after a number in a name.
 type Frame<'a> = (&'a str, &'a str);

@@ -1,0 +1,56 @@
+//! Submitting and retrying for a token.
+
+use std::collections::BTreeMap;
+
+use hostq_producer::{Error, Job, JobId, Selection};
+use hostq_shared::{JobExt, spec::JobSpec, trust::Trust};
+use hostq_store::Token;
+
+use crate::{
+    app::App,
+    problem::{Problem, Result},
+};
+
+/// Which of a job's tasks to run again.
+pub(crate) enum Retried {
+    /// These, which must be final.
+    Selected(Selection),
+    /// Those that are final.
+    Finished,
+}
+
+pub(crate) fn job_of(spec: JobSpec) -> Result<Job> {
+    if spec.targets_localhost() {
+        return Err(Problem::unprocessable("the server runs nothing on localhost; name a host"));
+    }
+    Ok(Job::from_spec(spec))
+}
+
+impl App {
+    pub(crate) async fn submit(&self, token: &Token, spec: JobSpec) -> Result<JobId> {
+        let client = self.client_for(token, Trust::default())?;
+        client.submit(job_of(spec)?).await.map_err(Problem::of_submit)
+    }
+
+    /// Makes a new job, under `id` if there is one, from the signed record of `job`. It gives none
+    /// if those tasks have all succeeded.
+    pub(crate) async fn retry(
+        &self,
+        token: &Token,
+        (job, tasks): (JobId, Retried),
+        secrets: &BTreeMap<String, String>,
+        id: Option<JobId>,
+    ) -> Result<Option<JobId>> {
+        let client = self.client_for(token, self.trust())?;
+        let secret = |name: &str| secrets.get(name).cloned();
+        let retry = match tasks {
+            Retried::Selected(tasks) => Box::pin(client.retry_selected(job, tasks, secret)).await,
+            Retried::Finished => Box::pin(client.retry_finished(job, secret)).await,
+        };
+        let retry = match retry {
+            Err(Error::NothingToRetry(_)) => return Ok(None),
+            retry => id.into_iter().fold(retry?, Job::id),
+        };
+        client.submit(retry).await.map(Some).map_err(Problem::of_submit)
+    }
+}
