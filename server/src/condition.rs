@@ -18,6 +18,7 @@ use crate::{
 /// For a store that another collector writes to, since nothing says when that has.
 const POLL_STORE_EVERY: Duration = Duration::from_millis(100);
 const CHECK_BROKER_EVERY: Duration = Duration::from_secs(1);
+const SILENCE_LIMIT: Duration = Duration::from_secs(6);
 /// A store that takes longer than this to get what the history has counts as behind.
 const CATCH_UP_LIMIT: Duration = Duration::from_secs(2);
 
@@ -34,6 +35,10 @@ pub(crate) struct Condition {
 impl Condition {
     pub(crate) fn require_broker(&self) -> Result<()> {
         self.broker_problem.borrow().as_ref().map_or(Ok(()), |why| Err(Problem::unavailable(why)))
+    }
+
+    pub(crate) async fn until_broker_is_back(&self) {
+        let _ = self.broker_problem.subscribe().wait_for(Option::is_none).await;
     }
 
     pub(crate) fn messages_behind(&self) -> u64 {
@@ -77,7 +82,13 @@ pub(crate) async fn follow_store(app: Arc<App>, mut progress: watch::Receiver<Op
 
 pub(crate) async fn follow_broker(app: Arc<App>) {
     loop {
-        let problem = app.link.connect().await.err().map(|error| error.to_string());
+        // A broker that hangs keeps its connections, so it is also asked something.
+        let history = Stream::History.name(app.link.namespace());
+        let problem = match timeout(SILENCE_LIMIT, app.link.inspect(&history)).await {
+            Ok(Ok(_)) => None,
+            Ok(Err(_)) => app.link.connect().await.err().map(|error| error.to_string()),
+            Err(_) => Some(format!("the broker has not answered for {SILENCE_LIMIT:?}")),
+        };
         app.condition.broker_problem.send_replace(problem);
         // Finding the end of the history costs the broker something, so it waits for an audience.
         if app.live.is_watched() || app.condition.messages_behind() > 0 {

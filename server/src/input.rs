@@ -79,7 +79,14 @@ pub(crate) async fn json<T: DeserializeOwned>(body: Body) -> Result<T> {
         // Tracking the path is slow, so only a body that has failed is read that way.
         let from = &mut serde_json::Deserializer::from_slice(bytes);
         let placed = serde_path_to_error::deserialize::<_, T>(from).err();
-        Problem::unprocessable(placed.map_or(error.to_string(), |placed| placed.to_string()))
+        let why = placed.map_or(error.to_string(), |placed| placed.to_string());
+        // serde's message quotes the value.
+        let is_secret = why.trim_start_matches("job.").starts_with("secret_env");
+        Problem::unprocessable(if is_secret {
+            "secret_env: expected an object of strings"
+        } else {
+            &why
+        })
     })
 }
 

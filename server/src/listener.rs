@@ -9,6 +9,7 @@ use hyper_util::{
     rt::{TokioIo, TokioTimer},
     service::TowerToHyperService,
 };
+use nix::sys::socket::{setsockopt, sockopt::TcpUserTimeout};
 use tokio::{
     io::{AsyncRead, AsyncWrite, AsyncWriteExt},
     net::TcpListener,
@@ -24,6 +25,8 @@ const CONNECTIONS: usize = 2048;
 const HEAD_BYTES: usize = 64 << 10;
 /// For the TLS handshake and a request's head. It also ends a connection that stays idle.
 const HEAD_LIMIT: Duration = Duration::from_secs(30);
+/// Ends a connection whose reader takes nothing for this long.
+const STALL_LIMIT_MS: u32 = 60_000;
 const LINGER: Duration = Duration::from_secs(2);
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
@@ -69,6 +72,7 @@ impl Listener {
                 continue;
             }
             let _ = stream.set_nodelay(true);
+            let _ = setsockopt(&stream, TcpUserTimeout, &STALL_LIMIT_MS);
             let (tls, routes) = (self.tls.clone(), routes.clone());
             connections.spawn(async move {
                 let Some(tls) = tls else { return answer(stream, peer, routes).await };

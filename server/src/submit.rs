@@ -51,6 +51,10 @@ impl App {
             Err(Error::NothingToRetry(_)) => return Ok(None),
             retry => id.into_iter().fold(retry?, Job::id),
         };
-        client.submit(retry).await.map(Some).map_err(Problem::of_submit)
+        match client.submit(retry).await {
+            // More tasks have failed since this ID was used, and a repeat must not run any twice.
+            Err(Error::Conflict(earlier)) => Ok(Some(earlier)),
+            submitted => submitted.map(Some).map_err(Problem::of_submit),
+        }
     }
 }

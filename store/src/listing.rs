@@ -41,8 +41,13 @@ pub struct PageStart {
 }
 
 impl PageStart {
+    /// At this task, for a filter that names its job.
+    pub fn in_job(job: JobId, task: u32) -> Self {
+        Self { at: 0, job, task: Some(task) }
+    }
+
     /// At this task of `job`, or else after the job.
-    pub fn at(job: &JobSummary, task: Option<u32>) -> Self {
+    fn at(job: &JobSummary, task: Option<u32>) -> Self {
         Self { at: job.submitted_at.as_millisecond(), job: job.job, task }
     }
 }

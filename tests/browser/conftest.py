@@ -14,7 +14,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from hostq.testing import Sandbox
 
-LIMIT = int(os.environ.get("L", 90))
+LIMIT = 90
 expect.set_options(timeout=LIMIT * 1000)
 
 
@@ -82,7 +82,7 @@ class Fleet:
         return job
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def sandbox_settings():
     with Sandbox():
         yield dict(os.environ)

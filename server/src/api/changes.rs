@@ -19,7 +19,7 @@ use super::{
 };
 use crate::{
     problem::{Problem, Result},
-    submit::Retried,
+    submit::{Retried, job_of},
 };
 
 const KEY_LASTS: Duration = Duration::from_secs(24 * 3600);
@@ -40,8 +40,15 @@ impl Answer for Submitted {
 }
 
 pub(super) async fn submit(call: Call, _: Nothing, mut spec: JobSpec) -> Result<Submitted> {
-    if call.headers.contains_key(IDEMPOTENCY_KEY) {
-        spec.check().map_err(Problem::unprocessable)?;
+    if let Some(key) = key_of(&call)? {
+        if call.app.stores.run(move |store| store.has_outcome(&key)).await? {
+            spec.check().map_err(Problem::unprocessable)?;
+        } else {
+            // A mistake, such as a target that matches nothing, must not use the key up.
+            Box::pin(call.app.reader.dry_run(job_of(spec.clone())?))
+                .await
+                .map_err(Problem::of_submit)?;
+        }
         // Even a digest of a secret would let a reader of the store guess at it.
         let names = spec.secret_env.keys().map(|name| (name.clone(), String::new())).collect();
         let gist = JobSpec { secret_env: names, traceparent: None, ..spec.clone() };
@@ -53,20 +60,25 @@ pub(super) async fn submit(call: Call, _: Nothing, mut spec: JobSpec) -> Result<
     Ok(Submitted { job: call.app.submit(&call.token, spec).await? })
 }
 
-/// The job ID that the request's idempotency key stands for. Submitting again under one ID runs
-/// nothing twice, and also completes a submit that broke off.
-async fn id_for_key(
-    Call { app, token, headers }: &Call,
-    request: &impl Serialize,
-    chosen: Option<JobId>,
-) -> Result<Option<JobId>> {
-    let Some(key) = headers.get(IDEMPOTENCY_KEY) else { return Ok(chosen) };
+/// The name under which the store has the request's idempotency key.
+fn key_of(Call { token, headers, .. }: &Call) -> Result<Option<String>> {
+    let Some(key) = headers.get(IDEMPOTENCY_KEY) else { return Ok(None) };
     if !(1..=LONGEST_KEY).contains(&key.len()) {
         return Err(Problem::bad_request(format!(
             "{IDEMPOTENCY_KEY} has 1 to {LONGEST_KEY} bytes"
         )));
     }
-    let key = format!("key {} {}", token.name, digest(key.as_bytes()));
+    Ok(Some(format!("key {} {}", token.name, digest(key.as_bytes()))))
+}
+
+/// The job ID that the request's idempotency key stands for. Submitting again under one ID runs
+/// nothing twice, and also completes a submit that broke off.
+async fn id_for_key(
+    call: &Call,
+    request: &impl Serialize,
+    chosen: Option<JobId>,
+) -> Result<Option<JobId>> {
+    let (Some(key), app) = (key_of(call)?, &call.app) else { return Ok(chosen) };
     let request = digest(Json::of(request).as_str().as_bytes());
     let outcome = format!("{request}{}", chosen.unwrap_or_else(JobId::generate));
     let until = wire::later(wire::now(), KEY_LASTS);
@@ -98,6 +110,9 @@ fn select(id: JobOrTask, host: Option<HostName>, tasks: Option<Vec<u32>>) -> Res
         return Err(Problem::unprocessable(format!(
             "{id} names its task already; leave out tasks"
         )));
+    }
+    if tasks.as_ref().is_some_and(Vec::is_empty) {
+        return Err(Problem::unprocessable("tasks is empty; leave it out to mean all"));
     }
     let selection = host.into_iter().fold(Selection::all(), Selection::host);
     Ok(tasks.or(id.task.map(|task| vec![task])).into_iter().fold(selection, Selection::tasks))
@@ -145,8 +160,9 @@ pub(super) async fn retry(call: Call, subject: Subject, body: RetryRequest) -> R
     if finished && (host.is_some() || tasks.is_some() || id.task.is_some()) {
         return Err(Problem::unprocessable("finished is for a whole job; name no host or task"));
     }
-    let new_id = id_for_key(&call, &(id, &host, &tasks, finished), None).await?;
-    let tasks =
-        if finished { Retried::Finished } else { Retried::Selected(select(id, host, tasks)?) };
+    // Checked first, so that a mistake does not use the key up.
+    let selection = select(id, host.clone(), tasks.clone())?;
+    let new_id = id_for_key(&call, &(id, host, tasks, finished), None).await?;
+    let tasks = if finished { Retried::Finished } else { Retried::Selected(selection) };
     Ok(Retry { job: call.app.retry(&call.token, (id.job, tasks), &secret_env, new_id).await? })
 }

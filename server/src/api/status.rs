@@ -1,6 +1,6 @@
 //! One job, as `hostq status --json` gives it.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use hostq_producer::{Client, JobStatus, TaskId, Watch};
 use hostq_shared::{JobOrTask, ServerExt, fold::JobFold, spec::DurationText, wire::Lookup};
@@ -43,11 +43,15 @@ pub(super) async fn get(call: Call, subject: Subject, query: StatusQuery) -> Res
     if id.task.is_none() {
         refuse_if_large(app, id).await?;
     }
+    let (_place, began) = (wait.map(|_| app.live.take_place()).transpose()?, Instant::now());
     if let Err(away) = app.condition.require_broker() {
         let fold = app.stores.read(move |reader| stored(reader, id)).await?;
         let mut status = fold.is_known().then(|| Client::status_from(&fold)).ok_or(away.clone())?;
         status.note = Some(format!("this may not be the latest: {}", away.detail));
-        return Ok(status);
+        let patience = wait.filter(|_| !status.finished).unwrap_or_default();
+        if timeout(patience, app.condition.until_broker_is_back()).await.is_err() {
+            return Ok(status);
+        }
     }
     let (client, task) = (&app.reader, id.task.map(|task| TaskId { job: id.job, task }));
     let Some(wait) = wait else {
@@ -56,13 +60,12 @@ pub(super) async fn get(call: Call, subject: Subject, query: StatusQuery) -> Res
             None => Box::pin(client.status(id.job)).await?,
         });
     };
-    let _place = app.live.take_place()?;
     let mut watch = match task {
         Some(task) => Box::pin(client.watch_task(task)).await?,
         None => Box::pin(client.watch(id.job)).await?,
     };
     // Whatever ends the wait early, the status says where the job stands.
-    let _ = timeout(wait, to_the_end(&mut watch)).await;
+    let _ = timeout(wait.saturating_sub(began.elapsed()), to_the_end(&mut watch)).await;
     Ok(Box::pin(watch.status()).await)
 }
 

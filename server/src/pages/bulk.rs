@@ -79,13 +79,22 @@ pub(super) async fn confirm(visit: Visit, Form(wish): Form<Wish>) -> Result<Resp
         wish.selected.or(wish.matching).ok_or(Problem::bad_request("no action was chosen"))?;
     let (mut picker, mut counts) = (Picker::new(app, verb).await?, BTreeMap::new());
     let mut plan = Plan { seed: JobId::generate(), states: STATES.into(), tasks: BTreeMap::new() };
+    let filter: Filter = input::fields::<ListQuery>(&wish.query)?.filter()?;
     if wish.selected.is_none() {
-        let filter: Filter = input::fields::<ListQuery>(&wish.query)?.filter()?;
         picker.add(&filter, None, |_| Some(true)).await?;
-        plan.states = filter.states;
+        plan.states = filter.states.clone();
     }
     for id in wish.id.iter().filter(|_| wish.selected.is_some()) {
-        if verb == Verb::Cancel && id.task.is_none() {
+        if filter.host.is_some() && id.task.is_none() {
+            let (job, host) = (Some(id.job), filter.host.clone());
+            picker
+                .add(
+                    &Filter { job, host, states: STATES.into(), ..Filter::default() },
+                    None,
+                    |_| Some(true),
+                )
+                .await?;
+        } else if verb == Verb::Cancel && id.task.is_none() {
             let all = app.job(id.job).await?.summary.counts.into_iter();
             let open: usize = all.filter(|(state, _)| verb.suits(*state)).map(|it| it.1).sum();
             counts.extend((open > 0).then_some((id.job, open)));
@@ -93,6 +102,9 @@ pub(super) async fn confirm(visit: Visit, Form(wish): Form<Wish>) -> Result<Resp
         } else {
             picker.add_of_job(id.job, id.task.map(|task| [task].into()), &STATES).await?;
         }
+    }
+    if verb == Verb::Retry {
+        picker.leave_out_jobs_with_secrets().await?;
     }
     for (job, tasks) in &picker.picked {
         counts.entry(*job).or_insert(tasks.len());
@@ -119,12 +131,14 @@ pub(super) async fn confirm(visit: Visit, Form(wish): Form<Wish>) -> Result<Resp
         }
         @if counts.is_empty() {
             @if wish.selected.is_some() && wish.id.is_empty() { p { "Nothing was selected." } }
-            @else if picker.left_out.is_empty() {
+            @else if picker.left_out.is_empty() && wish.matching.is_some() && !filter.states.is_empty() {
+                p { "The filters apply to each task, and none that is in a chosen state can be " @if verb == Verb::Retry { "retried." } @else { "cancelled." } }
+            } @else if picker.left_out.is_empty() {
                 p { @if verb == Verb::Retry { "None of those tasks has ended without success." } @else { "Those tasks have all ended." } }
             }
             (back_link(&wish.back, "Go back"))
         } @else {
-            p { (effect) }
+            p { (effect) @if let Some(host) = &filter.host { " Only tasks on " strong { (host) } " are meant." } }
             ul {
                 @for (job, tasks) in &shown { li { (job_link(job)) ", from " (time(job.submitted_at)) ": " (counted(*tasks, "task")) } }
                 @if counts.len() > shown.len() { li { "and " (counted(counts.len() - shown.len(), "more job")) } }

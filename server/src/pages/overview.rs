@@ -15,7 +15,7 @@ use super::{
     hosts::host_state,
     layout::{FLEET_AGE, Visit},
     lists::job_table,
-    parts::{Tone, counted, empty, number, short},
+    parts::{Tone, counted, empty, notice, number, short},
     pools::pool_state,
 };
 use crate::{input::Query, problem::Result};
@@ -66,7 +66,7 @@ pub(super) async fn show(
             (tile(Tone::Active, tasks_in(&[State::Running]), "tasks running", "tasks?state=running"))
             (tile(Tone::Waiting, tasks_in(&[State::Queued, State::Held]), "tasks waiting", "tasks?state=queued,held"))
             (tile(Tone::Bad, failures, &format!("failed in {}", period.in_words()),
-                &format!("tasks?{failed_query}&since={}", period.as_str())))
+                &format!("tasks?{failed_query}")))
             @if let Ok(hosts) = &hosts {
                 @let ready = hosts.iter().filter(|host| host.unavailable().is_none()).count();
                 @let tone = if ready < hosts.len() { Tone::Warning } else { Tone::Good };
@@ -74,6 +74,9 @@ pub(super) async fn show(
             }
         }
         @if let (Ok(hosts), Ok(pools)) = (&hosts, &pools) { (attention(hosts, pools)) }
+        @else if let Some(why) = hosts.as_ref().err().or(pools.as_ref().err()).filter(|_| app.condition.require_broker().is_ok()) {
+            (notice(Tone::Warning, html! { "Hosts and pools are not shown, since " (short(&why.detail, 300)) "." }))
+        }
         section #failed {
             div.title { h2 { "Latest failures" } a href={ "jobs?" (failed_query) } { "All failed jobs" } }
             @if failed.jobs.is_empty() { p.hint { "No job has failed." } }

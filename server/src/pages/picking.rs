@@ -13,6 +13,7 @@ use hostq_shared::{
 use hostq_store::PageStart;
 use serde::Deserialize;
 
+use super::job::work_of;
 use crate::{
     app::App,
     filters::MOST_ROWS,
@@ -115,6 +116,18 @@ impl<'a> Picker<'a> {
         Ok(())
     }
 
+    /// No record keeps their values, and a page does not ask for them.
+    pub(super) async fn leave_out_jobs_with_secrets(&mut self) -> Result<()> {
+        for job in Vec::from_iter(self.picked.keys().copied()) {
+            if work_of(&self.app.job(job).await?).is_some_and(|work| !work.secret_env.is_empty()) {
+                let why = "it needs its secrets again, which `hostq retry` and the API take";
+                *self.left_out.entry(why).or_default() +=
+                    self.picked.remove(&job).map_or(0, |it| it.len());
+            }
+        }
+        Ok(())
+    }
+
     /// Adds these tasks of one job, if they are in one of `states`.
     pub(super) async fn add_of_job(
         &mut self,
@@ -124,7 +137,7 @@ impl<'a> Picker<'a> {
     ) -> Result<()> {
         let filter = Filter { job: Some(job), states: states.into(), ..Filter::default() };
         let Some(tasks) = tasks else { return self.add(&filter, None, |_| Some(true)).await };
-        let start = PageStart::at(&self.app.job(job).await?.summary, tasks.first().copied());
+        let start = PageStart::in_job(job, tasks.first().copied().unwrap_or(0));
         let is_wanted = |row: &TaskRow| {
             (Some(&row.status.task) <= tasks.last()).then(|| tasks.contains(&row.status.task))
         };

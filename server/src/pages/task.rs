@@ -30,7 +30,7 @@ use crate::{
 pub(super) async fn find(app: &App, id: TaskId) -> Result<(JobDetail, TaskStatus)> {
     let job = app.job(id.job).await?;
     let filter = Filter { job: Some(id.job), ..Filter::default() };
-    let start = Some(PageStart::at(&job.summary, Some(id.task)));
+    let start = Some(PageStart::in_job(id.job, id.task));
     let mut page =
         app.stores.read(move |reader| reader.page(Listed::Tasks, &filter, 1, start)).await?;
     let task = page.tasks.pop().map(|row| row.status).filter(|task| task.task == id.task);

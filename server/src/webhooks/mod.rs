@@ -19,8 +19,10 @@ use url::Url;
 
 use crate::{Error, app::App};
 
-/// With this many deliveries waiting, the rest stay in the feed.
-const MOST_WAITING: usize = 100;
+/// With this many deliveries untried, or this many waiting at all, the rest stay in the feed. The
+/// second is large, so that events which an endpoint refuses do not keep it from the others.
+const MOST_UNTRIED: usize = 100;
+const MOST_WAITING: usize = 5000;
 const LOOK_AGAIN: Duration = Duration::from_millis(500);
 /// So that results of any speed cost the collector only a few transactions of others each second.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(50);
@@ -63,8 +65,15 @@ impl Webhook {
         if let Some(state) = states.iter().find(|state| !state.is_final()) {
             return Err(format!("nothing ends in the state {state}"));
         }
-        let filter =
-            Filter { states, name: job_name, tags: Vec::from_iter(tags), ..Filter::default() };
+        // A step that fails may be ignored or rescued, so by default only its play is news.
+        let without_steps = job_name.is_none() && tags.is_empty();
+        let filter = Filter {
+            states,
+            name: job_name,
+            tags: Vec::from_iter(tags),
+            without_steps,
+            ..Filter::default()
+        };
         Ok(Self { name, url, on, filter, format, secret, http: send::http_client()? })
     }
 }
@@ -120,7 +129,7 @@ fn next_deliveries(
 ) -> Result<Option<(Vec<Delivery>, u64)>, StoreError> {
     let webhook = &app.webhooks[index];
     let place = store.webhook_place(&webhook.name)?;
-    if place.waiting > MOST_WAITING / 2 {
+    if place.untried > MOST_UNTRIED / 2 || place.waiting >= MOST_WAITING {
         return Ok(None);
     }
     let page = match store.reader.feed(Feed::after(place.cursor)) {
@@ -141,7 +150,7 @@ fn next_deliveries(
         if let Some((subject, body)) = webhook.event(app, &page, (*cursor, row), place.since) {
             new.push(waiting_delivery(*cursor, subject, body));
         }
-        if place.waiting + new.len() == MOST_WAITING {
+        if place.untried + new.len() == MOST_UNTRIED {
             return Ok(Some((new, *cursor)));
         }
     }

@@ -26,6 +26,8 @@ pub struct WebhookPlace {
     pub since: Timestamp,
     /// How many of its deliveries wait.
     pub waiting: usize,
+    /// How many of those have not been tried yet.
+    pub untried: usize,
 }
 
 /// One event for one webhook.
@@ -84,10 +86,16 @@ impl ServerStore {
     /// The place of a webhook that has been added.
     pub fn webhook_place(&mut self, name: &str) -> Result<WebhookPlace> {
         let select = "SELECT cursor, since,
-            (SELECT count(*) FROM deliveries WHERE webhook = $1 AND next_at IS NOT NULL)
+            (SELECT count(*) FROM deliveries WHERE webhook = $1 AND next_at IS NOT NULL),
+            (SELECT count(*) FROM deliveries WHERE webhook = $1 AND next_at IS NOT NULL AND attempts = 0)
             FROM webhooks WHERE name = $1";
         let mut row = self.read(|db| db.one(select, values![name]))?;
-        Ok(WebhookPlace { cursor: row.number()?, since: row.parsed()?, waiting: row.number()? })
+        Ok(WebhookPlace {
+            cursor: row.number()?,
+            since: row.parsed()?,
+            waiting: row.number()?,
+            untried: row.number()?,
+        })
     }
 
     /// Adds deliveries and moves the webhook on to `cursor`, in one transaction.

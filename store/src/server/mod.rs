@@ -61,6 +61,12 @@ impl ServerStore {
         self.reader.connection.lead()
     }
 
+    /// Whether a request has an outcome.
+    pub fn has_outcome(&mut self, id: &str) -> Result<bool> {
+        let select = "SELECT count(*) FROM requests WHERE id = $1";
+        self.read(|db| Ok(db.one(select, values![id])?.number::<i64>()? > 0))
+    }
+
     /// Notes `outcome` for a request, unless it has one. Gives the outcome that counts.
     pub fn first_outcome(&mut self, id: &str, outcome: &str, until: Timestamp) -> Result<String> {
         let upsert = "INSERT INTO requests VALUES ($1, $2, $3)

@@ -10,6 +10,7 @@ use super::{folding::assert_columns, lists::listed, *};
 
 const FORMAT_1: &[u8] = include_bytes!("../../fixtures/format-1.db");
 const FORMAT_2: &[u8] = include_bytes!("../../fixtures/format-2.db");
+const FORMAT_3: &[u8] = include_bytes!("../../fixtures/format-3.db");
 
 fn file_of(bytes: &[u8]) -> Place {
     let place = Place::file();
@@ -38,7 +39,7 @@ fn refusal(place: &Place, namespace: &str) -> String {
 
 #[test]
 fn a_store_of_each_format_opens_with_every_row_as_it_was_and_takes_more_results() {
-    for fixture in [FORMAT_1, FORMAT_2] {
+    for fixture in [FORMAT_1, FORMAT_2, FORMAT_3] {
         let place = file_of(fixture);
         let before = documented_rows(&place);
         drop(place.open());

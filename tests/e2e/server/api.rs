@@ -89,6 +89,8 @@ fn a_bad_request_is_a_problem_that_names_its_cause() {
     ] {
         assert_eq!(server.post("/api/jobs", body).is(status).says(cause).json()["status"], status);
     }
+    let misplaced = server.post("/api/jobs", r#"{"secret_env": "hunter2"}"#).is(422);
+    assert!(!misplaced.says("secret_env: ").body.contains("hunter2"));
     server.get("/api/jobs?stat=failed").is(400).says("unknown field");
     server.get("/api/jobs?state=faild").is(400).says("did you mean");
     server.get("/api/jobs/123").is(400).says("not a job ID");
@@ -123,12 +125,34 @@ fn a_repeat_with_one_idempotency_key_runs_nothing_twice_in_a_race_or_after_a_res
         post(&server, "one", &json!({"target": "web1", "shell": "true"}))
             .is(422)
             .says("another request");
+        post(&server, "two", &json!({"target": "wbe1", "shell": "true"})).is(422);
         post(&server, "two", &spec).is(201);
         for job in server.get("/api/jobs").json()["jobs"].as_array().unwrap() {
             finished(&server, job["job"].as_str().unwrap());
         }
         assert_eq!(fleet.read("runs"), "ran\nran\n");
     });
+}
+
+#[test]
+fn a_repeated_retry_gives_its_first_job_even_if_more_tasks_have_failed_since() {
+    let fleet = Fleet::with_workers(&["web1"]);
+    let server = with_key(&fleet, "store.db");
+    let shell = "while [ $HOSTQ_ITEM = late ] && [ ! -e go ]; do sleep 0.05; done; false";
+    let items = ["early", "late"];
+    let spec = json!({"target": "web1", "shell": shell, "each": items, "cwd": fleet.dir()});
+    let job = submit(&server, spec);
+    let early = server.get(&format!("/api/jobs/{job}/0?wait=80s")).is(200).json();
+    assert_eq!(early["tasks"][0]["state"], "failed");
+    let retry = |body| {
+        let headers = [("authorization", &*bearer(&server.token)), ("idempotency-key", "one")];
+        server.send("POST", &format!("/api/jobs/{job}/retry"), &headers, body)
+    };
+    retry(r#"{"tasks": []}"#).is(422).says("tasks is empty");
+    let first = retry(r#"{"finished": true}"#).is(201).body;
+    fleet.write("go", "");
+    finished(&server, &job);
+    assert_eq!(retry(r#"{"finished": true}"#).is(201).body, first);
 }
 
 #[test]

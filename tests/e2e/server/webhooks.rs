@@ -141,6 +141,20 @@ fn each_webhook_gets_what_it_asks_for_signed_whatever_the_others_do() {
 }
 
 #[test]
+fn events_that_an_endpoint_refuses_do_not_keep_later_ones_from_it() {
+    let fleet = Fleet::with_workers(&["web1"]);
+    let endpoint = Endpoint::answering(400);
+    fleet.write("home/.config/hostq/config.toml", table("tasks", &endpoint.url, "on = 'task'"));
+    let server = with_key(&fleet, "store.db");
+    let items = Vec::from_iter((0..150).map(|item| item.to_string()));
+    submit(&server, json!({"target": "web1", "module": "ping", "each": items}));
+    eventually("every event has been tried", || {
+        let ids = endpoint.await_posts(1, "400").into_iter().map(|post| post["webhook-id"].clone());
+        std::collections::HashSet::<String>::from_iter(ids).len() == 150
+    });
+}
+
+#[test]
 fn a_webhook_that_cannot_work_stops_the_start() {
     let fleet = Fleet::new();
     let good = table("a", "http://127.0.0.1:1", "");
