@@ -10,9 +10,8 @@ import uuid
 from pathlib import Path
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
-
 from hostq.testing import Sandbox
+from playwright.sync_api import expect, sync_playwright
 
 LIMIT = 90
 expect.set_options(timeout=LIMIT * 1000)
@@ -38,13 +37,20 @@ class Fleet:
 
     def run(self, *args, **options):
         options = {"env": self.env, "cwd": self.folder, "text": True, **options}
-        done = subprocess.run(["hostq", *args], capture_output=True, check=False, **options)
+        done = subprocess.run(
+            ["hostq", *args], capture_output=True, check=False, **options
+        )
         assert done.returncode in (0, 1, 3), done.stderr
         return done.stdout.strip()
 
     def start(self, name, *args):
         with (self.folder / f"{name}.log").open("w") as log:
-            options = {"env": self.env, "cwd": self.folder, "stdout": log, "stderr": log}
+            options = {
+                "env": self.env,
+                "cwd": self.folder,
+                "stdout": log,
+                "stderr": log,
+            }
             self.processes[name] = subprocess.Popen(["hostq", *args], **options)
 
     def stop(self, name):
@@ -53,9 +59,13 @@ class Fleet:
         process.wait()
 
     def serve(self, address, *args):
-        self.start("server", "serve", "--db=db", "--listen", address, "--key", self.key, *args)
+        self.start(
+            "server", "serve", "--db=db", "--listen", address, "--key", self.key, *args
+        )
         log = self.folder / "server.log"
-        self.url = eventually(lambda: re.search(r"listening on (\S+)\n", log.read_text()))[1]
+        self.url = eventually(
+            lambda: re.search(r"listening on (\S+)\n", log.read_text())
+        )[1]
 
     def restart_server(self, *args):
         self.stop("server")
@@ -68,13 +78,21 @@ class Fleet:
         for name in names:
             own = [f"--name={name}", f"--state-dir={name}", f"--trust={self.key}.pub"]
             self.start(name, "worker", *own, *args)
-        eventually(lambda: set(names) <= {it["host"] for it in self.json("hosts") if it["online"]})
+        eventually(
+            lambda: (
+                set(names) <= {it["host"] for it in self.json("hosts") if it["online"]}
+            )
+        )
 
     def json(self, verb, *args):
-        return [json.loads(line) for line in self.run(verb, "--json", *args).splitlines()]
+        return [
+            json.loads(line) for line in self.run(verb, "--json", *args).splitlines()
+        ]
 
     def fire(self, target, shell, *args):
-        return self.run("run", target, "-d", f"--cwd={self.folder}", "--shell", shell, *args)
+        return self.run(
+            "run", target, "-d", f"--cwd={self.folder}", "--shell", shell, *args
+        )
 
     def finish(self, target, shell, *args):
         job = self.fire(target, shell, *args)
@@ -116,7 +134,10 @@ def anonymous(browser):
         page, faults = context.new_page(), []
         page.on("pageerror", lambda error: faults.append(error))
         page.on("dialog", lambda dialog: faults.append(dialog.message))
-        page.on("console", lambda it: "Security Policy" in it.text and faults.append(it.text))
+        page.on(
+            "console",
+            lambda it: "Security Policy" in it.text and faults.append(it.text),
+        )
         yield page
         assert faults == []
 
@@ -136,7 +157,9 @@ def look():
             page.set_viewport_size({"width": width, "height": 720})
             page.emulate_media(color_scheme=scheme)
             if folder := os.environ.get("HOSTQ_SCREENSHOTS"):
-                page.screenshot(path=Path(folder) / f"{name}-{size}.png", full_page=True)
+                page.screenshot(
+                    path=Path(folder) / f"{name}-{size}.png", full_page=True
+                )
             assert page.evaluate("document.documentElement.scrollWidth") <= width, name
 
     return look

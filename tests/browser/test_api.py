@@ -11,7 +11,9 @@ MANUAL = Path(__file__).parents[2] / "docs/api.md"
 def test_schemathesis_finds_no_server_error_and_no_mismatch(fleet):
     # The worker does not trust this key, so whatever is generated runs nowhere.
     fleet.add_workers("web1", args=["--pool=mail"])
-    job = fleet.finish("web1", "echo out; false", "--retries=1", "--retry-delay=1ms", "--tag=a=b")
+    job = fleet.finish(
+        "web1", "echo out; false", "--retries=1", "--retry-delay=1ms", "--tag=a=b"
+    )
     fleet.run("keygen", "stranger")
     fleet.key = "stranger"
     fleet.restart_server()
@@ -43,10 +45,17 @@ def shown_by(example, actual):
 
 def test_the_manuals_examples_give_what_it_shows(fleet):
     fleet.add_workers("host1", "host2")
-    examples = re.findall(r"```sh\n(.*?)```\n\n```json\n(.*?)```", MANUAL.read_text(), re.DOTALL)
+    examples = re.findall(
+        r"```sh\n(.*?)```\n\n```json\n(.*?)```", MANUAL.read_text(), re.DOTALL
+    )
     assert len(examples) == MANUAL.read_text().count("```sh") > 5
     script = "\nprintf '\\0'\n".join(commands for commands, _ in examples)
-    env = {**fleet.env, "HOSTQ_SERVER": fleet.url, "HOSTQ_TOKEN": fleet.token, "no_proxy": "*"}
+    env = {
+        **fleet.env,
+        "HOSTQ_SERVER": fleet.url,
+        "HOSTQ_TOKEN": fleet.token,
+        "no_proxy": "*",
+    }
     printed = subprocess.check_output(["bash", "-ec", script], env=env, text=True)
     for (commands, shown), answer in zip(examples, printed.split("\0"), strict=True):
         assert shown_by(json.loads(shown), json.loads(answer)), f"{commands}\n{answer}"

@@ -26,7 +26,9 @@ def test_the_sandboxs_link_leads_to_running_watching_and_retrying(anonymous, tmp
     page = anonymous
     pipes = {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen(["hostq", "sandbox", "--", "cat"], **pipes) as sandbox:
-        page.goto(next(line for line in sandbox.stderr if "/login?" in line).split()[-1])
+        page.goto(
+            next(line for line in sandbox.stderr if "/login?" in line).split()[-1]
+        )
         follow(page, "Run")
         page.get_by_label("Target").fill("host*")
         expect(page.locator("#matching")).to_contain_text("3 hosts: host[1-3]")
@@ -48,7 +50,9 @@ def test_the_sandboxs_link_leads_to_running_watching_and_retrying(anonymous, tmp
         shows(page, "token:sandbox")
 
 
-def test_logging_in_leads_back_and_a_viewer_is_offered_no_action(anonymous, fleet, look):
+def test_logging_in_leads_back_and_a_viewer_is_offered_no_action(
+    anonymous, fleet, look
+):
     page = anonymous
     fleet.add_workers("web1", args=["--pool=mail"])
     job = fleet.finish("web1", "false")
@@ -59,7 +63,15 @@ def test_logging_in_leads_back_and_a_viewer_is_offered_no_action(anonymous, flee
     page.get_by_label("Token").fill(fleet.add_token("eve", "viewer"))
     page.keyboard.press("Enter")
     shows(page, job)
-    for path in [f"jobs/{job}", f"jobs/{job}/0", "jobs", "tasks", "hosts/web1", "pools", "run"]:
+    for path in [
+        f"jobs/{job}",
+        f"jobs/{job}/0",
+        "jobs",
+        "tasks",
+        "hosts/web1",
+        "pools",
+        "run",
+    ]:
         page.goto(f"{fleet.url}/{path}")
         expect(page.locator("main form[method=post] button")).to_have_count(0)
     page.goto(f"{fleet.url}/jobs")
@@ -84,7 +96,9 @@ def test_each_empty_page_says_what_to_do(page, look):
         look(page, f"empty-{name.lower()}")
 
 
-def test_lists_are_searched_by_keyboard_with_the_filters_in_the_address(page, fleet, look):
+def test_lists_are_searched_by_keyboard_with_the_filters_in_the_address(
+    page, fleet, look
+):
     fleet.add_workers("web1", "web2")
     job = fleet.finish("web*", "echo nginx; [ $HOSTQ_HOST = web1 ]", "--tag=team=web")
     fleet.finish("web1", "true", "--name=Nightly backup")
@@ -123,7 +137,9 @@ def test_lists_are_searched_by_keyboard_with_the_filters_in_the_address(page, fl
     look(page, "error")
 
 
-def test_many_are_retried_or_cancelled_after_a_confirmation_with_the_count(page, fleet, look):
+def test_many_are_retried_or_cancelled_after_a_confirmation_with_the_count(
+    page, fleet, look
+):
     fleet.add_workers("web1", "web2")
     for name in ["one", "two", "three"]:
         fleet.finish("web*", "[ -e mended ]", f"--name={name}")
@@ -158,7 +174,9 @@ def test_many_are_retried_or_cancelled_after_a_confirmation_with_the_count(page,
     follow(page, "Jobs")
     press(page, "Cancel all that match")
     press(page, "Cancel 2 tasks")
-    assert {task["state"] for task in fleet.json("wait", jobs[2])[0]["tasks"]} == {"cancelled"}
+    assert {task["state"] for task in fleet.json("wait", jobs[2])[0]["tasks"]} == {
+        "cancelled"
+    }
 
 
 def test_hosts_are_drained_and_pools_paused_and_limited(page, fleet):
@@ -207,13 +225,28 @@ def test_the_run_form_sends_only_what_it_has_shown(page, fleet, look):
 def test_users_text_is_text_on_every_page(page, fleet):
     fleet.add_workers("web1", args=[f"--label=a={HOSTILE}"])
     (fleet.folder / "items").write_text(HOSTILE)
-    labels = [f"--name={HOSTILE}", f"--tag=a={HOSTILE}", f"--env=A={HOSTILE}", "--each=items"]
-    job = fleet.fire("web1", f'echo "$A"; echo "$A" >&2; {WAIT}; false # {HOSTILE}', *labels)
+    labels = [
+        f"--name={HOSTILE}",
+        f"--tag=a={HOSTILE}",
+        f"--env=A={HOSTILE}",
+        "--each=items",
+    ]
+    job = fleet.fire(
+        "web1", f'echo "$A"; echo "$A" >&2; {WAIT}; false # {HOSTILE}', *labels
+    )
     page.goto(f"{fleet.url}/jobs/{job}/0")
     expect(page.locator("#stdout pre")).to_have_text(HOSTILE)
     (fleet.folder / "go").touch()
     shows(page, "exit code 1")
-    for path in ["", "jobs", "tasks", f"jobs/{job}", f"jobs/{job}/0", "hosts", "hosts/web1"]:
+    for path in [
+        "",
+        "jobs",
+        "tasks",
+        f"jobs/{job}",
+        f"jobs/{job}/0",
+        "hosts",
+        "hosts/web1",
+    ]:
         page.goto(f"{fleet.url}/{path}")
         shows(page, HOSTILE[:40])
         expect(page.locator("main :is(img, script)")).to_have_count(0)
@@ -237,7 +270,9 @@ def test_a_page_under_a_prefix_misses_nothing_while_its_server_restarts(page, fl
     expect(page).to_have_url(f"{fleet.url}/ops/hq/jobs/{job}/0")
     with page.expect_download() as download:
         follow(page, "Download stdout")
-    assert Path(download.value.path()).read_text().split() == [str(n + 1) for n in range(200000)]
+    assert Path(download.value.path()).read_text().split() == [
+        str(n + 1) for n in range(200000)
+    ]
 
 
 PLAY = """
@@ -261,18 +296,29 @@ states = ["failed"]
 def test_a_busy_fleet_reads_well_wide_and_narrow(page, fleet, look):
     (fleet.folder / "server.toml").write_text(WEBHOOK)
     fleet.restart_server("--config=server.toml")
-    fleet.add_workers("web1", "web2", "web3", "web4", args=["--label=role=web", "--pool=images"])
-    fleet.add_workers("db1", "db2", args=["--label=role=db", "--label=dc=fra", "--pool=mail"])
+    fleet.add_workers(
+        "web1", "web2", "web3", "web4", args=["--label=role=web", "--pool=images"]
+    )
+    fleet.add_workers(
+        "db1", "db2", args=["--label=role=db", "--label=dc=fra", "--pool=mail"]
+    )
     fleet.stop("db2")
     (fleet.folder / "site.yml").write_text(PLAY)
     fleet.run("play", "site.yml")
     [play] = [job["job"] for job in fleet.json("jobs") if job["playbook"]]
-    (fleet.folder / "items").write_text("".join(f"photo-{n}.jpg\n" for n in range(1000)))
+    (fleet.folder / "items").write_text(
+        "".join(f"photo-{n}.jpg\n" for n in range(1000))
+    )
     resize = "case $HOSTQ_ITEM in *77.jpg) echo 'not a JPEG' >&2; exit 1;; esac"
     many = fleet.finish("pool:images", resize, "--each=items", "--name=Resize photos")
     waves = ["--serial=1,2", "--name=Restart app", "--shell", "[ $HOSTQ_HOST != web3 ]"]
     rollout = fleet.json("run", "web*", *waves)[0]["job"]
-    options = ["--name=Upgrade packages", "--tag=team=ops", "--retries=1", "--retry-delay=1ms"]
+    options = [
+        "--name=Upgrade packages",
+        "--tag=team=ops",
+        "--retries=1",
+        "--retry-delay=1ms",
+    ]
     upgrade = fleet.finish("web*", UPGRADE, *options)
     progress = "echo dumping app; echo hostq-progress 3 10 tables >&2"
     backup = fleet.fire("db*", f"{progress}; {WAIT}", "--name=Nightly backup")
@@ -296,4 +342,6 @@ def test_a_busy_fleet_reads_well_wide_and_narrow(page, fleet, look):
         shows(page, text)
         look(page, name)
     page.goto(f"{fleet.url}/jobs/{upgrade}")
-    expect(page.locator(".result summary")).to_contain_text(["failed web3", "succeeded web[1-2,4]"])
+    expect(page.locator(".result summary")).to_contain_text(
+        ["failed web3", "succeeded web[1-2,4]"]
+    )
