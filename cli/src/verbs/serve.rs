@@ -29,7 +29,7 @@ pub struct Args {
     /// A file of public keys, whose work the server may sign
     #[arg(long, value_name = "FILE")]
     trust: Option<PathBuf>,
-    /// The address at which people reach it, such as https://ops.example.com/hostq
+    /// The address at which people reach it, such as `https://ops.example.com/hostq`
     #[arg(long, value_name = "URL")]
     public_url: Option<String>,
     /// Serve HTTPS with this certificate chain, in PEM form
