@@ -1,4 +1,5 @@
--- From format 2 to format 3. migration.rs then adds each job's words to `terms`.
+-- From format 2 to format 3. migration.rs then adds each job's words to `terms`, and each rollout's
+-- settings to its `fold`.
 
 UPDATE store SET format = 3;
 

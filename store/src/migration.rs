@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use hostq_shared::{
     HostName, JobId, Namespace,
-    fold::parse_status,
+    fold::{JobFold, JobHeader, parse_status},
     listing::{JobSummary, module_of},
     text,
-    wire::{self, Json},
+    wire::{self, Json, Lookup},
 };
 use serde::Deserialize;
 
@@ -16,6 +16,7 @@ use crate::{
     error::{Result, refuse},
     feed::NewResults,
     job_row::{JobRow, JobWrites, TERMS},
+    lookup,
     position::Position,
     task_row::{SELECT, TaskRow},
     terms::Term,
@@ -56,8 +57,34 @@ pub(crate) fn migrate(db: &mut Db, from: i64, namespace: &Namespace) -> Result<(
             fill_format_2(db, from > 0)?;
         }
         db.migrate(3, include_str!("format-3.sql"))?;
+        add_rollouts_to_headers(db)?;
         index_words(db)
     })
+}
+
+/// Earlier formats have a rollout's window and failure budget only in the record's message.
+fn add_rollouts_to_headers(db: &mut Db) -> Result<()> {
+    let select = r#"SELECT job, fold FROM jobs WHERE job > $1 AND fold LIKE '%"in_rollout":true%'
+        ORDER BY job LIMIT 1"#;
+    let mut after = String::new();
+    while let Some(mut row) = db.query(select, values![&*after])?.pop() {
+        let (job, mut header): (JobId, JobHeader) = (row.parsed()?, row.json()?);
+        after = job.to_string();
+        let wanted =
+            Lookup { job, reply: Default::default(), page: None, task: Some(0), at_once: false };
+        let (mut fold, mut next) = (JobFold::new(job), Some(0));
+        while let Some(from) = next.filter(|_| fold.record().is_none()) {
+            let found;
+            (found, next) = lookup::read(db, &wanted, from)?;
+            found.messages.into_iter().for_each(|message| fold.read(&message.into()));
+        }
+        if let (Some(summary), Some(record)) = (&mut header.record, fold.record()) {
+            summary.rollout = record.rollout;
+            let update = "UPDATE jobs SET fold = $1 WHERE job = $2";
+            db.execute(update, values![Json::of(&header).as_str(), &*after])?;
+        }
+    }
+    Ok(())
 }
 
 fn index_words(db: &mut Db) -> Result<()> {

@@ -150,7 +150,7 @@ fn a_kill_in_mid_migration_leaves_format_1_and_the_next_run_migrates_it() {
     Connection::open(&path).unwrap().execute_batch(grow).unwrap();
     let contents = || {
         let db = Connection::open(&path).unwrap();
-        let rows = "SELECT (SELECT group_concat(json_array(job, name, tags, work, tasks, updated_at, fold)) FROM jobs)
+        let rows = "SELECT (SELECT group_concat(json_array(job, name, tags, work, tasks, updated_at)) FROM jobs)
             || (SELECT group_concat(json_array(job, task, state, stdout, fold)) FROM tasks), user_version
             FROM pragma_user_version";
         db.query_row(rows, [], |row| Ok((row.get::<_, String>(0)?, row.get::<_, i64>(1)?))).unwrap()
@@ -167,5 +167,5 @@ fn a_kill_in_mid_migration_leaves_format_1_and_the_next_run_migrates_it() {
 
     let feed = fleet.run(["collect", "--db", "old.db", "--after-cursor", "0"]).success();
     assert_eq!(feed.stdout.lines().count(), 6001 * 4);
-    assert!(contents() == (before, 2));
+    assert!(contents() == (before, 3));
 }

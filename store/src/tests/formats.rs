@@ -22,7 +22,8 @@ fn documented_rows(place: &Place) -> Vec<Vec<types::Value>> {
     let db = Connection::open(place.path()).unwrap();
     let rows = |table| {
         let mut select = db.prepare(&format!("SELECT * FROM {table} ORDER BY 1, 2")).unwrap();
-        let width = select.column_count();
+        // `fold` is the last column, and the collector's own.
+        let width = select.column_count() - usize::from(table != "gaps");
         let rows = select.query_map([], |row| (0..width).map(|at| row.get(at)).collect());
         rows.unwrap().map(Result::unwrap).collect::<Vec<_>>()
     };
