@@ -2,7 +2,11 @@
 
 use std::time::Duration;
 
-use hostq_link::{BrokerError, BrokerErrorKind, Lock};
+use hostq_link::{
+    BrokerError,
+    BrokerErrorKind::{InUse, Missing, Refused},
+    Lock,
+};
 use hostq_shared::{JobId, target::Target};
 use tokio::time::{Instant, sleep};
 
@@ -39,7 +43,7 @@ impl Client {
         }
         match self.lock_within(id, OWN_LOCK_TIMEOUT).await {
             // A broker user that was made by hand for submits alone may have no locks.
-            Err(Error::Broker(error)) if error.kind() == BrokerErrorKind::Refused => Ok(None),
+            Err(Error::Broker(error)) if error.kind() == Refused => Ok(None),
             lock => lock.map(Some),
         }
     }
@@ -53,7 +57,8 @@ impl Client {
         let began = Instant::now();
         loop {
             match self.link().lock(&lock_name(job)).await {
-                Err(error) if error.kind() != BrokerErrorKind::InUse => return Err(error.into()),
+                // A lock is missing if its holder on this connection let go while it was being taken.
+                Err(error) if !matches!(error.kind(), InUse | Missing) => return Err(error.into()),
                 Err(_) if began.elapsed() > limit => return Err(Error::AlreadyDriven(job)),
                 Err(_) => sleep(began.elapsed() / 4 + Duration::from_millis(5)).await,
                 Ok(lock) => return Ok(lock),
