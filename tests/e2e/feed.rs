@@ -140,11 +140,11 @@ fn a_kill_in_mid_migration_leaves_format_1_and_the_next_run_migrates_it() {
     let path = fleet.write("old.db", include_bytes!("../../store/fixtures/format-1.db"));
     // Enough copies of the fixture's job that the migration spills to the log before it commits.
     let grow = "UPDATE store SET namespace = 'migration';
-        CREATE TEMP TABLE ids AS WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 6000)
+        CREATE TEMP TABLE ids AS WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 2500)
             SELECT printf('019b5a3c-7e10-7c42-9d5e-%012d', i) AS id FROM n;
         CREATE TEMP TABLE j AS SELECT id, jobs.* FROM ids, jobs WHERE tasks = 6;
         CREATE TEMP TABLE t AS SELECT id, tasks.* FROM ids, tasks;
-        UPDATE j SET job = id, name = printf('%.4000c', 'n'); UPDATE t SET job = id;
+        UPDATE j SET job = id, name = printf('%.8000c', 'n'); UPDATE t SET job = id;
         ALTER TABLE j DROP id; ALTER TABLE t DROP id;
         INSERT INTO jobs SELECT * FROM j; INSERT INTO tasks SELECT * FROM t";
     Connection::open(&path).unwrap().execute_batch(grow).unwrap();
@@ -166,6 +166,6 @@ fn a_kill_in_mid_migration_leaves_format_1_and_the_next_run_migrates_it() {
     assert!(contents() == (before.clone(), 1));
 
     let feed = fleet.run(["collect", "--db", "old.db", "--after-cursor", "0"]).success();
-    assert_eq!(feed.stdout.lines().count(), 6001 * 4);
+    assert_eq!(feed.stdout.lines().count(), 2501 * 4);
     assert!(contents() == (before, 3));
 }
