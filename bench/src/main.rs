@@ -20,7 +20,7 @@ use crate::report::Row;
 
 type Group = fn() -> Result<Vec<Row>>;
 
-const GROUPS: [(&str, Group); 11] = [
+const GROUPS: [(&str, Group); 12] = [
     ("pools", rows::pools::measure),
     ("python", rows::python::measure),
     ("throughput", rows::throughput::measure),
@@ -31,6 +31,7 @@ const GROUPS: [(&str, Group); 11] = [
     ("growth", rows::growth::measure),
     ("store", rows::store::measure),
     ("server", rows::server::measure),
+    ("driver", rows::driver::measure),
     ("fleet", rows::fleet::measure),
 ];
 

@@ -6,6 +6,7 @@ use anyhow::Result;
 use hostq_producer::{DryRun, HostName, Job, JobId};
 use hostq_shared::{
     JobExt,
+    text::command_line,
     text::counted,
     wire::{Action, Json, Work},
 };
@@ -90,10 +91,7 @@ fn task_lines(found: &DryRun) -> Vec<String> {
 fn work_lines(found: &DryRun) -> Result<Vec<String>> {
     let work: Work = serde_json::from_str(found.work_json())?;
     let action = match &work.action {
-        Action::Command(argv) => {
-            let words = argv.iter().map(|word| shell_word(word));
-            format!("command: {}", words.collect::<Vec<_>>().join(" "))
-        }
+        Action::Command(argv) => format!("command: {}", command_line(argv)),
         Action::Shell(text) => format!("shell: {text}"),
         Action::Script { content, args } => {
             format!("script: {}, with the arguments {args:?}", counted(content.0.len(), "byte"))
@@ -108,14 +106,4 @@ fn work_lines(found: &DryRun) -> Result<Vec<String>> {
         _ => Some(format!("  {name}: {}", value.as_str())),
     });
     Ok(["work:".into(), format!("  {action}")].into_iter().chain(options).collect())
-}
-
-/// Quotes an argument unless it is plainly one word.
-fn shell_word(word: &str) -> String {
-    let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_./:=,@%+".contains(c);
-    if !word.is_empty() && word.chars().all(is_plain) {
-        word.into()
-    } else {
-        format!("'{}'", word.replace('\'', r"'\''"))
-    }
 }

@@ -62,9 +62,12 @@ pub async fn follow(
         () = interrupt.comes() => Ok(Ending::Interrupted),
         () = until(deadline) => Ok(Ending::OutOfTime),
     };
-    let drives = role.is_submitter() && watch.record().is_some_and(|job| job.rollout.is_some());
+    let drives = watch.drives();
     let how_to_continue = match watch.id() {
-        job if drives => format!("the rollout is paused; `hostq resume {job}` goes on with it"),
+        job if drives => format!(
+            "the rollout is paused; `hostq resume {job}` goes on with it here, and \
+             `hostq resume -d {job}` hands it to the server"
+        ),
         job => format!("the job goes on; `hostq wait {job}` comes back to it"),
     };
     let ending = match ending {

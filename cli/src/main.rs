@@ -7,6 +7,7 @@ mod filters;
 mod follow;
 mod input;
 mod interrupt;
+mod job_options;
 mod logging;
 mod lookup;
 mod module_args;

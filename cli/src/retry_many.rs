@@ -94,6 +94,9 @@ async fn prepare(
     submit::check(&retry, after_submit)?;
     let retry = submit::with_traceparent(retry);
     Ok(match retry.spec().serial {
+        Some(_) if after_submit.detach => {
+            Retry::Sent(client.watch(client.submit(retry).await?).await?.into())
+        }
         Some(_) => Retry::Rollout(retry.into()),
         None => Retry::Sent(client.start(retry).await?.into()),
     })

@@ -66,20 +66,29 @@ pub async fn submit(
         (job, None)
     };
     let sending = async {
-        if after_submit.detach && !after_submit.json {
-            client.submit(job).await.map(|_| None)
+        if after_submit.detach && (!after_submit.json || job.spec().serial.is_some()) {
+            let job = client.submit(job).await?;
+            // The job has gone out, so a failure to read it back must not look like that of a submit.
+            let watching =
+                async { client.watch(job).await.inspect_err(|why| show::note(why)).ok() };
+            Ok((job, if after_submit.json { watching.await } else { None }))
         } else {
-            client.start(job).await.map(Some)
+            client.start(job).await.map(|watch| (watch.id(), Some(watch)))
         }
     };
     let Some(sent) = unless_interrupted(sending, id, &mut interrupt).await else {
         return Ok(Exit::UNFINISHED);
     };
+    if let Some((holder, _)) = sent.as_ref().ok().filter(|(job, _)| *job != id) {
+        show::note(format_args!(
+            "job {holder} has this unique key and is not finished, so nothing new was submitted"
+        ));
+    }
     let exit = match sent {
-        Ok(Some(watch)) if !after_submit.detach => {
+        Ok((_, Some(watch))) if !after_submit.detach => {
             follow_submitted(watch, Duration::ZERO, after_submit.json, &mut interrupt).await
         }
-        Ok(watch) => print_detached(id, watch),
+        Ok((job, watch)) => print_detached(job, watch),
         Err(error) => Err(failed(error, id, after_submit)),
     };
     clean_up_unless_resumable(localhost, &exit);
@@ -94,10 +103,12 @@ fn clean_up_unless_resumable(localhost: Option<Localhost>, exit: &Result<Exit>) 
     }
 }
 
+/// The server would refuse it only once the temporary worker had started.
 pub fn check(job: &Job, after_submit: AfterSubmit) -> Result<()> {
+    let spec = job.spec();
     ensure!(
-        !(after_submit.detach && job.spec().serial.is_some()),
-        "a rollout needs its submitter to stay, so it cannot be detached; leave out -d"
+        !(after_submit.detach && spec.serial.is_some() && spec.targets_localhost()),
+        "the server runs nothing on localhost, so this rollout cannot be detached; leave out -d"
     );
     Ok(job.check()?)
 }

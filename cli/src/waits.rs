@@ -88,6 +88,10 @@ impl Waits {
                 ));
             }
         }
+        let held = status.tasks.iter().find(|task| task.state == State::Held);
+        if let Some(why) = held.and_then(|task| task.reason.as_ref()) {
+            return Some(format!("job {job} is held: {why}"));
+        }
         let is_paused = is_held_up && watch.count(State::Running) + watch.count(State::Queued) == 0;
         (is_paused && !is_submitter).then(|| {
             format!("the rollout seems to be paused; `hostq resume {job}` goes on with it")

@@ -6,8 +6,9 @@ use std::{
 };
 
 use hostq_shared::{
-    HostName, JobExt, JobId,
+    HostName, JobExt, JobId, PublicKey, Signing,
     fold::JobFold,
+    held::requester,
     spec::{Amount, DurationText, JobSpec, Serial},
     target::Announced,
     text,
@@ -28,7 +29,8 @@ type Secrets = BTreeMap<String, String>;
 
 impl Client {
     /// Sends again whatever has no final result, and goes on driving a rollout for as long as the
-    /// watch lives. No host runs a task twice, and no deadline moves.
+    /// watch lives. One that a server drives is only taken out of its pause. No host runs a task
+    /// twice, and no deadline moves.
     ///
     /// `secret` gives the value of each secret variable, since no record keeps those.
     pub async fn resume(
@@ -36,19 +38,20 @@ impl Client {
         id: JobId,
         secret: impl Fn(&str) -> Option<String>,
     ) -> Result<Watch, Error> {
-        let live = self.0.tail.subscribe(self.link(), id).await?;
+        let live = self.inner.tail.subscribe(self.link(), id).await?;
         let fold = self.read_whole(id).await?;
-        if fold.is_finished() {
+        if fold.is_finished() || Box::pin(self.resume_on_server(&fold, &secret)).await? {
             return Ok(Watch::new(self.clone(), fold, live, None));
         }
-        let (record, work, parsed, secrets) = self.recorded_work(&fold, secret)?;
-        let mut each_args = parsed.each_args.then(|| EachArgs::new(parsed, Vec::new()));
-        if let Some(each) = &mut each_args {
-            each.find_able_hosts(self, record).await?;
-        }
-        let payload = Payload { work, secrets, hidden_items: None, traceparent: None, each_args };
-        let driver = if record.rollout.is_some() {
-            Some(rollout::drive(self.clone(), id, payload, self.acquire_driver_lock(id).await?))
+        let payload = self.recorded_payload(&fold, secret).await?;
+        let driver = if fold.record().is_some_and(|record| record.rollout.is_some()) {
+            Some(rollout::drive(
+                self.clone(),
+                id,
+                payload,
+                self.acquire_driver_lock(id).await?,
+                None,
+            ))
         } else {
             self.send_what_may_be_missing(&fold, &payload, Enqueued::is_missing_from)
                 .await
@@ -56,6 +59,42 @@ impl Client {
             None
         };
         Ok(Watch::new(self.clone(), fold, live, driver))
+    }
+
+    pub(crate) async fn recorded_payload(
+        &self,
+        fold: &JobFold,
+        secret: impl Fn(&str) -> Option<String>,
+    ) -> Result<Payload, Error> {
+        // A server may resume only its own jobs, since a resume cannot name another key in their work.
+        self.require_own_if_server(fold)?;
+        let (record, work, parsed, secrets) = self.recorded_work(fold, secret)?;
+        let mut each_args = parsed.each_args.then(|| EachArgs::new(parsed, Vec::new()));
+        if let Some(each) = &mut each_args {
+            each.find_able_hosts(self, record).await?;
+        }
+        Ok(Payload { work, secrets, hidden_items: None, traceparent: None, each_args })
+    }
+
+    fn require_own_if_server(&self, fold: &JobFold) -> Result<(), Error> {
+        match self.identity.is_server && fold.signer() != Some(self.key()?.public()) {
+            false => Ok(()),
+            true => Err(Error::Invalid(format!(
+                "job {0} is not the server's own; its submitter's `hostq resume -d {0}` hands it over",
+                fold.id()
+            ))),
+        }
+    }
+
+    /// For a server: the key in whose name it signs `work` again, once that key's limits allow it.
+    fn requester_of(&self, fold: &JobFold, work: &Work) -> Result<Option<PublicKey>, Error> {
+        let (own, untrusted) = (self.key()?.public(), Error::Untrusted(fold.id()));
+        let Some(signer) = fold.signer() else { return Err(untrusted) };
+        let Some(key) = requester(own, signer, work) else { return Ok(None) };
+        let allowed = self.identity.trust.grant(&key).ok_or(untrusted)?.check_for_server(work);
+        allowed
+            .map(|()| Some(key))
+            .map_err(|why| Error::Invalid(format!("job {} cannot be sent again: {why}", fold.id())))
     }
 
     /// A new job, yet to be submitted, of the tasks of a finished one that did not succeed.
@@ -117,7 +156,8 @@ impl Client {
                 text::counted(retries.len(), "task")
             );
         }
-        let (rollout, has_each_args) = (record.rollout, work.each_args);
+        let is_rollout = work.waits.as_ref().is_none_or(|waits| !waits.all_at_once);
+        let (rollout, has_each_args) = (record.rollout.filter(|_| is_rollout), work.each_args);
         let base = JobSpec::from_work(record.target.clone(), work);
         let window = rollout.map(|rollout| Serial::Window(Amount::Tasks(rollout.window)));
         let mut job = Job::from_spec(JobSpec {
@@ -127,7 +167,7 @@ impl Client {
             start_within: Some(DurationText(Duration::from_millis(record.start_within_ms))),
             serial: base.serial.clone().or(window),
             max_failures: rollout.map(|rollout| Amount::Tasks(rollout.max_failures)),
-            skip_offline: rollout.is_some_and(|rollout| rollout.skip_offline),
+            skip_offline: record.rollout.is_some_and(|rollout| rollout.skip_offline),
             ..base
         });
         narrow(&mut job, record, &failed);
@@ -153,7 +193,7 @@ impl Client {
         let absent = |roster: &Announced| {
             Ok(hosts.iter().copied().filter(|name| !roster.contains_key(name)).collect())
         };
-        let gone: BTreeSet<&HostName> = self.0.roster.ask_afresh(self.link(), absent).await?;
+        let gone: BTreeSet<&HostName> = self.inner.roster.ask_afresh(self.link(), absent).await?;
         let stays = |task: &u32| host(task).is_none_or(|name| !gone.contains(name));
         // With no host left, the submit says why.
         if tasks.iter().any(stays) {
@@ -174,10 +214,15 @@ impl Client {
         if record.playbook.is_some() {
             return Err(crate::play::cannot_send_again(fold));
         }
-        self.require_trusted_signer(id, fold.signer())?;
+        if !self.identity.is_server {
+            self.require_trusted_signer(id, fold.signer())?;
+        }
         let encoded =
             record.work.clone().ok_or_else(|| cannot("its work was kept out of the history"))?;
-        let work: Work = encoded.parse().map_err(|_| cannot("its work needs a later hostq"))?;
+        let mut work: Work = encoded.parse().map_err(|_| cannot("its work needs a later hostq"))?;
+        if self.identity.is_server {
+            work.requested_by = self.requester_of(fold, &work)?;
+        }
         let are_args =
             |all: &Vec<String>| all.iter().all(|item| each_args::of_item(item).is_some());
         if work.each_args && !record.items.as_ref().is_some_and(are_args) {

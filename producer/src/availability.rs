@@ -129,7 +129,7 @@ impl Client {
             };
             Ok(states.iter().map(queue).collect())
         };
-        self.0.roster.look_up(self.link(), describe).await
+        self.inner.roster.look_up(self.link(), describe).await
     }
 
     /// Those of `routes` that have no worker.

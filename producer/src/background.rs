@@ -10,6 +10,10 @@ impl<T: Send + 'static> Background<T> {
         Self(tokio::spawn(work))
     }
 
+    pub(crate) fn has_ended(&self) -> bool {
+        self.0.is_finished()
+    }
+
     /// Its output. It is safe to drop this future, but not to call this again once it has returned.
     pub(crate) async fn output(&mut self) -> T {
         match (&mut self.0).await.map_err(|error| error.try_into_panic()) {

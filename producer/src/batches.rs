@@ -39,6 +39,6 @@ impl Client {
         if takers == 0 || takers < consumers(PoolQueue::Orders).await? {
             return Ok(false);
         }
-        self.0.may_send_batches.get_or_try_init(|| link.may_send_batches()).await.copied()
+        self.inner.may_send_batches.get_or_try_init(|| link.may_send_batches()).await.copied()
     }
 }

@@ -8,7 +8,7 @@ use hostq_shared::{
     fold::JobFold,
     target::{Announced, in_order, no_such_task},
     topology::{CANCELS_KEY, Exchange, Route, Topic},
-    wire::{self, Cancel, CancelRequested},
+    wire::{self, Cancel, CancelRequested, Work},
 };
 
 use crate::{
@@ -102,7 +102,8 @@ impl Client {
                 sent => sent?,
             }
         }
-        let request = if fold.signer() == Some(key.public()) {
+        let requester = || fold.record()?.work.as_ref()?.parse::<Work>().ok()?.requested_by;
+        let request = if fold.signer() == Some(key.public()) || requester() == Some(key.public()) {
             Request::CancelOwn
         } else {
             Request::CancelOthers
@@ -134,7 +135,7 @@ impl Client {
             let members =
                 |roster: &Announced| Ok(in_order(roster, |_, host| host.pools.contains(pool)));
             hosts.extend(
-                self.0.roster.ask(self.link(), members).await?.into_iter().map(Route::Host),
+                self.inner.roster.ask(self.link(), members).await?.into_iter().map(Route::Host),
             );
         }
         self.ask_whether_obeyed(request, hosts, pool.map(Route::Pool)).await
@@ -198,11 +199,11 @@ impl Client {
         job: JobId,
         tasks: impl Iterator<Item = u32>,
     ) -> Outgoing {
-        let (by, key_comment) = (self.1.submitter.clone(), self.key_comment());
+        let (by, key_comment) = (self.identity.submitter.clone(), self.key_comment());
         let requested =
             CancelRequested { tasks: tasks.collect(), at: wire::now(), by, key_comment };
         Outgoing::new(Exchange::Results, Topic::Submitter(job), requested)
-            .signed(self.0.key.as_ref())
+            .signed(self.inner.key.as_ref())
     }
 
     /// The cancel messages: one for each queue that has any of `tasks`.
@@ -223,7 +224,7 @@ impl Client {
                 if let Route::Pool(_) = target { CANCELS_KEY.into() } else { target.to_string() };
             let (namespace, job) = (self.link().namespace().clone(), fold.id());
             let cancel = Cancel { namespace, target, job, tasks: tasks.into_iter().collect() };
-            Outgoing::new(Exchange::Tasks, routing_key, cancel).signed(self.0.key.as_ref())
+            Outgoing::new(Exchange::Tasks, routing_key, cancel).signed(self.inner.key.as_ref())
         };
         by_route.into_iter().map(request).collect()
     }

@@ -18,6 +18,7 @@ use crate::{
     batcher::Batcher,
     history::{Scanner, Tail},
     roster::Roster,
+    server::Answers,
     shared_watches::SharedWatches,
 };
 
@@ -26,18 +27,24 @@ use crate::{
 /// After the broker has been away, the next call connects again. A call made while it is away
 /// fails in bounded time, except that a [`Watch`](crate::Watch) waits for it to come back.
 #[derive(Clone)]
-pub struct Client(pub(crate) Arc<Inner>, pub(crate) Arc<Identity>);
+pub struct Client {
+    pub(crate) inner: Arc<Inner>,
+    pub(crate) identity: Arc<Identity>,
+}
 
 /// Whom a client acts for. A server has many of these on one connection.
 pub(crate) struct Identity {
     pub(crate) submitter: String,
     pub(crate) trust: Trust,
+    /// A server signs another key's work in that key's name, and so lends it none of its own rights.
+    pub(crate) is_server: bool,
 }
 
 pub(crate) struct Inner {
     pub(crate) link: Link,
     pub(crate) key: Option<Key>,
     pub(crate) batcher: Batcher,
+    pub(crate) answers: Answers,
     pub(crate) roster: Roster,
     pub(crate) tail: Tail,
     pub(crate) scanner: Scanner,
@@ -91,6 +98,7 @@ impl ConnectLater for ClientBuilder {
             link,
             key: self.key,
             batcher: Batcher::default(),
+            answers: Answers::default(),
             roster: Roster::default(),
             tail: Tail::default(),
             shared_watches: SharedWatches::default(),
@@ -98,7 +106,10 @@ impl ConnectLater for ClientBuilder {
             may_send_batches: Default::default(),
             outage: Default::default(),
         };
-        Ok(Client(Arc::new(inner), Arc::new(Identity { submitter, trust })))
+        Ok(Client {
+            inner: Arc::new(inner),
+            identity: Arc::new(Identity { submitter, trust, is_server: false }),
+        })
     }
 }
 
@@ -119,19 +130,19 @@ impl Client {
 
     /// Says goodbye to the broker, which otherwise logs a warning when the process exits.
     pub async fn close(self) {
-        self.0.link.close().await;
+        self.inner.link.close().await;
     }
 
     pub(crate) fn link(&self) -> &Link {
-        &self.0.link
+        &self.inner.link
     }
 
     pub(crate) fn key(&self) -> Result<&Key, Error> {
-        self.0.key.as_ref().ok_or(Error::NoKey)
+        self.inner.key.as_ref().ok_or(Error::NoKey)
     }
 
     pub(crate) fn key_comment(&self) -> Option<String> {
-        self.0.key.as_ref()?.comment().map(String::from)
+        self.inner.key.as_ref()?.comment().map(String::from)
     }
 
     /// Fails unless `signer` is this client's key, or a key with no limits in its trust file.
@@ -143,7 +154,7 @@ impl Client {
     ) -> Result<(), Error> {
         let own = self.key()?.public();
         let trusted =
-            |signer| self.1.trust.grant(&signer).is_some_and(|grant| grant.is_unlimited());
+            |signer| self.identity.trust.grant(&signer).is_some_and(|grant| grant.is_unlimited());
         signer
             .filter(|signer| *signer == own || trusted(*signer))
             .map(drop)
@@ -153,7 +164,7 @@ impl Client {
     /// As [`Client::require_trusted_signer`], before sending tasks to the hosts that a record names. A client
     /// with no key signs nothing, and so lends them no authority.
     pub(crate) fn require_trusted_record(&self, fold: &JobFold) -> Result<(), Error> {
-        if self.0.key.is_some() {
+        if self.inner.key.is_some() {
             self.require_trusted_signer(fold.id(), fold.signer())
         } else {
             Ok(())
@@ -162,19 +173,19 @@ impl Client {
 
     /// Backs off. All who wait share one outage, so that it is logged once.
     pub(crate) async fn back_off(&self, error: &BrokerError) {
-        match self.0.outage.try_lock() {
+        match self.inner.outage.try_lock() {
             Ok(mut outage) => outage.wait(error).await,
-            Err(_) => drop(self.0.outage.lock().await),
+            Err(_) => drop(self.inner.outage.lock().await),
         }
     }
 
     pub(crate) async fn recovered(&self) {
-        self.0.outage.lock().await.over();
+        self.inner.outage.lock().await.over();
     }
 }
 
 impl std::fmt::Debug for Client {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(formatter, "Client({:?})", self.0.link.broker())
+        write!(formatter, "Client({:?})", self.inner.link.broker())
     }
 }

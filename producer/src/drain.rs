@@ -106,7 +106,7 @@ impl Client {
             };
             Ok(answered.iter().filter(|host| !is_idle(host)).cloned().collect())
         };
-        Ok(NotIdle { busy: self.0.roster.ask(self.link(), busy).await?, silent })
+        Ok(NotIdle { busy: self.inner.roster.ask(self.link(), busy).await?, silent })
     }
 
     async fn set_drained(&self, target: &str, drained: bool) -> Result<Vec<HostName>, Error> {
@@ -123,7 +123,7 @@ impl Client {
                 nonce: Uuid::new_v4(),
                 expires: wire::later(now, REQUEST_LASTS),
                 at: Some(now),
-                by: self.1.submitter.clone(),
+                by: self.identity.submitter.clone(),
                 key_comment: self.key_comment(),
             };
             Outgoing::new(Exchange::Tasks, target, drain).signed(Some(key))

@@ -38,7 +38,8 @@ impl Client {
         job: &Job,
     ) -> Result<Option<Lock>, Error> {
         let is_for_pool = || matches!(Target::parse(&job.spec.target), Ok(Target::Pool(_)));
-        if !job.may_exist || job.spec.serial.is_some() || !is_for_pool() {
+        if !job.may_exist || job.spec.serial.is_some() || job.spec.needs_server() || !is_for_pool()
+        {
             return Ok(None);
         }
         match self.lock_within(id, OWN_LOCK_TIMEOUT).await {

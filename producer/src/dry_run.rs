@@ -51,7 +51,9 @@ impl DryRun {
 impl Client {
     /// Checks a job as a submit would, and says what it would do. It sends nothing and needs no key,
     /// and so cannot tell whether the hosts trust yours.
-    pub async fn dry_run(&self, job: Job) -> Result<DryRun, Error> {
+    pub async fn dry_run(&self, mut job: Job) -> Result<DryRun, Error> {
+        self.needs_server(&mut job);
+        let is_rollout = job.spec.serial.is_some();
         let (id, checked) = (job.spec.id.unwrap_or_else(JobId::generate), job.checked()?);
         let even_if_drained = job.spec.even_if_drained;
         let prepared = self.prepare_checked(id, job, checked).await?;
@@ -69,7 +71,7 @@ impl Client {
         let skipped_hosts: HashSet<HostName> = those(&is_skipped).into_iter().collect();
         let skipped_spans = record.spans().filter(|span| skipped_hosts.contains(&span.host.name));
         let skipped = skipped_spans.map(|span| span.tasks.count() as u32).sum();
-        let sizes = waves::of(record);
+        let (sizes, rollout) = (waves::of(record), record.rollout.filter(|_| is_rollout));
         Ok(DryRun {
             offline: those(&|host| !host.online),
             drained: those(&|host| host.drained),
@@ -78,9 +80,9 @@ impl Client {
             pool: record.pool.clone(),
             tasks: record.size(),
             skipped,
-            window: record.rollout.filter(|_| sizes.is_empty()).map(|rollout| rollout.window),
+            window: rollout.filter(|_| sizes.is_empty()).map(|rollout| rollout.window),
             waves: (!sizes.is_empty()).then(|| in_waves(record.size() - skipped, &sizes)),
-            max_failures: record.rollout.map(|rollout| rollout.max_failures),
+            max_failures: rollout.map(|rollout| rollout.max_failures),
             already_submitted: prepared.record.is_none(),
             work: prepared.payload.work.clone(),
         })
@@ -92,7 +94,7 @@ impl Client {
         };
         let members =
             |roster: &Announced| Ok(in_order(roster, |_, host| host.pools.contains(pool)));
-        self.0.roster.ask(self.link(), members).await
+        self.inner.roster.ask(self.link(), members).await
     }
 }
 

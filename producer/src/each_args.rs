@@ -50,7 +50,7 @@ impl EachArgs {
             };
             Ok(record.hosts.iter().map(|host| &host.name).filter(is_able).cloned().collect())
         };
-        self.able_hosts = client.0.roster.ask(client.link(), able).await?;
+        self.able_hosts = client.inner.roster.ask(client.link(), able).await?;
         Ok(())
     }
 }

@@ -63,7 +63,7 @@ impl Client {
     /// Every host that has announced itself, online or not.
     pub async fn hosts(&self) -> Result<Vec<Host>, Error> {
         let all = |roster: &Announced| Ok(in_order(roster, |_, _| true));
-        self.describe(&self.0.roster.ask_afresh(self.link(), all).await?).await
+        self.describe(&self.inner.roster.ask_afresh(self.link(), all).await?).await
     }
 
     /// The hosts that a target matches. For `pool:NAME`, those that serve the pool.
@@ -78,8 +78,8 @@ impl Client {
     }
 
     async fn matching_afresh(&self, target: &Target) -> Result<Vec<Host>, Error> {
-        self.0.roster.discard().await;
-        self.describe(&self.0.roster.select(self.link(), target).await?).await
+        self.inner.roster.discard().await;
+        self.describe(&self.inner.roster.select(self.link(), target).await?).await
     }
 
     /// Takes a dead host off the roster, deletes its queue, and ends its unfinished tasks as
@@ -118,7 +118,7 @@ impl Client {
             let said = |name: &HostName| Some((roster.get(name)?.clone(), name.clone()));
             Ok(names.iter().filter_map(said).collect::<Vec<_>>())
         };
-        let announced = self.0.roster.ask(self.link(), listed).await?;
+        let announced = self.inner.roster.ask(self.link(), listed).await?;
         let offline = self
             .offline(announced.iter().map(|(_, name)| Route::Host(name.clone())).collect())
             .await?;

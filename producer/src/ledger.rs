@@ -88,7 +88,8 @@ impl Client {
         let mut fold = self.search(id).await?.up_to_date()?;
         if fold.record().is_some() && is_play(&fold) && opener(&fold).is_none() {
             // A search looks no further back than a record, and an older play's came after its start.
-            fold = self.0.scanner.scan(JobFold::new(id), Position::First).await?.up_to_date()?;
+            fold =
+                self.inner.scanner.scan(JobFold::new(id), Position::First).await?.up_to_date()?;
         }
         match opener(&fold) {
             Some(signer) => self.require_trusted_signer(id, signer).map(|()| fold),

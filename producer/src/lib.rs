@@ -44,7 +44,7 @@ mod prepare;
 mod rollout;
 mod roster;
 mod send;
-mod serving;
+mod server;
 mod shared_watches;
 mod status;
 mod submit;
@@ -58,10 +58,11 @@ pub use dry_run::DryRun;
 pub use error::Error;
 pub use hostq_link::{Broker, BrokerError, BrokerErrorKind, SettingsError};
 pub use hostq_shared::{
-    Author, HostName, JobId, JobIdError, Key, KeyError, NameError, PoolName, Rate, RateError,
-    State, TaskId,
+    Author, HostName, JobId, JobIdError, JobOrTask, Key, KeyError, NameError, PoolName, Rate,
+    RateError, State, TaskId,
     fold::{AttemptError, Start, TaskStatus, Unavailable},
     listing::{JobSummary, TaskRow},
+    schedule::{ScheduleStatus, ScheduledRun},
     wire::{OutputStream, TaskProgress},
 };
 pub use hosts::Host;
@@ -70,5 +71,6 @@ pub use job::{Amount, Job};
 pub use listing::{JobFilter, Tasks};
 pub use logs::{LogPiece, Logs};
 pub use pools::Pool;
+pub use server::Schedule;
 pub use status::JobStatus;
 pub use watch::Watch;

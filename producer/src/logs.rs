@@ -173,7 +173,7 @@ impl Logs {
     /// Waits a little, and meanwhile keeps up with the task's state.
     async fn pause(&mut self) -> Result<(), Error> {
         let shared =
-            self.watch.get_or_insert_with(|| self.client.0.shared_watches.of(self.followed));
+            self.watch.get_or_insert_with(|| self.client.inner.shared_watches.of(self.followed));
         if shared.get().is_some() {
             sleep(FOLLOW_EVERY).await;
         }
@@ -200,7 +200,7 @@ impl Logs {
         let Some(host) = self.task.host.clone() else {
             return Ok(Err("no worker has taken the task yet".into()));
         };
-        let Some(key) = &self.client.0.key else {
+        let Some(key) = &self.client.inner.key else {
             return Ok(Err(
                 "the rest is on the host, and asking for it needs a key (HOSTQ_KEY)".into()
             ));

@@ -65,7 +65,7 @@ impl Client {
         };
         let cancelled = self.cancel_steps(id).await;
         if !self.read_whole(id).await?.is_finished() {
-            let (by, comment) = (&self.1.submitter, self.key_comment());
+            let (by, comment) = (&self.identity.submitter, self.key_comment());
             let author = hostq_shared::author(by, comment.as_deref(), Some(self.key()?.public()));
             let reason = format!("cancelled by {author}");
             self.link().publish([decision(id, vec![DRIVER], State::Cancelled, reason)]).await?;
@@ -105,7 +105,7 @@ impl Client {
             let hosts = roster.keys().filter(|host| !any_used || used.contains(host.as_str()));
             Ok(hosts.cloned().map(Route::Host).collect::<HashSet<_>>())
         };
-        let hosts = self.0.roster.ask(self.link(), choose).await?;
+        let hosts = self.inner.roster.ask(self.link(), choose).await?;
         let answers = self.ask_whether_obeyed(Request::CancelOthers, hosts, None).await?;
         let why = match answers.refusals.values().next() {
             Some(why) => {

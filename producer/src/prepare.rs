@@ -27,6 +27,8 @@ pub(crate) struct Prepared {
     pub(crate) payload: Payload,
     /// The messages of its record, unless the history has it already.
     pub(crate) record: Option<Vec<Outgoing>>,
+    /// Those among them that mark the tasks which it retries.
+    pub(crate) retried: Vec<Outgoing>,
     pub(crate) skip_offline: bool,
     /// Whether the caller chose the ID, and so may submit it again.
     pub(crate) may_repeat: bool,
@@ -37,7 +39,9 @@ pub(crate) struct Prepared {
 impl Client {
     pub(crate) async fn prepare(&self, id: JobId, job: Job) -> Result<Prepared, Error> {
         let checked = job.checked()?;
-        if self.0.key.is_none() && checked.work.as_str().len() > limits::MESSAGE - limits::RESULT {
+        if self.inner.key.is_none()
+            && checked.work.as_str().len() > limits::MESSAGE - limits::RESULT
+        {
             let limit = limits::MESSAGE - limits::RESULT;
             return Err(Error::Invalid(format!(
                 "unsigned work is past the limit of {limit} bytes"
@@ -72,25 +76,22 @@ impl Client {
         }
         let needs = [(exact_numbers, LARGE_NUMBER), (job.spec.even_if_drained, DRAINED_HOST)];
         for (_, need) in needs.iter().filter(|(is_needed, _)| *is_needed) {
-            self.0.roster.look_up(self.link(), |roster| need.require(roster, &places)).await?;
+            self.inner.roster.look_up(self.link(), |roster| need.require(roster, &places)).await?;
         }
         let retried = job.retry.as_ref().map(|retry| (retry.of, retry.tasks.clone()));
         let (mut record, payload) = job.into_record(self, id, work, places)?;
         record.batched = self.sends_batches(&record, &payload).await?;
-        let (message, key) = (Message::from(record), self.0.key.as_ref());
-        let mut record = about_job(id, &message, key);
-        if let Some((earlier, tasks)) = retried {
-            // It goes out before any order, so that no task runs again without being marked.
-            record.extend(about_job(
-                earlier,
-                &Retried { tasks, retry: id, at: wire::now() }.into(),
-                key,
-            ));
-        }
-        let record = Some(record);
+        let (message, key) = (Message::from(record), self.inner.key.as_ref());
+        // It goes out before any order, so that no task runs again without being marked.
+        let mark = |(earlier, tasks)| {
+            about_job(earlier, &Retried { tasks, retry: id, at: wire::now() }.into(), key)
+        };
+        let retried = retried.map(mark).unwrap_or_default();
+        let record = Some([about_job(id, &message, key), retried.clone()].concat());
         let mut fold = JobFold::new(id);
         fold.apply_signed(&Topic::Submitter(id), message, key.map(|key| key.public()));
-        let prepared = Prepared { fold, payload, record, skip_offline, may_repeat, is_of_calls };
+        let prepared =
+            Prepared { fold, payload, record, retried, skip_offline, may_repeat, is_of_calls };
         self.with_hosts_features(prepared).await
     }
 
@@ -112,6 +113,9 @@ impl Client {
     ) -> Result<Prepared, Error> {
         let (id, skip_offline, may_repeat) = (fold.id(), job.spec.skip_offline, job.may_exist);
         let earlier = fold.record().ok_or(Error::Conflict(id))?;
+        if job.retry.as_ref().is_some_and(|retry| Some(&retry.picks) != earlier.picks.as_ref()) {
+            return Err(Error::Conflict(id));
+        }
         let (record, payload) =
             job.into_record(self, id, work, (earlier.hosts.clone(), earlier.pool.clone()))?;
         if !is_same_work(earlier, &record) {
@@ -119,7 +123,15 @@ impl Client {
         } else if !fold.is_finished() {
             self.require_trusted_record(&fold)?;
         }
-        Ok(Prepared { fold, payload, record: None, skip_offline, may_repeat, is_of_calls: false })
+        Ok(Prepared {
+            fold,
+            payload,
+            record: None,
+            retried: Vec::new(),
+            skip_offline,
+            may_repeat,
+            is_of_calls: false,
+        })
     }
 
     async fn resolve(&self, job: &Job, target: &Target) -> Result<Vec<RecordedHost>, Error> {
@@ -128,7 +140,7 @@ impl Client {
         }
         let names = match &job.retry {
             Some(retry) => retry.hosts.clone(),
-            None => self.0.roster.select(self.link(), target).await?,
+            None => self.inner.roster.select(self.link(), target).await?,
         };
         let recorded = |roster: &Announced| {
             let record = |name: HostName| match roster.get(&name) {
@@ -138,7 +150,7 @@ impl Client {
             };
             names.iter().cloned().map(record).collect()
         };
-        self.0.roster.ask(self.link(), recorded).await
+        self.inner.roster.ask(self.link(), recorded).await
     }
 }
 

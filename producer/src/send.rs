@@ -61,7 +61,7 @@ impl Client {
             if is_of_calls {
                 return link.publish_declaring(&both).await;
             }
-            return self.0.batcher.publish(link, route, both).await;
+            return self.inner.batcher.publish(link, route, both).await;
         }
         link.publish_declaring(record_messages).await?;
         if !queues.is_empty() {
@@ -131,7 +131,7 @@ impl Client {
         if tasks.is_empty() {
             return Ok(());
         }
-        let key = self.0.key.as_ref();
+        let key = self.inner.key.as_ref();
         let release_at =
             |at| release(record.job, tasks.iter().map(|sending| sending.task), at, key);
         // The earliest release sets the deadline, so that one is recorded before any later one.
@@ -163,7 +163,7 @@ impl Client {
     }
 
     pub(crate) fn orders<'a>(&'a self, record: &'a Record, payload: &'a Payload) -> Orders<'a> {
-        let (namespace, key) = (self.link().namespace(), self.0.key.as_ref());
+        let (namespace, key) = (self.link().namespace(), self.inner.key.as_ref());
         Orders { namespace, key, record, payload, in_batches: record.batched }
     }
 }

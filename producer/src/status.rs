@@ -1,12 +1,13 @@
 //! A whole job, as it stands.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use hostq_link::BrokerError;
 use hostq_shared::{
     Author, JobId, JobOrTask, JobStatusExt, State, TaskId, author,
     fold::{JobFold, TaskStatus},
     topology::Route,
+    wire::{Waits, why_held},
 };
 use jiff::Timestamp;
 use schemars::JsonSchema;
@@ -43,6 +44,11 @@ pub struct JobStatus {
     pub step_of: Option<JobId>,
     /// The module that it runs.
     pub module: Option<String>,
+    /// Who approved it, if it is a rollout that needed that.
+    pub approved_by: Option<Author>,
+    /// When they did.
+    #[serde(serialize_with = "hostq_shared::wire::sortable_time_if_any")]
+    pub approved_at: Option<Timestamp>,
     /// What a reader should know besides, such as that this reading may be incomplete.
     pub note: Option<String>,
     /// Its tasks, by number.
@@ -93,11 +99,34 @@ impl JobStatus {
             playbook: record.and_then(|record| record.playbook.clone()),
             step_of: record.and_then(|record| record.step_of),
             module: record.and_then(|record| record.module()),
+            approved_by: fold.gate().and_then(|gate| gate.approved_by.clone()),
+            approved_at: fold.gate().and_then(|gate| gate.approved_at),
             note,
-            tasks: fold.task_numbers().map(|task| fold.status(task)).collect(),
+            tasks: tasks_of(fold),
             local_scope: record.and_then(|record| record.local_scope),
         }
     }
+}
+
+/// Every task's row. Those that a server holds say what they wait for.
+fn tasks_of(fold: &JobFold) -> Vec<TaskStatus> {
+    let mut tasks: Vec<_> = fold.task_numbers().map(|task| fold.status(task)).collect();
+    let Some(record) = fold.record().filter(|it| it.rollout.is_some() && !fold.is_finished())
+    else {
+        return tasks;
+    };
+    let states = Vec::from_iter(BTreeSet::from_iter(tasks.iter().map(|task| task.state)));
+    let why = why_held(
+        Waits::of(record).as_ref(),
+        fold.gate(),
+        record.start_window(record.at).0,
+        &states,
+    );
+    tasks
+        .iter_mut()
+        .filter(|task| task.state == State::Held)
+        .for_each(|task| task.reason = why.clone());
+    tasks
 }
 
 impl JobStatusExt for JobStatus {

@@ -75,7 +75,7 @@ impl Client {
     }
 
     pub(crate) async fn watch_of(&self, wanted: JobOrTask) -> Result<Watch, Error> {
-        let live = self.0.tail.subscribe(self.link(), wanted.job).await?;
+        let live = self.inner.tail.subscribe(self.link(), wanted.job).await?;
         let reading = self.read_with_retries(wanted).await?;
         match reading.marker_error {
             Some(error) if !reading.fold.is_known() => Err(error.into()),
@@ -92,7 +92,7 @@ impl Client {
     async fn catch_up(self, wanted: JobOrTask, missed_from: u64) -> Result<CaughtUp, BrokerError> {
         loop {
             let attempt = async {
-                let live = self.0.tail.subscribe(self.link(), wanted.job).await?;
+                let live = self.inner.tail.subscribe(self.link(), wanted.job).await?;
                 let found = self.search(wanted).await?.fold;
                 let has_gap = self.has_gap(&found, missed_from).await?;
                 Ok::<_, BrokerError>(CaughtUp { live, found, has_gap })
@@ -324,6 +324,10 @@ impl Watch {
 impl WatchExt for Watch {
     fn record(&self) -> Option<&Record> {
         self.fold.record()
+    }
+
+    fn drives(&self) -> bool {
+        self.driver.is_some()
     }
 
     fn drop_output(&mut self, task: u32) {

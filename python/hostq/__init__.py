@@ -5,8 +5,18 @@ from ._call import Call
 from ._context import Context, current
 from ._errors import Error, Permanent, TaskFailed
 from ._job import Job
-from ._rows import Host, JobStatus, ListedJob, ListedTask, Pool, Progress, TaskStatus
-from ._task import Task
+from ._rows import (
+    Host,
+    JobStatus,
+    ListedJob,
+    ListedTask,
+    Parent,
+    Pool,
+    Progress,
+    Schedule,
+    TaskStatus,
+)
+from ._task import Step, Task
 
 __all__ = [
     "App",
@@ -18,9 +28,12 @@ __all__ = [
     "JobStatus",
     "ListedJob",
     "ListedTask",
+    "Parent",
     "Permanent",
     "Pool",
     "Progress",
+    "Schedule",
+    "Step",
     "Task",
     "TaskFailed",
     "TaskStatus",

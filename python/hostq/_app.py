@@ -10,11 +10,14 @@ from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypeVar, overload
 
 from ._call import Call
+from ._chain import Stage, submit_chain
 from ._context import Context
 from ._errors import Error
 from ._fleet import Fleet
 from ._options import TaskOptions, check_names
 from ._rpc.client import Client
+from ._rpc.waiting import block, drive
+from ._schedules import Schedules
 from ._task import Task
 
 if TYPE_CHECKING:
@@ -44,7 +47,7 @@ class TaskDecorator(Protocol):
     def __call__(self, function: Callable[P, R], /) -> Task[P, R, R]: ...
 
 
-class App(Fleet):
+class App(Fleet, Schedules):
     """Tasks, and a client for them and for the fleet.
 
     A setting that is left out comes from where the command line takes it: `HOSTQ_URL` and the
@@ -62,6 +65,7 @@ class App(Fleet):
     ) -> None:
         self._tasks: dict[str, Task[..., Any, Any]] = {}
         self._hooks = Hooks()
+        self._declared = {}
         # Variables and not flags, because other users can see a flag's password in `ps`.
         settings = {"URL": url, "KEY": key, "NAMESPACE": namespace, "CONFIG": config}
         variables = {f"HOSTQ_{name}": os.fspath(it) for name, it in settings.items() if it}
@@ -111,6 +115,17 @@ class App(Fleet):
         if "/" not in id:
             raise Error(f"{id!r} is not a task's ID, JOB/TASK; for a whole job, use app.job")
         return Call(self, id)
+
+    def chain(self, *stages: Stage) -> Any:
+        """Has the server run each stage once the one before has succeeded, and returns at once.
+
+        A stage is `task.step(...)`, or a list of steps that run in parallel. This gives the `Call`
+        of the last stage, or its list of them.
+        """
+        return block(submit_chain(self, stages))
+
+    async def chain_async(self, *stages: Stage) -> Any:
+        return await drive(submit_chain(self, stages))
 
     def on_process_start(self, hook: ProcessHook) -> ProcessHook:
         """Registers a function that each handler process calls before it takes a task."""

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
-from typing import Protocol
+from typing import Any, Protocol
+
+from ._rows import Parent
 
 
 class Flag(Protocol):
@@ -18,6 +20,7 @@ class Context:
     __slots__ = (
         "_cancel_event",
         "_on_progress",
+        "_parents",
         "attempt",
         "env",
         "host",
@@ -39,6 +42,7 @@ class Context:
         item: str | None = None,
         env: Mapping[str, str] | None = None,
         traceparent: str | None = None,
+        parents: Sequence[dict[str, Any]] = (),
         on_progress: Callable[[int, int, str], object],
         cancel_event: Flag,
     ) -> None:
@@ -50,6 +54,7 @@ class Context:
         self.item = item
         self.env: Mapping[str, str] = env or {}
         self.traceparent = traceparent
+        self._parents = parents
         self._on_progress = on_progress
         self._cancel_event = cancel_event
 
@@ -57,6 +62,11 @@ class Context:
     def id(self) -> str:
         """`JOB/TASK`. It is the same in every attempt, so it can make the work idempotent."""
         return f"{self.job}/{self.task}"
+
+    @property
+    def parents(self) -> list[Parent]:
+        """The tasks that it has waited for, in the order in which they were named."""
+        return [Parent(parent) for parent in self._parents]
 
     @property
     def cancelled(self) -> bool:

@@ -28,15 +28,20 @@ class Fleet:
         self,
         target: str,
         command: Sequence[str | os.PathLike[str]] | None = None,
+        *,
+        detach: bool = False,
         **options: Unpack[RunOptions],
     ) -> Steps[Job]:
         """Submits a job as `hostq run` does, and returns once the broker has it.
 
         The work is a `command`, or else one of the options `shell`, `script` and `module`.
+        With `detach`, the server drives a rollout, which then goes on when this process has gone.
         """
         check_names(options, RunOptions)
         spec = fields_of({"target": target, "command": command, **options})
-        return start_job(self._client, "run", may_drive="serial" in spec, spec=spec)
+        if detach:
+            return Job(self._client, (yield from self._client.ask("submit", spec=spec))["id"])
+        return (yield from start_job(self._client, "run", may_drive="serial" in spec, spec=spec))
 
     def job(self, id: str | UUID) -> Job:
         """The job with this ID, whoever submitted it."""

@@ -99,6 +99,24 @@ class Job:
         params = {"id": self.id, "secrets": dict(secrets or {})}
         return start_job(self._client, "resume", may_drive=True, **params)
 
+    @blocking
+    def hand_over(self, *, secrets: Mapping[str, str] | None = None) -> Steps[None]:
+        """As `resume`, but the server goes on with a rollout."""
+        yield from self._client.ask("hand_over", id=self.id, secrets=dict(secrets or {}))
+
+    @blocking
+    def pause(self) -> Steps[None]:
+        """Has the server release no more tasks of a rollout that it drives, until `resume`."""
+        yield from self._client.ask("pause", id=self.id)
+
+    @blocking
+    def approve(self) -> Steps[None]:
+        """Lets a rollout with `approval` go past its first wave."""
+        yield from self._client.ask("approve", id=self.id)
+
+    hand_over_async = awaitable(hand_over)
+    pause_async = awaitable(pause)
+    approve_async = awaitable(approve)
     wait_async = awaitable(wait)
     status_async = awaitable(status)
     cancel_async = awaitable(cancel)

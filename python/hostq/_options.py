@@ -8,13 +8,22 @@ import os
 import threading
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import datetime, timedelta, timezone
-from typing import Any, TypedDict
+from typing import Any, Protocol, TypedDict
 from uuid import UUID
 
 from ._rows import State
 
 # Seconds, or text such as "1h30m".
 Duration = float | timedelta | str
+
+
+class HasId(Protocol):
+    @property
+    def id(self) -> str: ...
+
+
+# Calls, jobs or their IDs.
+Parents = HasId | str | Iterable[HasId | str]
 
 
 class _CommonOptions(TypedDict, total=False):
@@ -41,6 +50,11 @@ class _OneJobOptions(TypedDict, total=False):
     id: str | UUID | None
     name: str | None
     traceparent: str | None
+    start_at: datetime | str | None
+    unique: str | None
+    after: Parents
+    after_failure: Parents
+    after_any: Parents
 
 
 class CallOptions(TaskOptions, _OneJobOptions, total=False):
@@ -60,6 +74,7 @@ class RunOptions(_CommonOptions, _OneJobOptions, total=False):
     stdin: str | bytes
     serial: int | str | Sequence[int | str]
     max_failures: int | str
+    approval: bool
     until: str
     until_tries: int
     until_every: Duration
@@ -79,11 +94,13 @@ class Filters(TypedDict, total=False):
     limit: int | None
 
 
-_DURATIONS = ("retry_delay", "timeout", "start_after", "start_within", "until_every")
+_DURATIONS = ("retry_delay", "timeout", "start_after", "start_within", "until_every", "catch_up")
+_PARENTS = ("after", "after_failure", "after_any")
 _LISTS = ("command", "each", "each_args", "states")
 _FROM_CELERY = {
     "queue": "pool",
     "countdown": "start_after",
+    "eta": "start_at",
     "expires": "start_within",
     "task_id": "id",
     "time_limit": "timeout",
@@ -112,6 +129,11 @@ def _field(name: str, value: Any) -> Any:
         if isinstance(value, (str, bytes)):
             raise TypeError(f"{name} must be a list, not the {type(value).__name__} {value!r}")
         return [os.fspath(it) if isinstance(it, os.PathLike) else it for it in value]
+    if name in _PARENTS:
+        parents = value if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+        return [str(getattr(parent, "id", parent)) for parent in parents]
+    if name == "start_at" and isinstance(value, datetime):
+        return value.astimezone(timezone.utc).isoformat()
     if name in ("since", "until") and isinstance(value, (datetime, timedelta)):
         moment = datetime.now(timezone.utc) - value if isinstance(value, timedelta) else value
         return moment.astimezone(timezone.utc).isoformat()

@@ -139,6 +139,8 @@ class JobStatus(_JobRow):
     _shown = ("job", "work", "finished", "succeeded")
 
     signer: dict[str, Any] | None
+    approved_by: dict[str, Any] | None
+    approved_at: datetime | None
     note: str | None
     tasks: list[TaskStatus]
 
@@ -182,3 +184,45 @@ class Pool(Row):
     running: int
     paused: bool
     rate: str | None
+
+
+class Parent(Row):
+    """A task that the running one has waited for. `result` is plain JSON."""
+
+    _shown = ("id", "state")
+    id: str
+    name: str | None
+    host: str | None
+    state: State
+    reason: str | None
+    stdout: str
+    result: Any
+
+
+class ScheduledRun(Row):
+    """What became of a time at which a schedule was due."""
+
+    due_at: datetime
+    job: str | None
+    reason: str | None
+    times: int
+    counts: dict[State, int]
+
+
+class Schedule(Row):
+    _shown = ("name", "cron", "tz", "paused")
+    name: str
+    cron: str
+    tz: str
+    skips_overlaps: bool
+    target: str
+    work: str
+    signer: dict[str, Any]
+    paused: bool
+    next: list[datetime]
+    runs: list[ScheduledRun]
+
+    def __init__(self, fields: dict[str, Any]) -> None:
+        super().__init__(fields)
+        self.next = [read_datetime(time) for time in fields["next"]]
+        self.runs = [ScheduledRun(run) for run in fields["runs"]]

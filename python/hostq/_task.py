@@ -27,6 +27,17 @@ Returned = TypeVar("Returned")
 R = TypeVar("R")
 
 
+class Step(Generic[R]):
+    """A call that has not been submitted, for `App.chain`. `Task.step` makes one."""
+
+    def __init__(self, task: Task[..., Any, R], spec: dict[str, Any]) -> None:
+        self._task = task
+        self._spec = spec
+
+    def __repr__(self) -> str:
+        return f"<Step {self._task.name}>"
+
+
 class Task(Generic[P, Returned, R]):
     """A function that `App.task` has registered. Calling it runs the plain function, here."""
 
@@ -134,6 +145,10 @@ class Task(Generic[P, Returned, R]):
         job = (yield from request.result(request.submitted))["id"]
         follower = MapFollower(request)
         return [Call(app, f"{job}/{number}", self, follower) for number in range(count)]
+
+    def step(self, /, *args: P.args, **kwargs: P.kwargs) -> Step[R]:
+        """A call with these arguments, for `App.chain` to submit."""
+        return Step(self, {**self._options, "each_args": [self._encode_call(args, kwargs)]})
 
     def call(self, id: str) -> Call[R]:
         """Like `App.call`, for a call that is known to be of this task."""

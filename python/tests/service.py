@@ -98,3 +98,8 @@ def log_and_fail() -> None:
 def id_in_a_thread() -> str:
     with ThreadPoolExecutor() as threads:
         return threads.submit(hostq.current).result().id
+
+
+@task
+def total(start: int = 0) -> int:
+    return start + sum(parent.result for parent in hostq.current().parents)

@@ -7,7 +7,7 @@ use hostq_link::Link;
 use hostq_producer::{Client, Host, JobId, Key, Pool};
 use hostq_shared::{PoolsExt, ServerExt, trust::Trust};
 use hostq_store::{JobDetail, Reader, Token};
-use tokio::time::timeout;
+use tokio::{sync::watch, time::timeout};
 
 use crate::{
     access::Access,
@@ -34,7 +34,9 @@ pub(crate) struct App {
     pub(crate) access: Access,
     pub(crate) condition: Condition,
     pub(crate) live: Live,
-    trust_file: Option<PathBuf>,
+    /// Set once this server takes requests from the broker, or has found that it cannot or need not.
+    pub(crate) is_ready: watch::Sender<bool>,
+    pub(crate) trust_file: Option<PathBuf>,
     hosts: Cached<Result<Arc<[Host]>>>,
     pools: Cached<Result<Arc<[Pool]>>>,
 }
@@ -60,6 +62,7 @@ impl App {
             access,
             condition,
             live,
+            is_ready: watch::Sender::new(false),
             trust_file,
             hosts,
             pools,

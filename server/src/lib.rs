@@ -1,4 +1,5 @@
-//! hostq's server: a following collector with pages, an HTTP API and webhooks.
+//! hostq's server: a following collector with pages, an HTTP API and webhooks, which also drives
+//! the work that needs no submitter.
 //!
 //! This crate is the inside of `hostq serve`, and changes with it: it is not a stable API. The HTTP
 //! API is.
@@ -8,6 +9,7 @@ mod api;
 mod app;
 mod cached;
 mod condition;
+mod driver;
 mod error;
 mod filters;
 mod input;
@@ -23,6 +25,7 @@ mod tls;
 mod webhooks;
 
 pub use access::Tokens;
+pub use driver::Timetable;
 pub use error::Error;
 pub use hostq_store::{Role, Token};
 pub use server::{DEFAULT_ADDRESS, serve};

@@ -71,8 +71,8 @@ impl From<Error> for Problem {
             Error::NoKey => StatusCode::FORBIDDEN,
             Error::Untrusted(job) => {
                 let why = format!(
-                    "job {job} was signed neither by the server's key nor by one with no limits in \
-                     its trust file, so the server will not sign it again"
+                    "job {job} is not the work of a key in the server's trust file, so the server will \
+                     not sign it again"
                 );
                 return Self::new(StatusCode::FORBIDDEN, why);
             }

@@ -13,12 +13,15 @@ use hostq_link::{Broker, BrokerSettings, Link};
 use hostq_producer::{Client, Key};
 use hostq_shared::{ConnectLater, trust::Trust};
 use hostq_store::ServerStore;
-use tokio::{task::JoinSet, time::sleep};
+use tokio::{
+    task::JoinSet,
+    time::{sleep, timeout},
+};
 
 use crate::{
     Error,
     app::App,
-    condition,
+    condition, driver,
     listener::Listener,
     public_url::PublicUrl,
     routes,
@@ -31,6 +34,7 @@ pub const DEFAULT_ADDRESS: SocketAddr =
     SocketAddr::V4(SocketAddrV4::new(Ipv4Addr::LOCALHOST, 7280));
 
 const TRY_TO_LEAD_EVERY: Duration = Duration::from_millis(500);
+const READY_LIMIT: Duration = Duration::from_secs(10);
 const TIDY_EVERY: Duration = Duration::from_secs(60);
 
 /// Collects and serves until `stop` ends, through any outage of the broker or the database.
@@ -72,12 +76,18 @@ pub async fn serve(
             _ = progress.changed() => {}
         }
     }
-    announce(&app, listener.url()).await;
     let mut parts = JoinSet::new();
     parts.spawn(condition::follow_store(app.clone(), progress));
     parts.spawn(condition::follow_broker(app.clone()));
     parts.spawn(lead_when_possible(app.clone()));
-    parts.spawn(listener.serve(routes::all(app.clone())));
+    let ready_app = app.clone();
+    parts.spawn(async move {
+        // So that whoever has seen /health answer can also give the server a job.
+        let (app, mut is_ready) = (ready_app.clone(), ready_app.is_ready.subscribe());
+        let _ = timeout(READY_LIMIT, async { is_ready.wait_for(|it| *it).await.is_ok() }).await;
+        announce(&app, listener.url()).await;
+        listener.serve(routes::all(app)).await;
+    });
     let outcome = collecting.await;
     parts.shutdown().await;
     tokio::join!(app.reader.clone().close(), app.link.close());
@@ -115,11 +125,13 @@ async fn lead_when_possible(app: Arc<App>) {
                 tracing::debug!("this server leads");
                 let Err(error) = tokio::select! {
                     failed = webhooks::deliver_all(&app, &store) => failed,
+                    failed = driver::drive(&app, &store) => failed,
                     failed = keep_tidying(&store) => failed,
                 };
                 tracing::warn!("this server has stopped leading for now: {error}");
                 break;
             }
+            app.is_ready.send_replace(true);
             sleep(TRY_TO_LEAD_EVERY).await;
         }
         drop(store);

@@ -1,9 +1,14 @@
-//! Submitting and retrying for a token.
+//! The changes that pages and the API both make for a token.
 
 use std::collections::BTreeMap;
 
 use hostq_producer::{Error, Job, JobId, Selection};
-use hostq_shared::{JobExt, spec::JobSpec, trust::Trust};
+use hostq_shared::{
+    JobExt,
+    spec::JobSpec,
+    trust::Trust,
+    wire::{RolloutChange, ScheduleChange},
+};
 use hostq_store::Token;
 
 use crate::{
@@ -56,5 +61,36 @@ impl App {
             Err(Error::Conflict(earlier)) => Ok(Some(earlier)),
             submitted => submitted.map(Some).map_err(Problem::of_submit),
         }
+    }
+
+    pub(crate) async fn steer(
+        &self,
+        token: &Token,
+        job: JobId,
+        change: RolloutChange,
+    ) -> Result<()> {
+        let client = self.client_for(token, Trust::default())?;
+        Ok(match change {
+            RolloutChange::Pause => Box::pin(client.pause(job)).await,
+            RolloutChange::Approve => Box::pin(client.approve(job)).await,
+            RolloutChange::Resume => Box::pin(client.hand_over(job, |_| None)).await,
+        }?)
+    }
+
+    /// Gives the job of a run.
+    pub(crate) async fn change_schedule(
+        &self,
+        token: &Token,
+        name: &str,
+        change: ScheduleChange,
+    ) -> Result<Option<JobId>> {
+        let client = self.client_for(token, Trust::default())?;
+        match change {
+            ScheduleChange::Run => return Ok(Some(client.run_schedule(name).await?)),
+            ScheduleChange::Pause => client.pause_schedule(name).await?,
+            ScheduleChange::Resume => client.resume_schedule(name).await?,
+            ScheduleChange::Remove => client.remove_schedule(name).await?,
+        }
+        Ok(None)
     }
 }

@@ -8,10 +8,12 @@ use std::{path::PathBuf, pin::Pin};
 use crate::{
     HostName, JobId, PublicKey, TaskId,
     fold::{JobFold, TaskStatus, Unavailable},
+    held::HeldJob,
     listing::Backlogs,
+    schedule::ScheduleSpec,
     spec::JobSpec,
     trust::Trust,
-    wire::{Json, Record},
+    wire::{Handover, Json, Parent, Record},
 };
 
 /// For `Job`: its spec, and the options that only the command line and plays set.
@@ -66,6 +68,8 @@ pub trait JobStatusExt {
 pub trait WatchExt {
     /// The job's record, if the history has it.
     fn record(&self) -> Option<&Record>;
+    /// Whether it drives a rollout, which pauses when it is dropped.
+    fn drives(&self) -> bool;
     /// Frees the output and result of a final task whose row will not be asked for again.
     fn drop_output(&mut self, task: u32);
     /// The hosts that take no work, if every unfinished task is on one of them and has not started.
@@ -115,14 +119,48 @@ pub trait LocalWorker<Broker> {
     ) -> Self;
 }
 
+/// For `Schedule`.
+pub trait ScheduleExt {
+    /// The schedule that `spec` describes.
+    fn from_spec(spec: ScheduleSpec) -> Self;
+}
+
 /// For `Client`: what the server needs of it.
 pub trait ServerExt {
     /// A job's status.
     type Status;
+    /// The client's error.
+    type Error;
 
     /// A client on the same connection, whose jobs and requests name `by` as their author. It may
-    /// sign the work of the keys in `trust` again.
+    /// retry the work of the keys in `trust`, within their limits and in their names.
     fn acting_for(&self, by: String, trust: Trust) -> Self;
     /// The status of a job that has been read from a store.
     fn status_from(fold: &JobFold) -> Self::Status;
+    /// Matches the target, and signs the record of a job that is to be held. It sends nothing.
+    fn prepare_held(
+        &self,
+        id: JobId,
+        spec: JobSpec,
+    ) -> impl Future<Output = Result<Handover, Self::Error>> + Send;
+    /// Publishes the jobs' records. So does each of the methods below, since a record may have aged out.
+    fn announce(&self, jobs: &[&HeldJob]) -> impl Future<Output = Result<(), Self::Error>> + Send;
+    /// Ends the tasks that are still held.
+    fn skip(
+        &self,
+        job: &HeldJob,
+        reason: String,
+    ) -> impl Future<Output = Result<(), Self::Error>> + Send;
+    /// Sends all the tasks of a job that is no rollout, none of which may have been sent before.
+    fn release(
+        &self,
+        job: &HeldJob,
+        parents: Vec<Parent>,
+    ) -> impl Future<Output = Result<(), Self::Error>> + Send;
+    /// Drives a job from wherever it stands to its end, as far as its gate allows.
+    fn drive(
+        &self,
+        job: &HeldJob,
+        parents: Vec<Parent>,
+    ) -> impl Future<Output = Result<(), Self::Error>> + Send;
 }

@@ -59,6 +59,13 @@ pub fn derive_id(id: JobId, key: &str) -> JobId {
     JobId(Builder::from_unix_timestamp_millis(id.milliseconds(), &random).into_uuid())
 }
 
+/// The ID of this moment, with these in place of its random bytes.
+pub fn id_at(time: Timestamp, random: &[u8; 32]) -> JobId {
+    let (milliseconds, random) =
+        (time.as_millisecond().unsigned_abs(), std::array::from_fn(|at| random[at]));
+    JobId(Builder::from_unix_timestamp_millis(milliseconds, &random).into_uuid())
+}
+
 impl FromStr for JobId {
     type Err = JobIdError;
 

@@ -115,6 +115,8 @@ pub trait Signing {
     fn comment(&self) -> Option<&str>;
     /// Signs a message's body.
     fn seal(&self, body: &[u8]) -> Seal;
+    /// A secret that only its holder can work out, and that differs for each `purpose`.
+    fn derive_secret(&self, purpose: &str) -> [u8; 32];
 }
 
 impl Signing for Key {
@@ -122,6 +124,12 @@ impl Signing for Key {
         let signing = SigningKey::from_bytes(seed);
         let public_line = PublicKey(signing.verifying_key().to_bytes()).to_string().into();
         Self { signing: Arc::new(signing), public_line, comment: None }
+    }
+
+    fn derive_secret(&self, purpose: &str) -> [u8; 32] {
+        let hash =
+            Sha256::new().chain_update("hostq secret\0").chain_update(self.signing.as_bytes());
+        hash.chain_update(digest(purpose.as_bytes())).finalize().into()
     }
 
     fn comment(&self) -> Option<&str> {

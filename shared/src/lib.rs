@@ -8,6 +8,8 @@ mod entry;
 mod extensions;
 pub mod fold;
 pub mod glob;
+mod grant;
+pub mod held;
 mod job_id;
 mod key;
 pub mod limits;
@@ -16,6 +18,7 @@ mod names;
 mod passwords;
 mod ranges;
 mod rate;
+pub mod schedule;
 pub mod spec;
 pub mod target;
 mod task_id;
@@ -28,9 +31,9 @@ pub use author::{Author, author};
 pub use entry::{Content, Decoded, Entry, Signer};
 pub use extensions::{
     CallerExt, ConnectLater, FinalStatus, JobExt, JobStatusExt, LocalWorker, OpenLedger, PoolsExt,
-    ServerExt, WatchExt,
+    ScheduleExt, ServerExt, WatchExt,
 };
-pub use job_id::{JobId, JobIdError, derive_id};
+pub use job_id::{JobId, JobIdError, derive_id, id_at};
 pub use key::{Key, KeyError, PublicKey, Seal, Signing, digest};
 pub use names::{HostName, NameError, Namespace, PoolName};
 pub use passwords::without_passwords;

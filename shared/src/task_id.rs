@@ -18,7 +18,7 @@ pub struct TaskId {
     pub task: u32,
 }
 
-/// What a reader asks for: a whole job, or one task of it.
+/// A whole job, or one task of it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
 #[schemars(with = "String")]

@@ -73,6 +73,16 @@ pub fn quoted(text: &str) -> String {
     format!("{:?}", shortened(text, 200))
 }
 
+/// A program and its arguments, with quotes wherever they are needed to tell the arguments apart.
+pub fn command_line(argv: &[String]) -> String {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_./=:,@%+".contains(c);
+    let quoted = |word: &String| match !word.is_empty() && word.chars().all(is_plain) {
+        true => word.clone(),
+        false => format!("'{}'", word.replace('\'', r"'\''")),
+    };
+    Vec::from_iter(argv.iter().map(quoted)).join(" ")
+}
+
 /// `1 task`, or `3 tasks`.
 pub fn counted(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })

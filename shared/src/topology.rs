@@ -20,6 +20,8 @@ pub const REMAINDERS_KEY: &str = "remainder";
 pub const CONTROLS_KEY: &str = "controls";
 /// The key, on the replies exchange, that collectors answer.
 pub const LOOKUP_KEY: &str = "lookup";
+/// The key, on the replies exchange, that the leading server answers.
+pub const SERVER_KEY: &str = "server";
 /// Ends the name of an ephemeral worker, so that a broker user can be held to such names.
 pub const EPHEMERAL_SUFFIX: &str = ".ephemeral";
 /// Stands for the job in the key of a message about a whole host.

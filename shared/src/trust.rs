@@ -9,6 +9,7 @@ use std::{
 
 use ssh_key::authorized_keys::ConfigOptsIter;
 
+pub use crate::grant::Grant;
 use crate::{PublicKey, text};
 
 const LARGEST_FILE: usize = 4 << 20;
@@ -20,22 +21,6 @@ const FORM_OF_OPTIONS: &str = r#"write options as modules="a,b",users="c""#;
 pub struct TrustError {
     path: PathBuf,
     why: String,
-}
-
-/// What one key may do. `None` is no limit.
-#[derive(Debug, Clone, Default, PartialEq)]
-pub struct Grant {
-    /// The modules that it may run, where `command` stands for commands, shell text and scripts.
-    pub modules: Option<Vec<String>>,
-    /// The users that its processes may run as.
-    pub users: Option<Vec<String>>,
-}
-
-impl Grant {
-    /// Whether the key may do everything, to anyone's tasks and to the host.
-    pub fn is_unlimited(&self) -> bool {
-        self.modules.is_none() && self.users.is_none()
-    }
 }
 
 /// The keys of one trust file.

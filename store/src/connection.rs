@@ -61,8 +61,8 @@ impl Connection {
         };
         match migration::check(&mut *db, &self.namespace)? {
             FORMAT => Ok(db),
-            // Format 3 changed nothing that a consumer of the feed reads.
-            2 if self.access == Access::Read => Ok(db),
+            // Later formats changed nothing that a consumer of the feed reads.
+            2.. if self.access == Access::Read => Ok(db),
             0 => Err(StoreError::Away("its collector has not made its tables yet".into())),
             old => refuse(format!(
                 "it has format {old}, which is too old for this; upgrade the collector that is \

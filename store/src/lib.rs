@@ -38,5 +38,8 @@ pub use listing::{Page, PageStart};
 pub use location::Location;
 pub use prune::Retention;
 pub use reader::{Reader, Version};
-pub use server::{Delivery, Role, ServerStore, Token, WebhookPlace};
+pub use server::{
+    Delivery, Driven, Edge, Intake, KeptSchedule, Looked, NewDriven, OpenRun, Role, ServerStore,
+    Token, WebhookPlace,
+};
 pub use writer::Writer;

@@ -22,7 +22,7 @@ use crate::{
     terms::Term,
 };
 
-pub(crate) const FORMAT: i64 = 3;
+pub(crate) const FORMAT: i64 = 4;
 const ROWS_AT_ONCE: usize = 256;
 
 /// The store's format, unless it is a newer hostq's or another namespace's.
@@ -56,9 +56,12 @@ pub(crate) fn migrate(db: &mut Db, from: i64, namespace: &Namespace) -> Result<(
             db.migrate(2, include_str!("format-2.sql"))?;
             fill_format_2(db, from > 0)?;
         }
-        db.migrate(3, include_str!("format-3.sql"))?;
-        add_rollouts_to_headers(db)?;
-        index_words(db)
+        if from < 3 {
+            db.migrate(3, include_str!("format-3.sql"))?;
+            add_rollouts_to_headers(db)?;
+            index_words(db)?;
+        }
+        db.migrate(4, include_str!("format-4.sql"))
     })
 }
 

@@ -13,8 +13,19 @@ use crate::{
 };
 
 const JOBS_AT_ONCE: u32 = 256;
-const TABLES_BY_JOB: [&str; 9] =
-    ["tasks", "messages", "spans", "parts", "early", "heard", "terms", "summaries", "jobs"];
+const TABLES_BY_JOB: [&str; 11] = [
+    "tasks",
+    "messages",
+    "spans",
+    "parts",
+    "early",
+    "heard",
+    "terms",
+    "waits",
+    "unique_keys",
+    "summaries",
+    "jobs",
+];
 
 /// Which jobs to delete.
 #[derive(Debug, Clone, Copy)]
@@ -27,7 +38,8 @@ pub struct Retention {
     pub printed: Option<u64>,
 }
 
-/// Deletes some of the jobs that are due, and gives their number.
+/// Deletes some of the jobs that are due, and gives their number. A job that the server holds is
+/// never due, and nor are those that it waits for.
 pub(crate) fn prune(
     db: &mut Db,
     now: Timestamp,
@@ -40,7 +52,10 @@ pub(crate) fn prune(
         "SELECT jobs.job, updated_at, last_cursor, summaries.summary
          FROM jobs JOIN summaries ON summaries.job = jobs.job
          WHERE jobs.job < $1 AND updated_at < CASE WHEN finished = 1 THEN $2 ELSE $3 END
-         AND last_cursor <= $4 LIMIT $5",
+         AND last_cursor <= $4 AND (SELECT 1 FROM driven WHERE driven.job = jobs.job) IS NULL
+         AND (SELECT 1 FROM waits WHERE parent = jobs.job
+             AND (SELECT 1 FROM driven WHERE driven.job = waits.job) = 1 LIMIT 1) IS NULL
+         LIMIT $5",
         values![
             youngest,
             ago(keep),

@@ -86,7 +86,8 @@ class Fleet:
 
     def json(self, verb, *args):
         return [
-            json.loads(line) for line in self.run(verb, "--json", *args).splitlines()
+            json.loads(line)
+            for line in self.run(*verb.split(), "--json", *args).splitlines()
         ]
 
     def fire(self, target, shell, *args):

@@ -166,7 +166,7 @@ fn copies(fleet: &Fleet) -> u32 {
     fleet.amqp().queue(&format!("{}.copies", fleet.namespace())).unwrap().messages
 }
 
-fn setting(name: &str, default: usize) -> usize {
+pub fn setting(name: &str, default: usize) -> usize {
     env::var(name).map_or(default, |text| text.parse().unwrap_or_else(|_| panic!("bad {name}")))
 }
 

@@ -167,5 +167,5 @@ fn a_kill_in_mid_migration_leaves_format_1_and_the_next_run_migrates_it() {
 
     let feed = fleet.run(["collect", "--db", "old.db", "--after-cursor", "0"]).success();
     assert_eq!(feed.stdout.lines().count(), 2501 * 4);
-    assert!(contents() == (before, 3));
+    assert!(contents() == (before, 4));
 }

@@ -313,3 +313,19 @@ fn an_import_leaves_the_virtual_hosts_own_settings_and_makes_a_missing_one() {
         assert!(row.contains("payments") && row.contains("audited"), "{vhosts}");
     }
 }
+
+#[test]
+fn a_submitter_has_a_server_drive_and_neither_it_nor_a_host_can_listen_for_requests() {
+    let fleet = fleet_with("--host web1 --submitter alice --server main");
+    fleet.set_url(&url(&fleet, "server-main"));
+    let _server = fleet.serve("store.db", ["--key", "key"]);
+    fleet.set_url(&url(&fleet, "submitter-alice"));
+    fleet.worker("web1").url(&url(&fleet, "host-web1")).start();
+    fleet.run(["schedule", "add", "s", "--cron", "0 0 29 2 *", "web1", "-m", "ping"]).success();
+    let run = fleet.run(["schedule", "run", "s"]).success().line();
+    fleet.run(["run", "web1", "--after", &run, "--serial", "1", "-m", "ping"]).success();
+
+    let (alice, inbox) = (As::user("submitter-alice"), "reply.abc1");
+    assert!(alice.declares(inbox) && !alice.binds(inbox, "replies", "server"));
+    assert!(!As::user("host-webx1").publishes("replies", "server"));
+}

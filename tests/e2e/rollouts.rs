@@ -28,7 +28,7 @@ fn the_window_slides_in_order_and_is_never_exceeded() {
     await_states(&fleet, &job, &["running", "succeeded", "running", "held"]);
     fleet.write("go", "");
     driver.wait().success();
-    shell(&fleet, "web1 -d --serial 1", "true").run().exits(2).says("leave out -d");
+    shell(&fleet, "localhost -d --serial 1", "true").run().exits(2).says("leave out -d");
 }
 
 #[test]

@@ -9,7 +9,7 @@ use std::{
 };
 
 use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
-use hostq_shared::{JobId, wire};
+use hostq_shared::{JobId, PublicKey, wire};
 use jiff::Timestamp;
 use tokio::{
     runtime,
@@ -43,7 +43,7 @@ enum Command {
     /// A step that runs inside the worker has news.
     PollSteps,
     Connect(BrokerSenders),
-    LookUp(JobId, u32, oneshot::Sender<Option<KnownTask>>),
+    LookUp(JobId, u32, oneshot::Sender<Option<(KnownTask, Option<PublicKey>)>>),
     WhenIdle(oneshot::Sender<()>),
     DrainProgress(oneshot::Sender<&'static str>),
 }
@@ -67,7 +67,11 @@ impl EngineHandle {
         let _ = self.commands.send(Command::Connect(senders));
     }
 
-    pub(crate) async fn look_up(&self, job: JobId, task: u32) -> Option<KnownTask> {
+    pub(crate) async fn look_up(
+        &self,
+        job: JobId,
+        task: u32,
+    ) -> Option<(KnownTask, Option<PublicKey>)> {
         let (answer, known) = oneshot::channel();
         let _ = self.commands.send(Command::LookUp(job, task, answer));
         known.await.ok().flatten()
@@ -142,7 +146,15 @@ fn run(
                     engine.receive(Input::Connected);
                 }
                 Command::LookUp(job, task, answer) => {
-                    drop(answer.send(engine.journal.known(job, task).ok().flatten()))
+                    let with_requester = |known: KnownTask| {
+                        let requester = engine.journal.requester(known.row).ok().flatten();
+                        (known, requester)
+                    };
+                    drop(
+                        answer.send(
+                            engine.journal.known(job, task).ok().flatten().map(with_requester),
+                        ),
+                    )
                 }
                 Command::WhenIdle(waiter) => idle_waiter = Some(waiter),
                 Command::DrainProgress(asker) => drain_askers.push(asker),

@@ -3,7 +3,10 @@
 use std::{collections::BTreeMap, fmt, sync::Arc};
 
 use futures_util::{FutureExt, future::LocalBoxFuture};
-use hostq_shared::{HostName, JobId, wire::Json};
+use hostq_shared::{
+    HostName, JobId,
+    wire::{Json, Parent},
+};
 use serde::{Serialize, de::DeserializeOwned};
 use tokio_util::sync::CancellationToken;
 
@@ -19,6 +22,7 @@ pub struct Context {
     pub(crate) item: Option<String>,
     pub(crate) env: BTreeMap<String, String>,
     pub(crate) traceparent: Option<String>,
+    pub(crate) parents: Vec<Parent>,
     pub(crate) ending: CancellationToken,
     pub(crate) reporter: Option<Reporter>,
 }
@@ -59,6 +63,11 @@ impl Context {
         self.traceparent.as_deref()
     }
 
+    /// The tasks that the job has waited for: those of `after`, `after_failure` and `after_any`, in order.
+    pub fn parents(&self) -> &[Parent] {
+        &self.parents
+    }
+
     /// Tells readers how far the task is. A `total` of 0 says that it is not known. They get the
     /// first 200 bytes of `message`, with the job's secrets masked.
     ///
@@ -91,6 +100,7 @@ impl Context {
             item: None,
             env: BTreeMap::new(),
             traceparent: None,
+            parents: Vec::new(),
             ending: CancellationToken::new(),
             reporter: None,
         }

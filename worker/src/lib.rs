@@ -58,4 +58,8 @@ pub use error::Error;
 pub use handler::{Context, Failure};
 pub use hostq_link::{Broker, SettingsError};
 pub use hostq_shared::{HostName, JobId, JobIdError, NameError};
+pub use hostq_shared::{
+    TaskId,
+    wire::{Parent, State},
+};
 pub use worker::Worker;

@@ -1,7 +1,7 @@
 //! The broker: whether it answers, how, and who listens on it.
 
 use hostq_link::{BrokerError, BrokerErrorKind, BrokerSettings, Link};
-use hostq_shared::topology::{Exchange, LOOKUP_KEY, MARKER_KEY, Stream};
+use hostq_shared::topology::{Exchange, LOOKUP_KEY, MARKER_KEY, SERVER_KEY, Stream};
 
 use super::{
     access::{NEW_PERMISSIONS, Routing, if_allowed, publish_marker},
@@ -91,6 +91,20 @@ fn check_version(version: &str, may_inspect: bool) -> Finding {
 pub async fn alarms(link: &Link) -> Result<Finding, BrokerError> {
     publish_marker(link, Exchange::Results, MARKER_KEY).await?;
     Ok(Finding::ok("alarms", "none"))
+}
+
+/// Most fleets need no server, so its absence is no warning.
+pub async fn server(link: &Link) -> Result<Finding, BrokerError> {
+    Ok(match publish_marker(link, Exchange::Replies, SERVER_KEY).await? {
+        Routing::Routed => Finding::ok("server", "one is taking requests"),
+        Routing::Unroutable => {
+            Finding::ok("server", "none is running; schedules and waiting jobs need one")
+        }
+        Routing::Refused => Finding::skipped(
+            "server",
+            "this user may not ask for one; a submitter may, once `hostq permissions` is imported again",
+        ),
+    })
 }
 
 pub async fn collector(link: &Link) -> Result<Finding, BrokerError> {

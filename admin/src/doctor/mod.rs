@@ -81,5 +81,6 @@ async fn examine(link: &Link, settings: &Settings, report: &mut Report<'_>) -> R
     }
     let askable = hosts.as_deref().filter(|_| access.submits);
     server::check(link, settings, askable).await?.into_iter().try_for_each(&mut *report)?;
+    report(broker::server(link).await?)?;
     Ok(report(broker::collector(link).await?)?)
 }

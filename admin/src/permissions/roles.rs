@@ -11,7 +11,7 @@ use hostq_shared::{
     HostName, Namespace, PoolName,
     topology::{
         CANCELS_KEY, CONTROLS_KEY, EPHEMERAL_SUFFIX, Exchange, LOOKUP_KEY, MARKER_KEY, PoolQueue,
-        REMAINDERS_KEY, ROLL_CALL_KEY, Route, Stream,
+        REMAINDERS_KEY, ROLL_CALL_KEY, Route, SERVER_KEY, Stream,
     },
 };
 
@@ -135,6 +135,7 @@ impl Role {
             Self::Server(_) => {
                 may.collect();
                 may.submit();
+                may.receive_replies(SERVER_KEY.into());
             }
         }
         may.into_permissions(namespace)
@@ -171,7 +172,7 @@ impl Grants {
         self.read_stream("history", Exchange::Results, MARKER_KEY);
         self.read_stream("roster", Exchange::Hosts, MARKER_KEY);
         self.read_stream("controls", Exchange::Tasks, CONTROLS_KEY);
-        self.publish.push((Exchange::Replies, LOOKUP_KEY.into()));
+        self.publish.push((Exchange::Replies, format!("{LOOKUP_KEY}|{SERVER_KEY}")));
         self.receive_replies(format!(r"reply\.{ID}"));
         // From RabbitMQ 4.3.1, counting a queue's consumers needs some permission on it. This one
         // gives the least: it shows no message and deletes none.

@@ -1,6 +1,7 @@
 //! The measurements, a group to a file. Each checks that its tasks really finished.
 
 pub mod ansible;
+pub mod driver;
 pub mod fleet;
 pub mod growth;
 pub mod latency;

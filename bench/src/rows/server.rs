@@ -32,8 +32,8 @@ const SUBMITTERS: usize = 64;
 fn addresses() -> Vec<String> {
     let lists = ["/jobs", "/tasks", "/api/jobs", "/api/tasks"].into_iter();
     let lists = lists.flat_map(|list| FILTERS.map(|filter| format!("{list}?limit=20&{filter}")));
-    let others = "/ /?period=7d /jobs/JOB /jobs/JOB/0 /hosts /hosts/host /pools /run /webhooks \
-        /api/jobs/JOB /api/results?limit=20 /api/hosts /api/pools";
+    let others = "/ /?period=7d /jobs/JOB /jobs/JOB/0 /hosts /hosts/host /pools /run /webhooks /schedules \
+        /api/jobs/JOB /api/results?limit=20 /api/hosts /api/pools /api/schedules";
     lists.chain(others.split_whitespace().map(String::from)).collect()
 }
 

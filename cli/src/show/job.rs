@@ -65,6 +65,7 @@ impl JobView {
             ("tags", Some(super::pairs(&status.tags)).filter(|tags| !tags.is_empty())),
             ("submitted", status.submitted_at.map(local)),
             ("by", status.signer.as_ref().map(ToString::to_string)),
+            ("approved by", status.approved_by.as_ref().map(ToString::to_string)),
             ("retry of", status.retry_of.map(|job| job.to_string())),
             ("step of", status.step_of.map(|play| play.to_string())),
         ];

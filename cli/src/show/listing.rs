@@ -1,6 +1,6 @@
 //! The tables of `jobs` and `tasks`.
 
-use hostq_producer::{JobSummary, TaskRow};
+use hostq_producer::{JobSummary, ScheduleStatus, TaskRow};
 use hostq_shared::{
     fold::took,
     text::{in_words, shortened},
@@ -64,4 +64,33 @@ pub fn task_row(row: &TaskRow) -> [String; 7] {
         took(status).map(in_words).unwrap_or_default(),
         said.chain(retry).collect::<Vec<_>>().join("; "),
     ]
+}
+
+/// With the name of the zone, since that may not be the reader's.
+pub fn in_zone(time: Timestamp, zone: &str) -> String {
+    time.to_zoned(TimeZone::get(zone).unwrap_or(TimeZone::UTC)).strftime("%F %T %Z").to_string()
+}
+
+pub fn schedule_table(out: &mut Stdout, schedules: &[ScheduleStatus]) -> Result<(), StdoutError> {
+    let row = |it: &ScheduleStatus| {
+        let next = it.next.first().map_or("paused".into(), |next| in_zone(*next, &it.tz));
+        let last = it.runs.first().map(|run| {
+            let outcome =
+                run.reason.clone().unwrap_or_else(|| Tally(run.counts.clone()).to_string());
+            format!("{}: {}", in_zone(run.due_at, &it.tz), shortened(&outcome, 2 * WIDEST_REMARK))
+        });
+        [
+            it.name.clone(),
+            it.cron.clone(),
+            cell(Some(&it.target)),
+            cell(Some(&it.work)),
+            next,
+            last.unwrap_or_default(),
+        ]
+    };
+    table(
+        out,
+        ["SCHEDULE", "CRON", "TARGET", "WORK", "NEXT", "LAST RUN"],
+        schedules.iter().map(row),
+    )
 }

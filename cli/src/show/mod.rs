@@ -20,7 +20,7 @@ pub use self::csv::TaskCsv;
 pub use hostq_shared::text::counted;
 pub use hostq_shared::{ranges, without_passwords};
 pub use job::JobView;
-pub use listing::{job_row, job_table, minute, task_row, task_table};
+pub use listing::{in_zone, job_row, job_table, minute, schedule_table, task_row, task_table};
 pub use log::LogWriter;
 pub use play::PlayOutput;
 pub use queue::{flush_stderr, stop_waiting_for_stdout};

@@ -1,5 +1,6 @@
 //! The verbs, one file each.
 
+mod approve;
 mod cancel;
 mod collect;
 mod completions;
@@ -10,6 +11,7 @@ mod jobs;
 mod keygen;
 mod logs;
 mod man;
+mod pause;
 mod permissions;
 mod play;
 mod pools;
@@ -18,6 +20,7 @@ mod retry;
 mod rpc;
 mod run;
 mod sandbox;
+mod schedule;
 mod serve;
 mod status;
 mod tasks;
@@ -46,6 +49,9 @@ pub enum Verb {
     Cancel(cancel::Args),
     Retry(retry::Args),
     Resume(resume::Args),
+    Pause(pause::Args),
+    Approve(approve::Args),
+    Schedule(schedule::Args),
     Play(play::Args),
     Jobs(jobs::Args),
     Tasks(tasks::Args),
@@ -78,6 +84,9 @@ impl Verb {
             Self::Cancel(args) => short(flags, args, cancel::main),
             Self::Retry(args) => short(flags, args, retry::main),
             Self::Resume(args) => short(flags, args, resume::main),
+            Self::Pause(args) => short(flags, args, pause::main),
+            Self::Approve(args) => short(flags, args, approve::main),
+            Self::Schedule(args) => short(flags, args, schedule::main),
             Self::Play(args) => short(flags, args, play::main),
             Self::Jobs(args) => short(flags, args, jobs::main),
             Self::Tasks(args) => short(flags, args, tasks::main),

@@ -15,6 +15,7 @@ use crate::{exit::Exit, interrupt::Interrupt, lookup, settings::Settings, submit
 const EXAMPLES: &str = "\
 Examples:
   hostq resume $job
+  hostq resume -d $job
   hostq resume $job --trust colleagues.pub
 
 It works from any machine, and no host runs a task twice. A pool cannot tell a duplicate, so
@@ -26,6 +27,9 @@ after a submit that broke off, its tasks that have not started may run twice.";
 pub struct Args {
     /// The ID that `hostq run` printed
     job: JobId,
+    /// Have the server go on with a rollout, print the job ID alone and return
+    #[arg(short, long, conflicts_with = "json")]
+    detach: bool,
     /// Print the job as one line of JSON
     #[arg(long)]
     json: bool,
@@ -34,12 +38,19 @@ pub struct Args {
     trust: Option<PathBuf>,
 }
 
-pub async fn main(Args { job, json, trust }: Args, settings: &Settings) -> Result<Exit> {
+pub async fn main(Args { job, detach, json, trust }: Args, settings: &Settings) -> Result<Exit> {
     let fail = |error: Error| lookup::report_failure(&job.to_string(), &error.into(), json);
     let client = match settings.signer_trusting(trust)?.connect().await {
         Ok(client) => client,
         Err(error) => return fail(error),
     };
+    if detach {
+        let exit = match client.hand_over(job, submit::secret).await {
+            Ok(()) => submit::print_detached(job, None),
+            Err(error) => fail(error),
+        };
+        return lookup::close(client, exit).await;
+    }
     let mut interrupt = Interrupt::catch()?;
     // A look-up that fails here fails again below, where it is reported.
     let unfinished = client.status(job).await.ok().filter(|status| !status.finished);

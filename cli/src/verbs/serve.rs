@@ -16,7 +16,7 @@ Examples:
 
 It signs only with --key, or the key in the [server] table: never with HOSTQ_KEY.";
 
-/// Collect results, and serve pages, an HTTP API and webhooks
+/// Collect results; serve pages, an HTTP API and webhooks; and drive schedules and waiting jobs
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {

@@ -120,7 +120,11 @@ impl Caller {
     }
 
     fn may_share(&self, args: &Json) -> bool {
-        self.id.is_none() && args.as_str().len() <= MOST_SHARED_BYTES
+        let Gatherer { template, client } = &self.shared.gatherer;
+        let may_be_long =
+            template.spec.start_after.is_some() && client.needs_server(&mut template.clone());
+        let is_held = template.spec.needs_server() || may_be_long;
+        self.id.is_none() && !is_held && args.as_str().len() <= MOST_SHARED_BYTES
     }
 
     fn job_alone(&self, args: Json) -> Job {

@@ -75,10 +75,10 @@ impl Client {
                     unread_from: Some(next),
                 });
             }
-            return self.0.scanner.scan(fold, Position::Offset(next)).await;
+            return self.inner.scanner.scan(fold, Position::Offset(next)).await;
         }
         let scan = |seconds| {
-            self.0
+            self.inner
                 .scanner
                 .scan(JobFold::of(wanted), before(seconds).map_or(Position::First, Position::Time))
         };

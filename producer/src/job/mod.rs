@@ -7,10 +7,11 @@ mod tests;
 use std::{fmt, str::FromStr, time::Duration};
 
 use hostq_shared::{
-    HostName, JobExt, JobId, limits,
+    HostName, JobExt, JobId, JobOrTask, limits,
     spec::{self, Checked, DurationText, JobSpec, Serial},
     wire::{Json, TaskSet},
 };
+use jiff::Timestamp;
 use serde::Serialize;
 
 pub(crate) use self::record::is_traceparent;
@@ -289,8 +290,48 @@ impl Job {
         self
     }
 
-    /// Makes the job a rollout: at most this many tasks at a time, in order. It advances while
-    /// the [`Watch`](crate::Watch) from [`Client::start`](crate::Client::start) lives.
+    /// Has a server hold the job until `parent`, a job or a task, has succeeded. If that ends in
+    /// another way, this job is `skipped`. With several parents, all their conditions must hold.
+    pub fn after(mut self, parent: impl Into<JobOrTask>) -> Self {
+        self.spec.after.push(parent.into());
+        self
+    }
+
+    /// As [`Job::after`], until `parent` has ended with a task that failed.
+    pub fn after_failure(mut self, parent: impl Into<JobOrTask>) -> Self {
+        self.spec.after_failure.push(parent.into());
+        self
+    }
+
+    /// As [`Job::after`], until `parent` has ended in any way.
+    pub fn after_any(mut self, parent: impl Into<JobOrTask>) -> Self {
+        self.spec.after_any.push(parent.into());
+        self
+    }
+
+    /// Has a server hold the job until this time, however far off.
+    pub fn start_at(mut self, time: Timestamp) -> Self {
+        self.spec.start_at = Some(time);
+        self
+    }
+
+    /// While a job with this key is unfinished, a submit gives that job's ID and runs nothing. It
+    /// needs a server.
+    pub fn unique(mut self, key: impl Into<String>) -> Self {
+        self.spec.unique = Some(key.into());
+        self
+    }
+
+    /// Has a server drive the rollout, and wait after its first wave for
+    /// [`Client::approve`](crate::Client::approve).
+    pub fn approval(mut self) -> Self {
+        self.spec.approval = true;
+        self
+    }
+
+    /// Makes the job a rollout: at most this many tasks at a time, in order. It advances while the
+    /// [`Watch`](crate::Watch) from [`Client::start`](crate::Client::start) lives. With
+    /// [`Client::submit`](crate::Client::submit), a server drives it instead.
     pub fn serial(mut self, window: impl Into<Amount>) -> Self {
         self.spec.serial = Some(Serial::Window(window.into().in_spec()));
         self

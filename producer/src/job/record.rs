@@ -24,8 +24,11 @@ impl Job {
         let spec = self.spec;
         let start_after = spec.start_after.map_or(Duration::ZERO, |delay| delay.0);
         let retention = client.link().broker().retention();
+        // The server publishes a record again when it releases the tasks, so their delay costs no history.
+        let is_held = spec.needs_server();
+        let delay_in_history = if is_held { Duration::ZERO } else { start_after };
         let start_within =
-            start_limit(spec.start_within.map(|limit| limit.0), start_after, retention)?;
+            start_limit(spec.start_within.map(|limit| limit.0), delay_in_history, retention)?;
         let each_args = spec.each_args.as_ref().map(|_| {
             let work = work.parse().map_err(Error::invalid)?;
             Ok::<_, Error>(EachArgs::new(work, self.calls.unwrap_or_default()))
@@ -41,7 +44,7 @@ impl Job {
         let mut record = Record {
             job: id,
             at: wire::now(),
-            by: client.1.submitter.clone(),
+            by: client.identity.submitter.clone(),
             key_comment: client.key_comment(),
             name: spec.name,
             tags: spec.tags,
@@ -75,6 +78,9 @@ impl Job {
             max_failures: spec.max_failures.map_or(0, |budget| budget.of(size)),
             skip_offline: spec.skip_offline,
         });
+        let all_at_once =
+            Rollout { window: size, max_failures: size, skip_offline: spec.skip_offline };
+        record.rollout = record.rollout.or(is_held.then_some(all_at_once));
         if let Some(Serial::Waves(_)) = spec.serial {
             record.work = record.work.map(|work| waves::set(work, sizes));
         }

@@ -43,7 +43,7 @@ pub(super) struct Cancels {
 
 impl Cancels {
     pub(super) async fn listen(client: &Client, play: JobId) -> Result<Self, BrokerError> {
-        let live = client.0.tail.subscribe(client.link(), play).await?.into();
+        let live = client.inner.tail.subscribe(client.link(), play).await?.into();
         let (is_current, sending) = (true.into(), RwLock::default());
         Ok(Self { client: client.clone(), play, live, is_current, sending })
     }
@@ -92,7 +92,7 @@ impl Cancels {
         self.is_current.store(false, Relaxed);
         let cancel = loop {
             let attempt = async {
-                *live = client.0.tail.subscribe(client.link(), self.play).await?;
+                *live = client.inner.tail.subscribe(client.link(), self.play).await?;
                 client.search(self.play).await?.up_to_date()
             };
             match attempt.await {

@@ -86,7 +86,7 @@ impl EarlierJobs {
     async fn read_batch(&mut self, client: &Client, from: u64) -> Result<(), Error> {
         let (mut batch, mut bytes) = (Vec::new(), 0);
         for (offset, (job, size)) in self.unread.range(from..).take(BATCH_JOBS) {
-            batch.push((*offset, *job, client.0.tail.subscribe(client.link(), *job).await?));
+            batch.push((*offset, *job, client.inner.tail.subscribe(client.link(), *job).await?));
             bytes += size;
             if bytes >= BATCH_BYTES {
                 break;
@@ -94,7 +94,7 @@ impl EarlierJobs {
         }
         // The scanner serves requests that arrive together with one scan.
         let scans = batch.iter().map(|(offset, job, _)| {
-            client.0.scanner.scan(JobFold::new(*job), Position::Offset(*offset))
+            client.inner.scanner.scan(JobFold::new(*job), Position::Offset(*offset))
         });
         let readings = try_join_all(scans).await?;
         for ((offset, job, live), reading) in batch.into_iter().zip(readings) {

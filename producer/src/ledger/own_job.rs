@@ -42,7 +42,7 @@ impl OwnJob {
             job: self.id,
             // A play that began under an older hostq gets its record only when it is resumed.
             at: self.id.time(),
-            by: client.1.submitter.clone(),
+            by: client.identity.submitter.clone(),
             key_comment: client.key_comment(),
             name: Some(name.into()),
             tags: Default::default(),

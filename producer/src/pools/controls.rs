@@ -177,7 +177,7 @@ impl Client {
             });
             Ok(hosts.map(|(name, _)| Route::Host(name.clone())).collect())
         };
-        let hosts: HashSet<Route> = self.0.roster.ask(self.link(), too_old).await?;
+        let hosts: HashSet<Route> = self.inner.roster.ask(self.link(), too_old).await?;
         let offline = self.offline(hosts.clone()).await?;
         Ok(hosts.difference(&offline).filter_map(Route::host).collect())
     }
@@ -191,7 +191,7 @@ impl Client {
     ) -> Result<(Answers, u32), Error> {
         let (link, mut answers) = (self.link(), Answers::default());
         let mut incoming = link.await_workers().await?;
-        let (namespace, by) = (link.namespace().clone(), self.1.submitter.clone());
+        let (namespace, by) = (link.namespace().clone(), self.identity.submitter.clone());
         let control =
             PoolControl { namespace, pool: pool.clone(), change, at, by, reply: incoming.reply };
         let message =

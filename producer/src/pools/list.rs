@@ -50,7 +50,7 @@ impl PoolsExt for Client {
 
     async fn pools_with(&self, backlogs: Backlogs) -> Result<Vec<Pool>, Error> {
         let named = |roster: &Contents| Ok::<_, Error>(roster.pools.clone());
-        let mut names: BTreeSet<_> = self.0.roster.look_up(self.link(), named).await?;
+        let mut names: BTreeSet<_> = self.inner.roster.look_up(self.link(), named).await?;
         names.extend(backlogs.keys().cloned());
         let queues = self.queues(names.iter().cloned().map(Route::Pool).collect()).await?;
         let all_controls = self.read_controls().await?;

@@ -31,7 +31,7 @@ impl Client {
     }
 
     pub(crate) async fn existing_pool(&self, pool: PoolName) -> Result<PoolName, Error> {
-        let known = || self.0.known_pools.lock().unwrap_or_else(PoisonError::into_inner);
+        let known = || self.inner.known_pools.lock().unwrap_or_else(PoisonError::into_inner);
         let queue = Route::Pool(pool.clone()).queue(self.link().namespace());
         if known().contains(&pool) || self.link().inspect(&queue).await?.is_some() {
             known().insert(pool.clone());
@@ -41,7 +41,7 @@ impl Client {
             let served = roster.values().flat_map(|host| &host.pools);
             Ok(suggestion(pool.as_str(), served.map(PoolName::as_str)))
         };
-        let hint = self.0.roster.ask(self.link(), near).await?;
+        let hint = self.inner.roster.ask(self.link(), near).await?;
         Err(Error::NoMatch(format!(
             "the pool {} has no queue{hint}; a worker of the pool makes one when it connects",
             quoted(pool.as_str())

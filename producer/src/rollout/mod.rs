@@ -17,6 +17,7 @@ use hostq_shared::{
 };
 use tokio::time::timeout;
 
+pub(crate) use self::window::Allowance;
 use self::{
     unconfirmed::Unconfirmed,
     window::{Moves, Seen, Window},
@@ -33,7 +34,15 @@ use crate::{
 /// How often to ask the broker about hosts, since no message says that one has gone offline.
 const LOOK_AGAIN: Duration = Duration::from_secs(1);
 
+/// What a server knows of a job that it drives for someone.
+pub(crate) struct Served {
+    /// The record that it has checked, which the history's must equal.
+    pub(crate) record: Record,
+    pub(crate) allowance: Allowance,
+}
+
 struct Driver {
+    served: Option<Served>,
     client: Client,
     payload: Payload,
     /// The pool tasks whose orders the broker has confirmed to this driver.
@@ -42,11 +51,18 @@ struct Driver {
 
 /// Drives to the end. After trouble with the broker it takes the lock again and catches up, since
 /// another driver may have gone on meanwhile. It keeps what it knew, which the history may not.
-pub(crate) fn drive(client: Client, job: JobId, payload: Payload, lock: Lock) -> watch::Driver {
+pub(crate) fn drive(
+    client: Client,
+    job: JobId,
+    payload: Payload,
+    lock: Lock,
+    served: Option<Served>,
+) -> watch::Driver {
     Background::spawn(async move {
         // A resume takes the work from the record, and older workers would reject its waves.
         let payload = Payload { work: waves::set(payload.work, Vec::new()), ..payload };
-        let mut driver = Driver { client: client.clone(), payload, confirmed: HashSet::new() };
+        let mut driver =
+            Driver { served, client: client.clone(), payload, confirmed: HashSet::new() };
         let (mut lock, mut watch) = (Some(lock), None);
         loop {
             let driving = async {
@@ -80,9 +96,13 @@ impl Driver {
                 (watch, caught_up)
             }
             None => {
-                let live = self.client.0.tail.subscribe(self.client.link(), job).await?;
+                let live = self.client.inner.tail.subscribe(self.client.link(), job).await?;
                 let fold = self.client.read_whole(job).await?;
-                self.client.require_trusted_record(&fold)?;
+                match &self.served {
+                    None => self.client.require_trusted_record(&fold)?,
+                    Some(served) if fold.record() == Some(&served.record) => {}
+                    Some(_) => return Err(Error::Conflict(job)),
+                }
                 (watch.insert(Watch::new(self.client.clone(), fold, live, None)), Ok(()))
             }
         };
@@ -108,6 +128,7 @@ impl Driver {
         let plan =
             |record: &Record| Some(Window::new(record.rollout?, waves::of(record), record.size()));
         let mut window = watch.fold.record().and_then(plan).ok_or(Error::UnknownJob(watch.id()))?;
+        window.allowance = self.served.as_ref().map_or(Allowance::All, |served| served.allowance);
         let mut unconfirmed = Unconfirmed::of(&watch.fold, &self.confirmed);
         while let Some(record) = watch.fold.record().filter(|_| !watch.fold.is_finished()) {
             let fold = &watch.fold;
@@ -183,7 +204,7 @@ impl Driver {
         let why = |task: u32| Some((task, queues.get(&record.route(task)?)?.unavailable.as_ref()?));
         notes.extend(skips(job, moves.unavailable.into_iter().filter_map(why)));
         if !moves.release.is_empty() {
-            notes.push(release(job, moves.release.iter().copied(), now, client.0.key.as_ref()));
+            notes.push(release(job, moves.release.iter().copied(), now, client.inner.key.as_ref()));
         }
         if !notes.is_empty() {
             // Record the release first, so that a resume counts these tasks against the window.

@@ -40,7 +40,20 @@ pub(super) struct Moves {
     pub(super) abandoned_running: Vec<u32>,
 }
 
+/// How far a rollout may go for now.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Allowance {
+    All,
+    /// It waits for an approval.
+    FirstWave,
+    /// It is paused.
+    Nothing,
+}
+
 pub(super) struct Window {
+    pub(super) allowance: Allowance,
+    /// How many tasks have taken a place so far.
+    begun: u32,
     rollout: Rollout,
     /// If there are any, they take the place of the rollout's window.
     waves: Vec<u32>,
@@ -55,6 +68,8 @@ pub(super) struct Window {
 impl Window {
     pub(super) fn new(rollout: Rollout, waves: Vec<u32>, size: u32) -> Self {
         Self {
+            allowance: Allowance::All,
+            begun: 0,
             rollout,
             waves,
             waves_begun: 0,
@@ -73,12 +88,19 @@ impl Window {
 
     /// How many more tasks may be released now.
     fn room(&self) -> usize {
-        match self.left_in_wave {
+        let room = match self.left_in_wave {
             _ if self.waves.is_empty() => {
                 (self.rollout.window as usize).saturating_sub(self.open.len())
             }
             0 if self.open.is_empty() => waves::size(&self.waves, self.waves_begun) as usize,
             left => left as usize,
+        };
+        match self.allowance {
+            Allowance::All => room,
+            Allowance::FirstWave => {
+                room.min(self.rollout.window.saturating_sub(self.begun) as usize)
+            }
+            Allowance::Nothing => 0,
         }
     }
 
@@ -88,6 +110,7 @@ impl Window {
             self.waves_begun += 1;
         }
         self.left_in_wave -= 1;
+        self.begun += 1;
     }
 
     pub(super) fn advance(&mut self, look: impl Fn(u32) -> Seen) -> Moves {
@@ -223,6 +246,33 @@ mod tests {
             assert_eq!(releases(&[1, 2], 6, &[], resumes), [&[0][..], &[1, 2], &[3, 4], &[5]]);
             assert_eq!(releases(&[3, 1], 5, &[], resumes), [&[0, 1, 2][..], &[3], &[4]]);
             assert_eq!(releases(&[1, 2], 6, &[0, 3], resumes), [&[1][..], &[2, 4], &[5]]);
+        }
+    }
+
+    #[test]
+    fn with_no_approval_only_the_first_wave_goes_and_in_a_pause_nothing_does() {
+        use State::*;
+        let next = |allowance, waves: &[u32], states: [State; 5]| {
+            let rollout = Rollout { window: 2, max_failures: 0, skip_offline: false };
+            let mut window = Window { allowance, ..Window::new(rollout, waves.to_vec(), 5) };
+            let moves = window.advance(|task| Seen {
+                state: states[task as usize],
+                was_released: !matches!(states[task as usize], Held | Skipped),
+                cancel_requested: false,
+                offline: false,
+                is_available: None,
+            });
+            moves.release
+        };
+        for waves in [&[][..], &[2, 3]] {
+            assert_eq!(next(Allowance::Nothing, waves, [Held; 5]), [0; 0]);
+            assert_eq!(
+                next(Allowance::FirstWave, waves, [Skipped, Held, Held, Held, Held]),
+                [1, 2]
+            );
+            let past_first = [Succeeded, Succeeded, Held, Held, Held];
+            assert_eq!(next(Allowance::FirstWave, waves, past_first), [0; 0]);
+            assert_eq!(next(Allowance::All, waves, past_first)[..2], [2, 3]);
         }
     }
 

@@ -135,6 +135,7 @@ class Call:
             item=run.get("item"),
             env=run.get("env"),
             traceparent=run.get("traceparent"),
+            parents=run.get("parents", ()),
             on_progress=self._progress,
             cancel_event=self,
         )

@@ -72,6 +72,8 @@ class _StandIn:
                 )
                 request.on_notification("tasks", job, [])
                 return {"id": job["job"]}
+            case "submit" if "each_args" in params["spec"]:
+                return {"id": self._run_job(params["spec"])["job"]}
             case "status" | "wait":
                 return self._find(params["id"])
             case "cancel":
@@ -103,11 +105,31 @@ class _StandIn:
             }
         return self._jobs[job]
 
+    def _parents(self, spec: Json) -> list[Json] | None:
+        """The tasks that `spec` waits for, or None if they did not end as it asks."""
+        parents = []
+        for option in ("after", "after_failure", "after_any"):
+            for job in map(self._find, spec.get(option, [])):
+                states = {task["state"] for task in job["tasks"]}
+                is_met = {"after": states == {"succeeded"}, "after_failure": "failed" in states}
+                if not is_met.get(option, True):
+                    return None
+                parents += [{**task, "name": job["name"]} for task in job["tasks"]]
+        return parents
+
     def _run_task(self, spec: Json, job: str, number: int, args: Any) -> Json:
         task = self._app._tasks[spec["module"]]
         row: Json = dict.fromkeys(TaskStatus.__annotations__)
         row.update(id=f"{job}/{number}", task=number, host="localhost", item=to_json(args))
         row.update(stdout="", truncated=False, overdue=False, starts=[], errors=[])
+        parents = self._parents(spec)
+        if parents is None:
+            return {
+                **row,
+                "state": "skipped",
+                "reason": "a parent did not end as asked",
+                "stderr": "",
+            }
         for attempt in range(1, spec.get("retries", 0) + 2):
             row.update(attempts=attempt, started_at=_now())
             start = {"attempt": attempt, "host": row["host"]}
@@ -120,6 +142,7 @@ class _StandIn:
                 module=task.name,
                 env={**spec.get("env", {}), **spec.get("secret_env", {})},
                 traceparent=spec.get("traceparent"),
+                parents=parents,
                 on_progress=lambda *_: None,
                 cancel_event=threading.Event(),
             )

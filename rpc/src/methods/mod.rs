@@ -7,6 +7,7 @@ mod jobs;
 mod lists;
 mod logs;
 mod process;
+mod server;
 
 use hostq_shared::text::{quoted, suggestion};
 use schemars::JsonSchema;
@@ -53,6 +54,8 @@ methods! {
     logs: logs;
     lists: jobs, tasks, hosts, pools;
     fleet: drain, enable, wait_until_idle, forget, create_pool, pause_pool, resume_pool, limit_pool;
+    server: pause, approve, hand_over, schedules, add_schedule, pause_schedule, resume_schedule,
+        run_schedule, remove_schedule;
 }
 
 fn refuse(request: Request, method: &str) {

@@ -18,6 +18,7 @@ use super::{
     operations::{Answer, Call, IDEMPOTENCY_KEY, LONGEST_KEY},
 };
 use crate::{
+    app::App,
     problem::{Problem, Result},
     submit::{Retried, job_of},
 };
@@ -41,7 +42,8 @@ impl Answer for Submitted {
 
 pub(super) async fn submit(call: Call, _: Nothing, mut spec: JobSpec) -> Result<Submitted> {
     if let Some(key) = key_of(&call)? {
-        if call.app.stores.run(move |store| store.has_outcome(&key)).await? {
+        let sought = key.clone();
+        if call.app.stores.run(move |store| store.has_outcome(&sought)).await? {
             spec.check().map_err(Problem::unprocessable)?;
         } else {
             // A mistake, such as a target that matches nothing, must not use the key up.
@@ -52,7 +54,7 @@ pub(super) async fn submit(call: Call, _: Nothing, mut spec: JobSpec) -> Result<
         // Even a digest of a secret would let a reader of the store guess at it.
         let names = spec.secret_env.keys().map(|name| (name.clone(), String::new())).collect();
         let gist = JobSpec { secret_env: names, traceparent: None, ..spec.clone() };
-        spec.id = id_for_key(&call, &gist, spec.id).await?;
+        spec.id = Some(id_for_key(&call.app, key, &gist, spec.id).await?);
     }
     spec.traceparent = spec.traceparent.or_else(|| {
         call.headers.get("traceparent").and_then(|value| value.to_str().ok()).map(String::from)
@@ -74,18 +76,18 @@ fn key_of(Call { token, headers, .. }: &Call) -> Result<Option<String>> {
 /// The job ID that the request's idempotency key stands for. Submitting again under one ID runs
 /// nothing twice, and also completes a submit that broke off.
 async fn id_for_key(
-    call: &Call,
+    app: &App,
+    key: String,
     request: &impl Serialize,
     chosen: Option<JobId>,
-) -> Result<Option<JobId>> {
-    let (Some(key), app) = (key_of(call)?, &call.app) else { return Ok(chosen) };
+) -> Result<JobId> {
     let request = digest(Json::of(request).as_str().as_bytes());
     let outcome = format!("{request}{}", chosen.unwrap_or_else(JobId::generate));
     let until = wire::later(wire::now(), KEY_LASTS);
     let first = app.stores.run(move |store| store.first_outcome(&key, &outcome, until)).await?;
     let id = first.strip_prefix(&request).and_then(|id| id.parse().ok());
     let why = "this Idempotency-Key was used for another request; use a new one for each";
-    id.map(Some).ok_or_else(|| Problem::unprocessable(why))
+    id.ok_or_else(|| Problem::unprocessable(why))
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -162,7 +164,10 @@ pub(super) async fn retry(call: Call, subject: Subject, body: RetryRequest) -> R
     }
     // Checked first, so that a mistake does not use the key up.
     let selection = select(id, host.clone(), tasks.clone())?;
-    let new_id = id_for_key(&call, &(id, host, tasks, finished), None).await?;
+    let new_id = match key_of(&call)? {
+        Some(key) => Some(id_for_key(&call.app, key, &(id, host, tasks, finished), None).await?),
+        None => None,
+    };
     let tasks = if finished { Retried::Finished } else { Retried::Selected(selection) };
     Ok(Retry { job: call.app.retry(&call.token, (id.job, tasks), &secret_env, new_id).await? })
 }

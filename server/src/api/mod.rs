@@ -1,6 +1,7 @@
 //! The HTTP API. Its one list of operations makes both the routes and the OpenAPI document.
 
 mod changes;
+mod driven;
 mod lists;
 mod operations;
 mod status;
@@ -50,6 +51,18 @@ pub(crate) fn routes(app: &App) -> Router<Arc<App>> {
         let summary = format!("Run what did not succeed of a {subject} again, as a new job");
         api.post(&format!("{path}/retry"), &retry, &summary, changes::retry);
     }
+    api.post("/api/jobs/{job}/pause", "pauseRollout", "Release no more tasks", driven::pause);
+    api.post("/api/jobs/{job}/resume", "resumeRollout", "Undo a pause", driven::resume);
+    api.post(
+        "/api/jobs/{job}/approve",
+        "approveRollout",
+        "Go past the first wave",
+        driven::approve,
+    );
+    api.get("/api/schedules", "listSchedules", "List the schedules, by name", driven::schedules);
+    api.post("/api/schedules", "addSchedule", "Add or replace a schedule", driven::add_schedule);
+    let summary = "Pause, resume, run or remove a schedule";
+    api.post("/api/schedules/{name}/{change}", "changeSchedule", summary, driven::change_schedule);
     api.get("/api/results", "listResults", "Read the feed of results", lists::results);
     api.get("/api/hosts", "listHosts", "List the hosts", lists::hosts);
     api.get("/api/pools", "listPools", "List the pools", lists::pools);

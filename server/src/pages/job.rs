@@ -5,18 +5,23 @@ use hostq_producer::{JobId, JobSummary, State};
 use hostq_shared::{
     JobOrTask,
     spec::JobSpec,
-    text::printable,
-    wire::{Action, Json, Work, is_failure},
+    text::{command_line, printable},
+    wire::{self, Action, Json, RolloutChange, Work, is_failure},
 };
 use hostq_store::JobDetail;
 use maud::{Markup, html};
+use serde::Deserialize;
 
 use super::{
+    graph,
     layout::{Visit, redirect},
-    parts::{Tone, badge, counted, fact, json_block, pairs, short, time, title_of},
+    parts::{Tone, badge, counted, fact, json_block, notice, pairs, short, time, title_of},
     play, results, task_grid,
 };
-use crate::{input::Path, problem::Result};
+use crate::{
+    input::{Form, Path},
+    problem::Result,
+};
 
 /// The fields of a spec that are shown in other ways.
 const NOT_OPTIONS: [&str; 8] =
@@ -41,13 +46,19 @@ pub(super) async fn show(visit: Visit, Path(id): Path<JobOrTask>) -> Result<Resp
     let count = |is_one: fn(State) -> bool| -> usize {
         summary.counts.iter().filter(|(state, _)| is_one(**state)).map(|(_, tasks)| tasks).sum()
     };
+    let ((tone, state), graph) = (outcome(summary), graph::show(&visit.app, id.job).await?);
     let may_retry = count(State::is_unsuccessful) > 0 && job.has_work;
     let content = html! {
         div.title {
-            h1 { bdi { (title_of(summary)) } " " (outcome(summary)) }
-            (actions(&visit, id, may_retry, !summary.finished))
+            h1 { bdi { (title_of(summary)) } " " (badge(tone, state)) }
+            div.toolbar {
+                @if visit.may_act() { (steering(&job, work.as_ref())) }
+                (actions(&visit, id, may_retry, !summary.finished))
+            }
         }
+        @if let Some(why) = why_held(&job, work.as_ref()) { (notice(Tone::Waiting, html! { "Held: " (short(&why, 2000)) "." })) }
         (facts(&job, work.as_ref()))
+        (graph)
         (body)
     };
     Ok(visit.live_page(&title_of(summary), content))
@@ -57,17 +68,57 @@ pub(super) fn work_of(job: &JobDetail) -> Option<Work> {
     job.work.as_ref()?.parse().ok()
 }
 
-pub(super) fn outcome(job: &JobSummary) -> Markup {
+pub(super) fn outcome(job: &JobSummary) -> (Tone, &'static str) {
     let states = || job.counts.keys().copied();
     match job.finished {
-        false if states().any(|state| state == State::Running) => badge(Tone::Active, "running"),
-        false => badge(Tone::Waiting, "waiting"),
-        true if states().any(is_failure) => badge(Tone::Bad, "failed"),
-        true if states().eq([State::Succeeded]) => badge(Tone::Good, "succeeded"),
-        true if states().any(|state| state == State::Cancelled) => badge(Tone::Quiet, "cancelled"),
-        true if states().eq([State::Skipped]) => badge(Tone::Quiet, "skipped"),
-        true => badge(Tone::Quiet, "partly skipped"),
+        false if states().any(|state| state == State::Running) => (Tone::Active, "running"),
+        false if states().eq([State::Held]) => (Tone::Waiting, "held"),
+        false => (Tone::Waiting, "waiting"),
+        true if states().any(is_failure) => (Tone::Bad, "failed"),
+        true if states().eq([State::Succeeded]) => (Tone::Good, "succeeded"),
+        true if states().any(|state| state == State::Cancelled) => (Tone::Quiet, "cancelled"),
+        true if states().eq([State::Skipped]) => (Tone::Quiet, "skipped"),
+        true => (Tone::Quiet, "partly skipped"),
     }
+}
+
+/// Why the job's held tasks wait, unless it is only for their turn.
+pub(super) fn why_held(job: &JobDetail, work: Option<&Work>) -> Option<String> {
+    let states = Vec::from_iter(job.summary.counts.keys().copied());
+    let not_before = job.header.record.as_ref().and_then(|record| record.not_before);
+    let waits = work.and_then(|work| work.waits.as_ref());
+    wire::why_held(waits, job.header.gate.as_deref(), not_before, &states)
+        .filter(|_| states.contains(&State::Held))
+}
+
+/// The buttons of a rollout that the server drives.
+fn steering(job: &JobDetail, work: Option<&Work>) -> Markup {
+    let needs_approval =
+        work.and_then(|work| work.waits.as_ref()).is_some_and(|waits| waits.approval);
+    html! {
+        @if let Some(gate) = job.header.gate.as_ref().filter(|_| job.summary.counts.contains_key(&State::Held)) {
+            form.toolbar method="post" action={ "jobs/" (job.summary.job) } {
+                @if needs_approval && gate.approved_by.is_none() { button.primary name="change" value="approve" data-key="approve" { "Approve" } }
+                @if gate.paused_by.is_some() { button name="change" value="resume" data-key="resume" { "Resume" } }
+                @else { button name="change" value="pause" data-key="pause" { "Pause" } }
+            }
+        }
+    }
+}
+
+#[derive(Deserialize)]
+pub(super) struct Change {
+    change: RolloutChange,
+}
+
+pub(super) async fn steer(
+    visit: Visit,
+    Path(job): Path<JobId>,
+    Form(form): Form<Change>,
+) -> Result<Response> {
+    visit.app.steer(&visit.token, job, form.change).await?;
+    visit.app.catch_up().await;
+    Ok(redirect(&visit.app, &format!("jobs/{job}")))
 }
 
 pub(super) fn actions(visit: &Visit, id: JobOrTask, may_retry: bool, may_cancel: bool) -> Markup {
@@ -89,7 +140,13 @@ fn link_to(job: JobId) -> Markup {
 
 fn facts(job: &JobDetail, work: Option<&Work>) -> Markup {
     let summary = &job.summary;
-    let rollout = job.header.record.as_ref().and_then(|record| record.rollout);
+    let (record, waits) = (job.header.record.as_ref(), work.and_then(|work| work.waits.as_ref()));
+    let rollout =
+        record.and_then(|record| record.rollout).filter(|_| waits.is_none_or(|it| !it.all_at_once));
+    let due =
+        record.and_then(|record| record.not_before).max(waits.and_then(|waits| waits.start_at));
+    let approval =
+        job.header.gate.as_ref().and_then(|gate| gate.approved_by.as_ref().zip(gate.approved_at));
     html! {
         dl #facts .facts {
             (fact("Work", self::work(job, work)))
@@ -106,6 +163,9 @@ fn facts(job: &JobDetail, work: Option<&Work>) -> Markup {
                     "; it stops after " (counted(rollout.max_failures as usize + 1, "failure"))
                 }))
             }
+            @if let Some((who, at)) = approval { (fact("Approved", html! { (time(at)) " by " (short(&who.to_string(), 300)) })) }
+            @if let Some(due) = due.filter(|due| *due > summary.submitted_at) { (fact("Not before", time(due))) }
+            @if let Some(key) = waits.and_then(|waits| waits.unique.as_ref()) { (fact("Unique key", html! { code { (short(key, 300)) } })) }
             @if let Some(options) = work.map(options).filter(|options| !options.is_empty()) {
                 (fact("Options", html! { @for option in options { code.tag { (short(&option, 300)) } " " } }))
             }
@@ -137,16 +197,6 @@ pub(super) fn work(job: &JobDetail, work: Option<&Work>) -> Markup {
             html! { (printable(job.summary.work.as_deref().unwrap_or("unknown: its record has not come"))) }
         }
     }
-}
-
-/// With quotes wherever they are needed to tell the arguments apart.
-fn command_line(argv: &[String]) -> String {
-    let is_plain = |c: char| c.is_alphanumeric() || "-_./=:,@%+".contains(c);
-    let quoted = |word: &String| match !word.is_empty() && word.chars().all(is_plain) {
-        true => word.clone(),
-        false => format!("'{}'", word.replace('\'', r"'\''")),
-    };
-    Vec::from_iter(argv.iter().map(quoted)).join(" ")
 }
 
 /// The options that differ from their defaults, as `name: value`.

@@ -23,12 +23,13 @@ use crate::{
 /// How old a page's hosts and pools may be, so that many pages share one question to the broker.
 pub(super) const FLEET_AGE: Duration = Duration::from_secs(2);
 
-const SECTIONS: [(&str, &str); 7] = [
+const SECTIONS: [(&str, &str); 8] = [
     ("Overview", "./"),
     ("Jobs", "jobs"),
     ("Tasks", "tasks"),
     ("Hosts", "hosts"),
     ("Pools", "pools"),
+    ("Schedules", "schedules"),
     ("Webhooks", "webhooks"),
     ("Run", "run"),
 ];

@@ -3,6 +3,7 @@
 mod ansi;
 mod bulk;
 mod charts;
+mod graph;
 mod hosts;
 mod job;
 mod layout;
@@ -17,6 +18,7 @@ mod play;
 mod pools;
 mod results;
 mod run;
+mod schedules;
 mod task;
 mod task_grid;
 mod webhooks;
@@ -43,7 +45,7 @@ pub(crate) fn routes() -> Router<Arc<App>> {
         .route("/", get(overview::show))
         .route("/jobs", get(lists::jobs))
         .route("/tasks", get(lists::tasks))
-        .route("/jobs/{job}", get(job::show))
+        .route("/jobs/{job}", get(job::show).post(job::steer))
         .route("/jobs/{job}/{task}", get(task::show))
         .route("/jobs/{job}/{task}/{stream}", get(output::download))
         .route("/jobs/{job}/{task}/{stream}/events", get(output::follow))
@@ -53,6 +55,8 @@ pub(crate) fn routes() -> Router<Arc<App>> {
         .route("/hosts/{host}", get(hosts::show).post(hosts::change))
         .route("/pools", get(pools::list))
         .route("/pools/{pool}", post(pools::change))
+        .route("/schedules", get(schedules::list))
+        .route("/schedules/{name}", get(schedules::show).post(schedules::change))
         .route("/run", get(run::show).post(run::check_or_send))
         .route("/run/hosts", get(run::matching_hosts))
         .route("/webhooks", get(webhooks::show))

@@ -16,7 +16,7 @@ use maud::{Markup, html};
 
 use super::{
     ansi,
-    job::{actions, work, work_of},
+    job::{actions, why_held, work, work_of},
     layout::{FLEET_AGE, Visit, redirect},
     parts::{empty, fact, headings, job_link, json_block, short, state_badge, time, title_of},
     results::explain_waits,
@@ -47,6 +47,9 @@ pub(super) async fn show(visit: Visit, Path((job, task)): Path<(JobId, u32)>) ->
         && let Ok(hosts) = visit.app.hosts(FLEET_AGE).await
     {
         explain_waits(std::slice::from_mut(&mut task), &hosts);
+    }
+    if task.state == State::Held {
+        task.reason = why_held(&job, work_of(&job).as_ref());
     }
     let name = task.host.as_ref().map_or(format!("task {}", id.task), ToString::to_string);
     let may_retry = task.state.is_unsuccessful() && task.retried_by.is_none() && job.has_work;
@@ -85,6 +88,7 @@ fn facts(job: &JobDetail, id: TaskId, task: &TaskStatus) -> Markup {
             }
             @if let Some(host) = &task.host { (fact("Host", html! { a href={ "hosts/" (host) } { (host) } })) }
             (fact("Submitted", html! { (time(submitted)) @if task.overdue { ", and its start deadline has passed" } }))
+            @if let Some(due) = job.header.record.as_ref().and_then(|record| record.not_before) { (fact("Not before", time(due))) }
             @if let Some(started) = task.started_at {
                 (fact("Started", html! {
                     (time(started)) ", " (between(submitted, started)) " later"

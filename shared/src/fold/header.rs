@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::facts::TaskContext;
 use crate::{
     PublicKey,
-    wire::{Record, RecordedHost, Rollout},
+    wire::{Gate, Record, RecordedHost, Rollout},
 };
 
 /// The same size for any job. Stores keep it as JSON, so its field names are part of their format.
@@ -18,6 +18,9 @@ pub struct JobHeader {
     pub(super) is_submitted: bool,
     /// The largest size that a host has reported for the job.
     pub(super) reported_size: Option<u32>,
+    /// Present for a rollout that a server drives.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gate: Option<Box<Gate>>,
 }
 
 /// A record without its lists of hosts and items, which can have millions of entries.
@@ -49,6 +52,14 @@ impl JobHeader {
             not_before: record.start_window(record.at).0,
             rollout: record.rollout,
         });
+    }
+
+    /// The server writes the first such note with the record, so only that signer's later ones count.
+    pub(super) fn set_gate(&mut self, new: Box<Gate>) {
+        let is_outdated = |old: &Gate| old.signer == new.signer && old.revision < new.revision;
+        if new.signer.is_some() && self.gate.as_deref().is_none_or(is_outdated) {
+            self.gate = Some(new);
+        }
     }
 
     /// Every task's number is below this.

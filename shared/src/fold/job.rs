@@ -16,7 +16,7 @@ use super::{
 use crate::{
     Decoded, Entry, HostName, JobId, JobOrTask, PublicKey, Signer,
     topology::Topic,
-    wire::{Assembler, Json, Message, Note, PartStore, Record, Span, State},
+    wire::{Assembler, Gate, Json, Message, Note, PartStore, Record, Span, State},
 };
 
 /// All that has been read of one job.
@@ -106,6 +106,7 @@ impl JobFold {
         }
         self.header.is_submitted |= other.header.is_submitted;
         self.header.reported_size = self.header.reported_size.max(other.header.reported_size);
+        other.header.gate.into_iter().for_each(|gate| self.header.set_gate(gate));
         self.remembered.extend(other.remembered);
         self.unreadable = self.unreadable.take().or(other.unreadable);
         let limit = self.header.task_limit();
@@ -152,6 +153,11 @@ impl JobFold {
     /// Who signed the record.
     pub fn signer(&self) -> Option<PublicKey> {
         self.header.signer()
+    }
+
+    /// Its pause and its approval, if it is a rollout that a server drives.
+    pub fn gate(&self) -> Option<&Gate> {
+        self.header.gate.as_deref()
     }
 
     /// Whether the submitter said that the broker had confirmed every task.

@@ -9,7 +9,7 @@ use super::{
 use crate::{
     Content, Decoded, HostName, PublicKey, TaskId, author, digest, limits, text,
     topology::Topic,
-    wire::{Events, Message, Note, PartStore, Record, Retried, Span, State},
+    wire::{Events, Gate, Message, Note, PartStore, Record, Retried, Span, State},
 };
 
 /// Where one job is kept. [`apply`] asks only for what a message touches, so the rest of a large
@@ -156,6 +156,11 @@ fn add_note<S: JobStorage>(
     note: Note,
     signer: Option<PublicKey>,
 ) -> Result<bool, S::Error> {
+    if note.key == Gate::NOTE
+        && let Ok(gate) = note.value.parse()
+    {
+        job.header().set_gate(Gate { signer, ..gate }.into());
+    }
     let signed_value = signer.map(String::from).unwrap_or_default() + note.value.as_str();
     let is_new = job.remember(&format!("note {}", note.key), &digest(signed_value.as_bytes()))?;
     Ok(is_new.then(|| job.on_note(note, signer)).is_some())

@@ -50,6 +50,7 @@ impl JobSpec {
         Self::check_action(&work)?;
         self.check_options(&work)?;
         self.check_rollout()?;
+        self.check_waits(&target)?;
         self.check_items()?;
         let largest_args = self.check_each_args()?;
         self.check_options_suit(&target, &work)?;
@@ -148,6 +149,25 @@ impl JobSpec {
         require(self.max_failures.is_none() || self.serial.is_some(), || {
             "a failure budget needs a rollout (--serial): otherwise every task is sent at once"
                 .into()
+        })
+    }
+
+    fn check_waits(&self, target: &Target) -> Result<(), SpecError> {
+        if !self.needs_server() {
+            return Ok(());
+        }
+        require(self.waits().parents().count() <= limits::PARENTS, || {
+            format!("the limit is {} jobs and tasks to wait for", limits::PARENTS)
+        })?;
+        require(self.unique.as_deref() != Some(""), || {
+            "the unique key is empty; was a variable unset?".into()
+        })?;
+        within("the unique key", self.unique.as_ref().map_or(0, String::len), limits::LABEL)?;
+        require(!self.approval || self.serial.is_some(), || {
+            "an approval comes after a rollout's first wave, so it needs --serial".into()
+        })?;
+        require(!target.names_localhost(), || {
+            "the server runs nothing on localhost; name a host".into()
         })
     }
 

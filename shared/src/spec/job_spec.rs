@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, fmt};
 
+use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{
     Deserialize, Deserializer, Serialize,
@@ -12,7 +13,11 @@ use super::{
     serial::Serial,
     values::{Amount, Content, DurationText},
 };
-use crate::{JobId, limits, target::Target, wire::Json};
+use crate::{
+    JobId, JobOrTask, PublicKey, limits,
+    target::Target,
+    wire::{Json, Waits},
+};
 
 /// A job to submit. It has exactly one of `command`, `shell`, `script` and `module`.
 ///
@@ -68,6 +73,20 @@ pub struct JobSpec {
     pub start_within: Option<DurationText>,
     /// No task starts before this long has passed.
     pub start_after: Option<DurationText>,
+    /// No task starts before this time. A server holds the job until then.
+    pub start_at: Option<Timestamp>,
+    /// Jobs or tasks that must all succeed first. A server holds the job until then.
+    #[serde(default)]
+    pub after: Vec<JobOrTask>,
+    /// As `after`, for those that must fail.
+    #[serde(default)]
+    pub after_failure: Vec<JobOrTask>,
+    /// As `after`, for those that must end, in any way.
+    #[serde(default)]
+    pub after_any: Vec<JobOrTask>,
+    /// While a job with this key is unfinished, a submit gives that job's ID and runs nothing.
+    /// It needs a server.
+    pub unique: Option<String>,
     /// Further attempts after one that failed or timed out.
     #[serde(default)]
     pub retries: u32,
@@ -83,6 +102,9 @@ pub struct JobSpec {
     pub serial: Option<Serial>,
     /// How many tasks of a rollout may fail before the rest are skipped; none by default.
     pub max_failures: Option<Amount>,
+    /// Has a rollout wait for an approval after its first wave. It needs a server.
+    #[serde(default)]
+    pub approval: bool,
     /// Skips the tasks of hosts that take no work when their turn comes.
     #[serde(default)]
     pub skip_offline: bool,
@@ -106,6 +128,12 @@ pub struct JobSpec {
     /// sets it, for `no_log`, so JSON has no such field.
     #[serde(skip)]
     pub confidential: bool,
+    /// Has the server hold the job even if it has nothing to wait for but its delay.
+    #[serde(skip)]
+    pub held: bool,
+    /// The key whose work this is, when the server signs it.
+    #[serde(skip)]
+    pub requested_by: Option<PublicKey>,
 }
 
 impl JobSpec {
@@ -113,6 +141,29 @@ impl JobSpec {
     pub const UNTIL_TRIES: u32 = 30;
     /// The default of `until_every`.
     pub const UNTIL_EVERY: DurationText = DurationText(std::time::Duration::from_secs(2));
+
+    pub(crate) fn waits(&self) -> Waits {
+        Waits {
+            after: self.after.clone(),
+            after_failure: self.after_failure.clone(),
+            after_any: self.after_any.clone(),
+            start_at: self.start_at,
+            unique: self.unique.clone(),
+            approval: self.approval,
+            all_at_once: self.serial.is_none(),
+        }
+    }
+
+    /// Whether only a server can release the job's tasks.
+    pub fn needs_server(&self) -> bool {
+        let has_parents =
+            [&self.after, &self.after_failure, &self.after_any].iter().any(|ids| !ids.is_empty());
+        has_parents
+            || self.start_at.is_some()
+            || self.unique.is_some()
+            || self.approval
+            || self.held
+    }
 
     /// Whether the job needs a temporary worker for `localhost`.
     pub fn targets_localhost(&self) -> bool {

@@ -12,5 +12,5 @@ pub use check::Checked;
 pub use job_spec::JobSpec;
 pub use serial::Serial;
 pub use values::{
-    Amount, Content, DurationText, SpecError, parse_duration, parse_moment, parse_pair,
+    Amount, Content, DurationText, SpecError, parse_duration, parse_moment, parse_pair, parse_time,
 };

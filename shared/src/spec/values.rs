@@ -2,7 +2,7 @@
 
 use std::{str::FromStr, time::Duration};
 
-use jiff::{Timestamp, civil::DateTime, tz::TimeZone};
+use jiff::{Timestamp, Zoned, civil::DateTime, tz::TimeZone};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, Serializer};
 
@@ -32,11 +32,20 @@ pub fn parse_duration(typed: &str) -> Result<Duration, SpecError> {
     Err(SpecError(format!("{} {fault}", quoted(typed))))
 }
 
-/// A time, which is local unless it has an offset, or a duration before now.
+/// A time, which is local unless it has an offset.
+pub fn parse_time(typed: &str) -> Result<Timestamp, String> {
+    let local =
+        || Some(typed.parse::<DateTime>().ok()?.to_zoned(TimeZone::system()).ok()?.timestamp());
+    let in_zone = || Some(typed.parse::<Zoned>().ok()?.timestamp());
+    let parsed = typed.parse().ok().or_else(in_zone).or_else(local);
+    parsed
+        .ok_or_else(|| "write a time like 2026-12-25, 2026-12-25T16:10 or 2026-12-25T16:10Z".into())
+}
+
+/// As [`parse_time`], or a duration before now.
 pub fn parse_moment(typed: &str) -> Result<Timestamp, String> {
-    let local = || typed.parse::<DateTime>().ok()?.to_zoned(TimeZone::system()).ok();
     let ago = || Timestamp::now().checked_sub(parse_duration(typed).ok()?).ok();
-    let parsed = typed.parse().ok().or_else(|| Some(local()?.timestamp())).or_else(ago);
+    let parsed = parse_time(typed).ok().or_else(ago);
     parsed
         .ok_or_else(|| "write an age like 2h, or a time like 2026-12-25 or 2026-12-25T16:10".into())
 }

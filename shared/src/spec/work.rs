@@ -39,6 +39,9 @@ impl JobSpec {
             each_args: self.each_args.is_some(),
             // They are for the record alone, and a share has no size until the hosts are known.
             waves: Vec::new(),
+            waits: self.needs_server().then(|| self.waits()),
+            requested_by: self.requested_by,
+            parents: Vec::new(),
         })
     }
 
@@ -84,6 +87,8 @@ impl JobSpec {
             until: work.until.map(|check| check.shell),
             confidential: work.confidential,
             even_if_drained: work.even_if_drained,
+            approval: work.waits.is_some_and(|waits| waits.approval),
+            requested_by: work.requested_by,
             serial: (!work.waves.is_empty())
                 .then(|| Serial::Waves(work.waves.into_iter().map(Amount::Tasks).collect())),
             ..Self::default()

@@ -14,6 +14,7 @@ use super::{
     record::*,
     reply::*,
     roster::*,
+    server::{ServerAnswer, ServerRequest},
     work::{EACH_ARGS, EVEN_IF_DRAINED, EXACT_NUMBERS},
 };
 use crate::{JobId, digest, limits, text};
@@ -131,6 +132,8 @@ messages! {
     "found" => Found,
     "query" => Query,
     "listing" => Listing,
+    "server_request" => ServerRequest,
+    "server_answer" => ServerAnswer,
 }
 
 impl Message {

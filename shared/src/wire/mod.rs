@@ -11,7 +11,9 @@ mod progress;
 mod record;
 mod reply;
 mod roster;
+mod server;
 mod time;
+mod waits;
 mod work;
 
 pub use control::{Cancel, Drain, LogRequest, Marker, OutputStream, TaskSet};
@@ -32,5 +34,9 @@ pub use record::{
 };
 pub use reply::{Chunk, Found, Listed, ListedJob, Listing, Lookup, Query, StoredMessage};
 pub use roster::{Announcement, DrainRecord, Forget, NewQueue};
+pub use server::{
+    Ask, Handover, Outcome, RolloutChange, ScheduleChange, ServerAnswer, ServerRequest,
+};
 pub use time::{later, milliseconds, now, sortable_time, sortable_time_if_any};
+pub use waits::{Condition, Gate, Parent, Waits, parent_of, why_held};
 pub use work::{Action, Check, EACH_ARGS, EVEN_IF_DRAINED, EXACT_NUMBERS, Reboot, Work};

@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Bytes, Json, is_default};
+use super::{Bytes, Json, Parent, Waits, is_default};
+use crate::PublicKey;
 
 /// The feature of passing on a module's numbers as they are written, however many digits they have.
 pub const EXACT_NUMBERS: &str = "exact_numbers";
@@ -79,6 +80,17 @@ pub struct Work {
     /// job, while any worker can run its orders.
     #[serde(default, skip_serializing_if = "is_default")]
     pub waves: Vec<u32>,
+    /// What the server waits for before it releases the tasks. Only a record has it, as with `waves`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub waits: Option<Waits>,
+    /// The key for which the server has signed this. A worker applies the trust lines of both keys,
+    /// and lets either cancel the tasks and read their output.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(with = "Option<String>")]
+    pub requested_by: Option<PublicKey>,
+    /// The tasks that the job has waited for, which a handler is given. Only an order has it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub parents: Vec<Parent>,
 }
 
 /// What a task runs.
@@ -151,6 +163,9 @@ impl Work {
             even_if_drained: false,
             each_args: false,
             waves: Vec::new(),
+            waits: None,
+            requested_by: None,
+            parents: Vec::new(),
         }
     }
 

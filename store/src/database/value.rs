@@ -78,6 +78,21 @@ impl Row {
         }
     }
 
+    /// A time in milliseconds.
+    pub(crate) fn time_or_null(&mut self) -> Result<Option<Timestamp>> {
+        match self.0.next() {
+            Some(Value::Integer(time)) => {
+                Timestamp::from_millisecond(time).map(Some).or_else(|_| damaged("a time"))
+            }
+            Some(Value::Null) => Ok(None),
+            _ => damaged("a time"),
+        }
+    }
+
+    pub(crate) fn time(&mut self) -> Result<Timestamp> {
+        self.time_or_null()?.map_or_else(|| damaged("a time"), Ok)
+    }
+
     pub(crate) fn text_or_null(&mut self) -> Result<Option<String>> {
         match self.0.next() {
             Some(Value::Text(text)) => Ok(Some(text)),

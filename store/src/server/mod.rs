@@ -1,6 +1,8 @@
 //! The tables of `hostq serve`, which it writes beside the collector.
 
 mod deliveries;
+mod driven;
+mod schedules;
 mod tokens;
 
 use std::time::Duration;
@@ -10,6 +12,8 @@ use jiff::Timestamp;
 
 pub use self::{
     deliveries::{Delivery, WebhookPlace},
+    driven::{Driven, Edge, Intake, Looked, NewDriven},
+    schedules::{KeptSchedule, OpenRun},
     tokens::{Role, Token},
 };
 use crate::{
@@ -63,8 +67,7 @@ impl ServerStore {
 
     /// Whether a request has an outcome.
     pub fn has_outcome(&mut self, id: &str) -> Result<bool> {
-        let select = "SELECT count(*) FROM requests WHERE id = $1";
-        self.read(|db| Ok(db.one(select, values![id])?.number::<i64>()? > 0))
+        self.read(|db| Ok(Intake(db).outcome_of(id)?.is_some()))
     }
 
     /// Notes `outcome` for a request, unless it has one. Gives the outcome that counts.

@@ -120,11 +120,11 @@ fn a_file_that_is_not_this_collectors_is_refused_untouched() {
     let place = file_of(FORMAT_1);
     assert!(refusal(&place, "other").contains("of the namespace \"hostq\", not of \"other\""));
     let newer = Connection::open(place.path()).unwrap();
-    newer.execute_batch("PRAGMA journal_mode = WAL; PRAGMA user_version = 4").unwrap();
+    newer.execute_batch("PRAGMA journal_mode = WAL; PRAGMA user_version = 5").unwrap();
     // As after a crash, the version is in the write-ahead log alone.
     newer.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true).unwrap();
     drop(newer);
-    assert!(refusal(&place, "hostq").contains("it has format 4"));
+    assert!(refusal(&place, "hostq").contains("it has format 5"));
 
     let place = Place::file();
     Connection::open(place.path()).unwrap().execute_batch("CREATE TABLE jobs (a)").unwrap();
@@ -146,8 +146,8 @@ fn a_database_that_is_not_this_collectors_is_refused_untouched() {
     let in_a_schema = place(&format!("{url}?options=-csearch_path%3Down"));
     let _writer = in_a_schema.open();
     assert!(refusal(&in_a_schema, "other").contains("not of \"other\""));
-    psql(&url, "UPDATE own.store SET format = 4").unwrap();
-    assert!(refusal(&in_a_schema, "hostq").contains("it has format 4"));
+    psql(&url, "UPDATE own.store SET format = 5").unwrap();
+    assert!(refusal(&in_a_schema, "hostq").contains("it has format 5"));
 }
 
 #[test]

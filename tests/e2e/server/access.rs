@@ -10,6 +10,8 @@ use crate::scene::Held;
 
 /// Every method and path: the API's from its document, and the pages' from their source.
 fn routes(server: &Server, job: &str) -> Vec<(&'static str, String)> {
+    let work = json!({"target": "web1", "shell": "echo $S", "secret_env": {"S": "hunter2hunter2"}});
+    server.post("/api/schedules", json!({"name": "n", "cron": "0 0 29 2 *", "job": work})).is(200);
     let document = server.get("/api/openapi.json").is(200).json();
     let mut all = vec![("GET", "/api/openapi.json".to_owned())];
     for (path, operations) in document["paths"].as_object().unwrap() {
@@ -35,6 +37,7 @@ fn routes(server: &Server, job: &str) -> Vec<(&'static str, String)> {
         ("{host}", "web1"),
         ("{pool}", "p"),
         ("{name}", "n"),
+        ("{change}", "pause"),
     ];
     let fill = |path: String| values.iter().fold(path, |path, (name, it)| path.replace(name, it));
     assert!(all.len() > 30, "{all:?}");

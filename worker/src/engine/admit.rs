@@ -81,7 +81,8 @@ impl Turn<'_> {
     ) -> Result<()> {
         let order_row = self.journal.add_order(order, *signer, order.deadline.as_millisecond())?;
         let job = order.job.to_string();
-        let cancelled = self.journal.cancelled_before_arrival(&job, *signer)?;
+        let cancelled =
+            self.journal.cancelled_before_arrival(&job, [*signer, work.requested_by])?;
         let was_for_another = order.journal.is_some_and(|journal| journal != self.journal.identity);
         let may_have_run = if order.journal.is_some() {
             was_for_another && (order.again || redelivered)

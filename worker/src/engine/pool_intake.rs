@@ -59,7 +59,8 @@ impl Turn<'_> {
     fn take_tasks(&mut self, admission: &Admission, delivery: &Arc<PoolDelivery>) -> Result<()> {
         let Admission { order, signer, work } = admission;
         let job = order.job.to_string();
-        let cancelled = self.journal.cancelled_before_arrival(&job, *signer)?;
+        let cancelled =
+            self.journal.cancelled_before_arrival(&job, [*signer, work.requested_by])?;
         let any_is_known = self.journal.knows_any(&job, order)?;
         let mut intake =
             Intake { admission, delivery, job, cancelled, order_row: None, admitted: 0 };

@@ -15,7 +15,7 @@ const ANYONE: &str = "";
 
 impl Journal {
     /// Flags the unfinished tasks in `range`, and remembers it for those that have yet to arrive.
-    /// Gives the rows of the running ones. With `only_of`, it touches only what that key signed.
+    /// Gives the rows of the running ones. With `only_of`, it touches only what that key signed or requested.
     pub(crate) fn cancel(
         &self,
         job: JobId,
@@ -31,25 +31,34 @@ impl Journal {
         )?;
         self.execute(
             "UPDATE tasks SET cancelled = 1, due = 0 WHERE job = ?1 AND task BETWEEN ?2 AND ?3 AND state < 4
-             AND (?4 = '' OR ?4 = (SELECT signer FROM orders WHERE orders.id = order_id))",
+             AND (?4 = '' OR (SELECT ?4 IN (signer, work ->> '$.requested_by') FROM orders WHERE orders.id = order_id))",
             params![job, first, last, signer],
         )?;
         let running = "SELECT id FROM tasks WHERE job = ? AND task BETWEEN ? AND ? AND state = 3 AND cancelled";
         self.all(running, params![job, first, last], |row| row.get(0))
     }
 
-    /// The tasks of `job` that were cancelled ahead of an order that `signer` signed.
+    /// The key for which a server signed the task in `row`.
+    pub(crate) fn requester(&self, row: i64) -> Result<Option<PublicKey>> {
+        let sql = "SELECT work ->> '$.requested_by' FROM orders JOIN tasks ON orders.id = order_id WHERE tasks.id = ?";
+        let key = self.first(sql, [row], |row| row.get::<_, Option<String>>(0))?;
+        Ok(key.flatten().and_then(|key| key.parse().ok()))
+    }
+
+    /// The tasks of `job` that were cancelled ahead of an order that `owners` signed and requested.
     pub(crate) fn cancelled_before_arrival(
         &self,
         job: &str,
-        signer: Option<PublicKey>,
+        owners: [Option<PublicKey>; 2],
     ) -> Result<Vec<RangeInclusive<u32>>> {
         let cancels = self.all(
             "SELECT first_task, last_task, signer FROM cancels WHERE job = ?",
             [job],
             |row| {
-                let applies = text(row, 2)?
-                    .is_some_and(|only_of| only_of == ANYONE || only_of.parse().ok() == signer);
+                let applies = text(row, 2)?.is_some_and(|only_of| {
+                    only_of == ANYONE
+                        || only_of.parse().is_ok_and(|key| owners.contains(&Some(key)))
+                });
                 Ok(applies.then_some(row.get(0)?..=row.get(1)?))
             },
         )?;

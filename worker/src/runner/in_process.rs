@@ -38,6 +38,7 @@ pub(super) async fn call_handler(
         item: task.item.as_deref().map(String::from),
         env: spec.work.env.clone().into_iter().chain(spec.secrets.clone()).collect(),
         traceparent: task.traceparent().map(String::from),
+        parents: spec.work.parents.clone(),
         ending: ending.clone(),
         reporter: instance.progress.reporter(run),
     };

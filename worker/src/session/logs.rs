@@ -36,8 +36,9 @@ pub(super) async fn answer(
     let mut drain = None;
     let reading = async {
         let only_of = access.map_err(|(_, why)| why)?;
-        let known = engine.look_up(request.job, request.task).await;
-        if only_of.is_some() && only_of != known.as_ref().and_then(|known| known.signer) {
+        let (known, requester) = engine.look_up(request.job, request.task).await.unzip();
+        let owners = [known.as_ref().and_then(|known| known.signer), requester.flatten()];
+        if only_of.is_some() && !owners.contains(&only_of) {
             code = Some(Chunk::LIMITED.into());
             if known.is_some() {
                 return Err("a key with limits may read only its own tasks' output".to_owned());

@@ -56,6 +56,7 @@ impl Call {
             item: task.item.as_deref(),
             env: env.map(|(name, value)| (name.as_str(), value.as_str())).collect(),
             traceparent: task.traceparent(),
+            parents: &spec.work.parents,
         });
         SentCall { call: self, offset, since: now, stop: None, output: None }
     }

@@ -4,7 +4,7 @@ use std::{borrow::Cow, collections::BTreeMap};
 
 use hostq_shared::{
     HostName, JobId,
-    wire::{Json, OutputStream},
+    wire::{Json, OutputStream, Parent},
 };
 use serde::{Deserialize, Serialize};
 
@@ -42,6 +42,9 @@ pub(super) enum FromWorker<'a> {
         /// The submitter's W3C trace context.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         traceparent: Option<&'a str>,
+        /// The tasks that the job has waited for.
+        #[serde(default, skip_serializing_if = "<[_]>::is_empty")]
+        parents: &'a [Parent],
     },
     /// The task was cancelled or is out of time. End it and answer, or the process is killed.
     Cancel {
