@@ -26,8 +26,8 @@ pub fn ad_hoc(target: &str, module: &str, args: &str) -> Result<Option<Job>, Mis
         }
         _ => Node::new_text(args, &at),
     };
-    let call =
-        load::call::with_arguments(module, None, &node, true).map_err(|mistake| mistake.at(&at))?;
+    let call = load::call::with_arguments(module, None, &node, true, &Default::default())
+        .map_err(|mistake| mistake.at(&at))?;
     let args = Args(call.args.iter().map(|(name, node)| (name.clone(), node.literal())).collect());
     Ok(Some(Payload::of_command(&action, &args)?.0.job(target)))
 }

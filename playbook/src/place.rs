@@ -8,11 +8,13 @@ use std::sync::Arc;
 pub(crate) struct Source {
     pub path: PathBuf,
     pub text: String,
+    /// It was decrypted from a vault.
+    pub is_secret: bool,
 }
 
 impl Source {
     pub fn inline(name: &str, text: &str) -> Arc<Self> {
-        Arc::new(Self { path: name.into(), text: text.into() })
+        Arc::new(Self { path: name.into(), text: text.into(), is_secret: false })
     }
 }
 

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use hostq_shared::{digest, text};
 
 use crate::place::{Place, Source};
-use crate::{Mistake, node::Node};
+use crate::{Mistake, node::Node, template::Ansible};
 
 pub(crate) const LARGEST_INPUT: u64 = 16 << 20;
 
@@ -21,6 +21,7 @@ pub(crate) struct Inputs {
     warnings: Mutex<Vec<Mistake>>,
     /// The latest parse of each YAML file.
     pub parsed: Mutex<BTreeMap<PathBuf, Node>>,
+    pub ansible: Ansible,
 }
 
 #[derive(Clone)]
@@ -65,7 +66,7 @@ impl Inputs {
         let text = decode(&read_bounded(path)?)
             .map_err(|cause| Mistake::new(format!("cannot read {}: {cause}", path.display())))?;
         self.remember(self.name_of(path), text.as_bytes());
-        let source = Arc::new(Source { path: path.into(), text });
+        let source = Arc::new(Source { path: path.into(), text, is_secret: false });
         if source.text.starts_with("$ANSIBLE_VAULT") {
             return Err(vault(&Place::line_of(&source, 1)));
         }

@@ -46,7 +46,7 @@ pub(super) fn read(
             inventory.add_child(group, uncommented, &at)?;
             mentioned.push((uncommented, at));
         } else if section == "vars" {
-            let (name, value) = variable(line, &at)?;
+            let (name, value) = variable(line, &at, inputs)?;
             let is_bare = |node: &Node| matches!(node.kind, Kind::Text { quoted: false, .. });
             if line.contains(" #") && matches!(&value, Var::Written(node) if is_bare(node)) {
                 let doubt = at.mistake("what follows `#` is part of this value, as in Ansible");
@@ -57,7 +57,10 @@ pub(super) fn read(
             let words =
                 words::split_until(line, Some('#')).map_err(|problem| at.mistake(problem))?;
             let Some((hosts, pairs)) = words.split_first() else { continue };
-            let vars = pairs.iter().map(|pair| variable(pair, &at)).collect::<Result<Vars, _>>()?;
+            let vars = pairs
+                .iter()
+                .map(|pair| variable(pair, &at, inputs))
+                .collect::<Result<Vars, _>>()?;
             inventory.add_hosts(group, hosts, &vars, &at)?;
         }
     }
@@ -71,13 +74,13 @@ pub(super) fn read(
     }
 }
 
-fn variable(pair: &str, at: &Place) -> Result<(String, Var), Mistake> {
+fn variable(pair: &str, at: &Place, inputs: &Inputs) -> Result<(String, Var), Mistake> {
     let Some((key, text)) = pair.split_once('=').filter(|(key, _)| !key.trim().is_empty()) else {
         let mistake = at.mistake(format!("`{pair}` is not `key=value`"));
         return Err(mistake.fix("put one host on each line, and quotes around a value with spaces"));
     };
     let node = python_literal(text.trim(), at).unwrap_or_else(|| Node::new_text(text.trim(), at));
-    check::templates(&node)?;
+    check::templates(&node, inputs)?;
     Ok((key.trim().into(), Var::Written(node)))
 }
 

@@ -44,7 +44,7 @@ impl Inventory {
             lines.find(|line| !line.is_empty() && !line.starts_with(';')).unwrap_or_default();
         let looks_like_yaml = first == "---" || first.starts_with('{') || first.ends_with(':');
         if looks_like_yaml || ["yml", "yaml", "json"].contains(&extension) {
-            yaml::read(self, &crate::yaml::parse(&source, inputs)?)
+            yaml::read(self, &crate::yaml::parse(&source, inputs)?, inputs)
         } else {
             ini::read(self, &source, inputs)
         }

@@ -6,6 +6,7 @@ use super::{keywords, variables};
 use crate::action::{Action, Shape, short_name};
 use crate::model::Call;
 use crate::node::{Kind, Node, has_template};
+use crate::source::Inputs;
 use crate::template::check;
 use crate::{Mistake, words};
 
@@ -14,7 +15,7 @@ const AMONG_A_COMMAND: &str =
     "creates removes chdir executable warn stdin stdin_add_newline strip_empty_ends";
 
 /// Returns the call, and the key that names it.
-pub(super) fn read(task: &Node) -> Result<(Call, String), Mistake> {
+pub(super) fn read(task: &Node, inputs: &Inputs) -> Result<(Call, String), Mistake> {
     let entries = task.map("a task")?;
     let is_action = |key: &Node| {
         matches!(key.text(), Some("action" | "local_action"))
@@ -35,8 +36,8 @@ pub(super) fn read(task: &Node) -> Result<(Call, String), Mistake> {
         Some("action" | "local_action") => unwrap(value)?,
         _ => (key.name(), value.clone()),
     };
-    let call =
-        with_arguments(&written, task.get("args"), &value, false).map_err(|m| m.at(&key.at))?;
+    let call = with_arguments(&written, task.get("args"), &value, false, inputs)
+        .map_err(|m| m.at(&key.at))?;
     Ok((call, key.name()))
 }
 
@@ -90,6 +91,7 @@ pub(crate) fn with_arguments(
     args: Option<&Node>,
     value: &Node,
     literal: bool,
+    inputs: &Inputs,
 ) -> Result<Call, Mistake> {
     let action = Action::named(written)?;
     let mut call =
@@ -114,12 +116,12 @@ pub(crate) fn with_arguments(
             .filter(|_| key.text() == Some("_raw_params"))
             .map_or_else(|| key.name(), Into::into);
         let value = if literal { Node::fixed(value.literal(), &value.at) } else { value };
-        check_argument(&call, &name, &value).map_err(|mistake| mistake.at(&key.at))?;
+        check_argument(&call, &name, &value, inputs).map_err(|mistake| mistake.at(&key.at))?;
         if !value.is_null() || call.action.parameters().is_none() || name == "msg" {
             call.args.insert(name, value);
         }
     }
-    call.spread.iter().try_for_each(check::templates)?;
+    call.spread.iter().try_for_each(|node| check::templates(node, inputs))?;
     if call.spread.is_empty() {
         call.action.check_names(written, |name| call.args.contains_key(name))?;
     }
@@ -190,12 +192,12 @@ pub(crate) fn shape_of(call: &Call, name: &str) -> Result<Shape, Mistake> {
     })
 }
 
-fn check_argument(call: &Call, name: &str, value: &Node) -> Result<(), Mistake> {
+fn check_argument(call: &Call, name: &str, value: &Node, inputs: &Inputs) -> Result<(), Mistake> {
     let shape = shape_of(call, name)?;
     match (&call.action, name, value.plain_text()) {
-        (Action::Assert, "that", _) => return keywords::conditions(Some(value)).map(drop),
+        (Action::Assert, "that", _) => return keywords::conditions(Some(value), inputs).map(drop),
         (Action::IncludeTasks, "apply", _) => return Ok(()),
-        (Action::Debug, "var", Some(_)) => check::condition(value)?,
+        (Action::Debug, "var", Some(_)) => check::condition(value, inputs)?,
         (Action::SetFact, _, _) if !has_template(name) => variables::check_name(name)?,
         (Action::Command, "cmd", Some(text)) => drop(words::split(text).map_err(|problem| {
             value.at.mistake(problem).fix("close the quote, or escape it with a backslash")
@@ -209,5 +211,5 @@ fn check_argument(call: &Call, name: &str, value: &Node) -> Result<(), Mistake> 
         }
         _ => {}
     }
-    keywords::check_value(name, shape, value)
+    keywords::check_value(name, shape, value, inputs)
 }

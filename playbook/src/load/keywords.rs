@@ -127,13 +127,15 @@ pub(super) fn read(
         let name = key.name();
         let setting = EVERYWHERE.iter().chain(settings).find(|(known, _)| *known == name);
         match (name.as_str(), setting) {
-            ("vars", _) => keywords.vars = variables::from_map(value)?.into(),
+            ("vars", _) => keywords.vars = variables::from_map(value, inputs)?.into(),
             ("tags", _) => keywords.tags = tags(value)?,
-            ("when", _) if own.contains(&"when") => keywords.when = conditions(Some(value))?,
+            ("when", _) if own.contains(&"when") => {
+                keywords.when = conditions(Some(value), inputs)?
+            }
             _ if own.contains(&name.as_str()) => {}
             (_, Some((name, shape))) => {
                 check_setting(name, value, inputs)?;
-                insert(&mut keywords.settings, name, *shape, value)?;
+                insert(&mut keywords.settings, name, *shape, value, inputs)?;
             }
             (_, None) => {
                 if let Some(fix) = refusal(&name) {
@@ -161,16 +163,22 @@ pub(super) fn insert(
     name: &'static str,
     shape: Shape,
     value: &Node,
+    inputs: &Inputs,
 ) -> Result<(), Mistake> {
-    check_value(name, shape, value)?;
+    check_value(name, shape, value, inputs)?;
     if !value.is_null() {
         settings.insert(name, value.clone());
     }
     Ok(())
 }
 
-pub(super) fn check_value(name: &str, shape: Shape, value: &Node) -> Result<(), Mistake> {
-    check::templates(value)?;
+pub(super) fn check_value(
+    name: &str,
+    shape: Shape,
+    value: &Node,
+    inputs: &Inputs,
+) -> Result<(), Mistake> {
+    check::templates(value, inputs)?;
     if value.text().is_some() && value.is_templated() {
         return Ok(());
     }
@@ -224,8 +232,8 @@ fn tags(node: &Node) -> Result<Vec<String>, Mistake> {
     Ok(listed.iter().flat_map(|tags| tags.split(',')).map(|tag| tag.trim().into()).collect())
 }
 
-pub(super) fn conditions(node: Option<&Node>) -> Result<Vec<Node>, Mistake> {
+pub(super) fn conditions(node: Option<&Node>, inputs: &Inputs) -> Result<Vec<Node>, Mistake> {
     let conditions = node.map_or(&[][..], Node::one_or_many);
-    conditions.iter().try_for_each(check::condition)?;
+    conditions.iter().try_for_each(|condition| check::condition(condition, inputs))?;
     Ok(conditions.to_vec())
 }

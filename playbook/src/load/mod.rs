@@ -80,7 +80,8 @@ impl Loader {
         let found = lint::names_for_results(&self.tasks).into_iter();
         let endless =
             if self.mistakes.is_empty() { lint::endless_include(&self.edges) } else { None };
-        found.chain(endless).for_each(|mistake| self.add_mistake(mistake));
+        let unknown = self.replay.inputs.ansible.verify(&self.replay.inputs);
+        found.chain(endless).chain(unknown).for_each(|mistake| self.add_mistake(mistake));
         match loaded {
             Ok(loaded) if self.mistakes.is_empty() => return Ok(loaded),
             Ok(_) => {}
@@ -118,9 +119,8 @@ impl Loader {
     fn find_now(&self, name: &Node, subfolder: &str) -> Result<PathBuf, Mistake> {
         let magic = finals([("playbook_dir", self.folder.display().to_string().into())]).into();
         let globals = Globals { extra: self.extra.clone(), magic, ..Globals::default() };
-        let folders = [name.at.folder().into(), self.folder.as_path().into()];
-        let origin =
-            Origin { replay: self.replay.clone(), host: "".into(), folders, secret: false };
+        let folders = vec![name.at.folder().into(), self.folder.as_path().into()];
+        let origin = Origin::new(&self.replay, "", folders);
         let written = self.levels.iter().map(|level| level.vars.clone()).collect();
         let scope = Scope::new(globals.into(), "", written, Vec::new(), origin);
         let fix =

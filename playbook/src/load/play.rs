@@ -21,6 +21,7 @@ impl Loader {
 
     fn plays(&mut self, path: &Path) -> Result<Vec<Play>, Mistake> {
         let outer = std::mem::replace(&mut self.folder, folder_of(path));
+        self.replay.inputs.ansible.add_playbook_folder(&self.folder);
         let plays = self.open(path, |loader, root| {
             let entries =
                 root.list("a playbook").map_err(|m| m.fix("start each play with `- hosts:`"))?;
@@ -77,7 +78,10 @@ impl Loader {
         let hosts = hosts
             .ok_or_else(|| node.at.mistake("this play has no `hosts`").fix("add `hosts: all`"))?;
         let name = node.get("name").filter(|name| !name.is_null());
-        [hosts].into_iter().chain(name).try_for_each(check::templates)?;
+        [hosts]
+            .into_iter()
+            .chain(name)
+            .try_for_each(|node| check::templates(node, &self.replay.inputs))?;
         let vars_files = node.get("vars_files").map_or(&[][..], Node::one_or_many);
         let levels = self.levels.clone();
         let known_vars_files = Arc::new(self.known_vars_files(vars_files)?);
@@ -118,7 +122,7 @@ impl Loader {
     fn known_vars_files(&self, names: &[Node]) -> Result<Vars, Mistake> {
         let mut vars = Vars::new();
         for name in names {
-            check::templates(name)?;
+            check::templates(name, &self.replay.inputs)?;
             match self.find_now(name, "vars") {
                 Ok(path) => vars.extend(
                     variables::from_file(&path, &self.replay.inputs).map_err(|m| m.at(&name.at))?,

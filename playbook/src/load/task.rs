@@ -9,10 +9,10 @@ use crate::action::Action;
 use crate::model::{Loop, Task};
 use crate::node::{Kind, Node};
 use crate::source::Inputs;
-use crate::template::{check, lookups};
+use crate::template::check;
 
 pub(super) fn read(node: &Node, inputs: &Inputs) -> Result<Task, Mistake> {
-    let (call, action_key) = call::read(node)?;
+    let (call, action_key) = call::read(node, inputs)?;
     let loops: Vec<&(Node, Node)> = (node.map("a task")?.iter())
         .filter(|(key, _)| key.text().is_some_and(|key| key == "loop" || key.starts_with("with_")))
         .collect();
@@ -27,9 +27,9 @@ pub(super) fn read(node: &Node, inputs: &Inputs) -> Result<Task, Mistake> {
     }
     task.name = node.get("name").filter(|name| !name.is_null()).cloned();
     task.register = node.get("register").map(variable_name).transpose()?;
-    task.until = conditions(node.get("until"))?;
-    task.changed_when = conditions(node.get("changed_when"))?;
-    task.failed_when = conditions(node.get("failed_when"))?;
+    task.until = conditions(node.get("until"), inputs)?;
+    task.changed_when = conditions(node.get("changed_when"), inputs)?;
+    task.failed_when = conditions(node.get("failed_when"), inputs)?;
     task.listen =
         node.get("listen").iter().flat_map(|topics| topics.one_or_many()).map(Node::name).collect();
     task.looping = match (loops.as_slice(), node.get("loop_control")) {
@@ -40,7 +40,7 @@ pub(super) fn read(node: &Node, inputs: &Inputs) -> Result<Task, Mistake> {
             );
             None
         }
-        ([(key, items)], control) => Some(read_loop(key, items, control)?),
+        ([(key, items)], control) => Some(read_loop(key, items, control, inputs)?),
         ([_, (second, _), ..], _) => {
             return Err(second
                 .at
@@ -63,7 +63,7 @@ pub(super) fn read(node: &Node, inputs: &Inputs) -> Result<Task, Mistake> {
         let problem = format!("`{name}` has no effect here: the worker does this task its own way");
         inputs.warn(value.at.mistake(problem).fix("remove it"));
     }
-    task.name.iter().try_for_each(check::templates)?;
+    task.name.iter().try_for_each(|name| check::templates(name, inputs))?;
     check_fit(&task, node, &action_key)?;
     Ok(task)
 }
@@ -73,10 +73,15 @@ fn variable_name(node: &Node) -> Result<String, Mistake> {
     Ok(node.name())
 }
 
-fn read_loop(key: &Node, items: &Node, control: Option<&Node>) -> Result<Loop, Mistake> {
+fn read_loop(
+    key: &Node,
+    items: &Node,
+    control: Option<&Node>,
+    inputs: &Inputs,
+) -> Result<Loop, Mistake> {
     let lookup = key.name().strip_prefix("with_").map(str::to_owned);
     match &lookup {
-        Some(name) => lookups::check(name).map_err(|mistake| mistake.at(&key.at))?,
+        Some(name) => check::lookup(name, &key.at, inputs)?,
         None => match (&items.kind, items.plain_text()) {
             (_, Some(name)) => {
                 return Err(items
@@ -91,7 +96,7 @@ fn read_loop(key: &Node, items: &Node, control: Option<&Node>) -> Result<Loop, M
             }
         },
     }
-    check::templates(items)?;
+    check::templates(items, inputs)?;
     let mut settings = BTreeMap::new();
     for (key, value) in control.map_or(Ok(&[][..]), |control| control.map("`loop_control`"))? {
         let name = key.name();
@@ -102,9 +107,9 @@ fn read_loop(key: &Node, items: &Node, control: Option<&Node>) -> Result<Loop, M
                 .fix(format!("it takes {}", known.join(", ")))
                 .suggest(&name, known));
         };
-        keywords::insert(&mut settings, name, *shape, value)?;
+        keywords::insert(&mut settings, name, *shape, value, inputs)?;
     }
-    conditions(settings.get("break_when"))?;
+    conditions(settings.get("break_when"), inputs)?;
     Ok(Loop {
         lookup,
         items: items.clone(),

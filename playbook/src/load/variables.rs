@@ -9,11 +9,11 @@ use crate::template::{Var, Vars, check};
 use crate::{Mistake, words, yaml};
 
 /// A map, or a list of maps as older playbooks have.
-pub(crate) fn from_map(node: &Node) -> Result<Vars, Mistake> {
+pub(crate) fn from_map(node: &Node, inputs: &Inputs) -> Result<Vars, Mistake> {
     let mut vars = Vars::new();
     for map in node.one_or_many() {
         for (name, value) in map.map("variables")? {
-            check::templates(value)?;
+            check::templates(value, inputs)?;
             vars.insert(name.name(), Var::Written(value.clone()));
         }
     }
@@ -21,7 +21,7 @@ pub(crate) fn from_map(node: &Node) -> Result<Vars, Mistake> {
 }
 
 pub(crate) fn from_file(path: &Path, inputs: &Inputs) -> Result<Vars, Mistake> {
-    from_map(&yaml::parse_file(&inputs.text(path)?, inputs)?)
+    from_map(&yaml::parse_file(&inputs.text(path)?, inputs)?, inputs)
 }
 
 /// One `-e`: `key=value` words, JSON or YAML, or `@FILE`.
@@ -35,7 +35,7 @@ pub(crate) fn from_argument(argument: &str, inputs: &Inputs) -> Result<Vars, Mis
     }
     let source = Source::inline("-e", argument);
     if argument.trim_start().starts_with(['{', '[']) {
-        return from_map(&yaml::parse(&source, inputs)?);
+        return from_map(&yaml::parse(&source, inputs)?, inputs);
     }
     let at = Place::line_of(&source, 1);
     let pairs = words::pairs(argument, |_| true).map_err(|problem| at.mistake(problem))?;
@@ -47,7 +47,7 @@ pub(crate) fn from_argument(argument: &str, inputs: &Inputs) -> Result<Vars, Mis
     }
     let entries =
         pairs.named.iter().map(|(key, text)| (Node::new_text(key, &at), Node::new_text(text, &at)));
-    from_map(&Node { kind: Kind::Map(entries.collect()), at: at.clone() })
+    from_map(&Node { kind: Kind::Map(entries.collect()), at: at.clone() }, inputs)
 }
 
 pub(crate) fn check_name(name: &str) -> Result<(), Mistake> {

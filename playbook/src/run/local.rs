@@ -100,7 +100,7 @@ pub(super) fn execute(
 fn shown(vars: &Vars) -> serde_json::Value {
     let value = |var: &Var| match var {
         Var::Written(node) => to_json(&node.literal()),
-        Var::Final(value) => to_json(value),
+        Var::Final(value) | Var::Secret(value) => to_json(value),
     };
     vars.iter().map(|(name, var)| (name.clone(), value(var))).collect()
 }
@@ -148,7 +148,7 @@ fn include_vars(task: &Task, args: &Args, scope: &Scope) -> Result<(Vars, Vec<Pa
     if let Some(name) = args.text("name") {
         let entries = vars.into_iter().filter_map(|(key, var)| match var {
             Var::Written(node) => Some((Node::new_text(&key, &task.at), node)),
-            Var::Final(_) => None,
+            Var::Final(_) | Var::Secret(_) => None,
         });
         let map = Node { kind: Kind::Map(entries.collect()), at: task.at.clone() };
         vars = [(name, Var::Written(map))].into();

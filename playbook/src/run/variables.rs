@@ -24,8 +24,7 @@ const NOT_FROM_A_HOST: [&str; 6] = [
 
 impl Run<'_> {
     fn origin(&self, play: &Play, host: &str, at: &Place) -> Origin {
-        let folders = [at.folder().into(), play.folder.clone()];
-        Origin { replay: self.playbook.replay.clone(), host: host.into(), folders, secret: false }
+        Origin::new(&self.playbook.replay, host, vec![at.folder().into(), play.folder.clone()])
     }
 
     /// For the keywords of a play, which belong to no host.

@@ -5,22 +5,24 @@ use super::rewrite::{self, BUILTIN};
 use super::{engine::ENGINE, lookups, render::is_wrapped};
 use crate::Mistake;
 use crate::node::{Kind, Node, has_template};
+use crate::place::Place;
+use crate::source::Inputs;
 use crate::words::unquote;
 
 /// Long chains of operators would overflow the stack of a recursive compiler.
 const MOST_TOKENS: usize = 2_000;
 
 /// Checks the syntax, filters, tests and lookups of every template under `node`.
-pub(crate) fn templates(node: &Node) -> Result<(), Mistake> {
+pub(crate) fn templates(node: &Node, _inputs: &Inputs) -> Result<(), Mistake> {
     let mut texts = node.texts().into_iter().filter(|(text, _)| has_template(text));
     texts.try_for_each(|(text, at)| template(text).map_err(|mistake| mistake.at(at)))
 }
 
 /// Checks a bare expression, as `when` takes.
-pub(crate) fn condition(node: &Node) -> Result<(), Mistake> {
+pub(crate) fn condition(node: &Node, inputs: &Inputs) -> Result<(), Mistake> {
     let text = match &node.kind {
         Kind::Fixed(value) if value.kind() == minijinja::value::ValueKind::Bool => return Ok(()),
-        Kind::Text { text, .. } if is_wrapped(text) => return templates(node),
+        Kind::Text { text, .. } if is_wrapped(text) => return templates(node, inputs),
         Kind::Text { text, .. } => text,
         Kind::Map(_) => {
             let mistake = node.expected("a condition", "an expression");
@@ -41,6 +43,11 @@ pub(crate) fn condition(node: &Node) -> Result<(), Mistake> {
         "check its quotes, brackets and operators"
     };
     Err(syntax(&error).at(&node.at).fix(fix))
+}
+
+/// Checks the `NAME` of `with_NAME`.
+pub(crate) fn lookup(name: &str, at: &Place, _inputs: &Inputs) -> Result<(), Mistake> {
+    lookups::check(name).map_err(|mistake| mistake.at(at))
 }
 
 fn template(text: &str) -> Result<(), Mistake> {

@@ -131,11 +131,14 @@ fn each(
     let (origin, word) = (&scope.origin, term.to_string());
     let read = |subfolder, as_text: fn(&Inputs, &Path) -> _| {
         let path = source::find(&word, subfolder, &origin.search_path());
-        path.and_then(|path| as_text(&origin.replay.inputs, &path)).map_err(|m| invalid(m.brief()))
+        let source = path.and_then(|path| as_text(&origin.replay.inputs, &path));
+        source
+            .inspect(|source: &Arc<crate::place::Source>| origin.note_read(source))
+            .map_err(|m| invalid(m.brief()))
     };
     let output = || {
         let run = || shell(&word, origin.playbook_folder());
-        if origin.secret {
+        if origin.is_confidential() {
             origin.replay.verify(&origin.host, &word, run)
         } else {
             origin.replay.memoize(&origin.host, &word, run)

@@ -1,5 +1,6 @@
 //! Jinja as Ansible speaks it, on minijinja.
 
+mod borrowed;
 mod call;
 pub(crate) mod check;
 mod collections;
@@ -20,5 +21,6 @@ mod strings;
 mod tests;
 pub(crate) mod value;
 
+pub(crate) use self::borrowed::Ansible;
 pub(crate) use self::regex::compile as compile_regex;
 pub(crate) use self::scope::{Globals, HostVars, Origin, Scope, Var, Vars, finals};

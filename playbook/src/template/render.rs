@@ -1,6 +1,6 @@
 //! Renders YAML values and conditions in a scope.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, path::Path, sync::Arc};
 
 use minijinja::{Error, Value, value::ValueKind};
 
@@ -45,6 +45,7 @@ impl Scope {
 
     /// Renders every template under `node`. Only the result itself can be `omit`.
     pub fn render(&self, node: &Node) -> Result<Value, Unrendered> {
+        self.origin.note_read(&node.at.source);
         match &node.kind {
             Kind::Text { text, .. } if has_template(text) => {
                 self.evaluation(text, &node.at, |scope| scope.native(text))
@@ -70,6 +71,17 @@ impl Scope {
             let expression = self.env.compile_expression_owned(rewrite::expression(code))?;
             materialize(&expression.eval(Value::from_dyn_object(scope.clone()))?)
         })
+    }
+
+    /// The text of a template file, as the `template` action renders it. `options` has that action's
+    /// arguments, such as `trim_blocks`, `newline_sequence` and `dest`.
+    pub fn render_file(
+        &self,
+        path: &Path,
+        _options: &BTreeMap<String, Value>,
+    ) -> Result<String, Mistake> {
+        let source = self.origin.replay.inputs.text(path)?;
+        Ok(self.render(&Node::new_text(&source.text, &Place::line_of(&source, 1)))?.to_string())
     }
 
     /// The first of `conditions` that is false.

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use minijinja::value::{Enumerator, Object, ObjectRepr};
 use minijinja::{Environment, Error, State, Value};
@@ -11,6 +12,7 @@ use minijinja::{Environment, Error, State, Value};
 use super::evaluation::{SELF, native, variable};
 use super::value::{Omit, invalid};
 use crate::node::{Kind, Node};
+use crate::place::Source;
 use crate::replay::ReplayLog;
 
 /// Only what the operator wrote is ever a template. Whatever a host or a template produced is final.
@@ -18,6 +20,8 @@ use crate::replay::ReplayLog;
 pub(crate) enum Var {
     Written(Node),
     Final(Value),
+    /// A final value that was made from a vault's.
+    Secret(Value),
 }
 
 pub(crate) type Vars = BTreeMap<String, Var>;
@@ -58,19 +62,40 @@ pub(crate) struct Scope {
 pub(crate) struct Origin {
     pub replay: Arc<ReplayLog>,
     pub host: Arc<str>,
-    /// The folder of the file that holds the task, then the playbook's.
-    pub folders: [Arc<Path>; 2],
+    /// Where to look for files: the task's roles, the folder of its file, and last the playbook's.
+    pub folders: Vec<Arc<Path>>,
     /// Under `no_log`.
     pub secret: bool,
+    /// Set once anything from a vault has been read in this scope, or in a copy of it.
+    has_read_vault: Arc<AtomicBool>,
 }
 
 impl Origin {
-    pub fn search_path(&self) -> [&Path; 2] {
-        [&self.folders[0], &self.folders[1]]
+    pub fn new(replay: &Arc<ReplayLog>, host: &str, folders: Vec<Arc<Path>>) -> Self {
+        let (replay, host) = (replay.clone(), host.into());
+        Self { replay, host, folders, secret: false, has_read_vault: Arc::default() }
+    }
+
+    pub fn search_path(&self) -> Vec<&Path> {
+        self.folders.iter().map(|folder| &**folder).collect()
     }
 
     pub fn playbook_folder(&self) -> &Path {
-        &self.folders[1]
+        self.folders.last().map_or(Path::new(""), |folder| folder)
+    }
+
+    /// Call it with the source of each value or file that is read.
+    pub fn note_read(&self, source: &Source) {
+        self.has_read_vault.fetch_or(source.is_secret, Relaxed);
+    }
+
+    pub fn has_read_vault(&self) -> bool {
+        self.has_read_vault.load(Relaxed)
+    }
+
+    /// Whether what has been rendered here must stay out of the history.
+    pub fn is_confidential(&self) -> bool {
+        self.secret || self.has_read_vault()
     }
 }
 
@@ -117,7 +142,7 @@ impl Scope {
     pub fn written(&self, name: &str) -> Option<&Node> {
         match self.layers.iter().rev().find_map(|layer| layer.get(name))? {
             Var::Written(node) => Some(node),
-            Var::Final(_) => None,
+            Var::Final(_) | Var::Secret(_) => None,
         }
     }
 
@@ -127,6 +152,7 @@ impl Scope {
 
     /// A written value, whose templates are rendered only when they are reached.
     fn lazily(self: &Arc<Self>, node: &Node) -> Value {
+        self.origin.note_read(&node.at.source);
         match &node.kind {
             Kind::Fixed(value) => value.clone(),
             Kind::Text { text, .. } => {
@@ -149,6 +175,10 @@ impl Object for Scope {
         let name = key.as_str()?;
         match self.layers.iter().rev().find_map(|layer| layer.get(name)) {
             Some(Var::Final(value)) => Some(value.clone()),
+            Some(Var::Secret(value)) => {
+                self.origin.has_read_vault.store(true, Relaxed);
+                Some(value.clone())
+            }
             Some(Var::Written(node)) => Some(self.lazily(node)),
             None => match name {
                 "hostvars" => Some(Value::from_object(AllHosts(self.clone()))),

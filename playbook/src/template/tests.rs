@@ -15,10 +15,10 @@ fn render(vars: &str, template: &str) -> Result<String, String> {
     let vars = variables::from_map(&yaml::parse(&source, &Inputs::default()).unwrap()).unwrap();
     let output = finals([("output", "{{ 6 * 7 }}".into())]);
     let folders = [Path::new(".").into(), Path::new(".").into()];
-    let origin = Origin { replay: Arc::default(), host: "h".into(), folders, secret: false };
+    let origin = Origin::new(&Arc::default(), "h", Vec::from(folders));
     let scope = Scope::new(Arc::default(), "h", vec![vars.into(), output.into()], vec![], origin);
     let node = Node::new_text(template, &Place::line_of(&Source::inline("play.yml", template), 1));
-    check::templates(&node).map_err(|mistake| mistake.brief())?;
+    check::templates(&node, &Inputs::default()).map_err(|mistake| mistake.brief())?;
     scope.render(&node).map(|value| value.to_string()).map_err(|error| error.mistake.brief())
 }
 
