@@ -6,12 +6,17 @@ use crate::Mistake;
 pub(crate) enum Action {
     AddHost,
     Assert,
+    Assemble,
     AsyncStatus,
     Command,
+    Copy,
     Debug,
     Fail,
+    Fetch,
     GroupBy,
+    ImportRole,
     ImportTasks,
+    IncludeRole,
     IncludeTasks,
     IncludeVars,
     Meta,
@@ -21,11 +26,18 @@ pub(crate) enum Action {
     Reboot,
     Script,
     SetFact,
+    SetStats,
     Setup,
     Shell,
+    Synchronize,
+    Template,
+    Unarchive,
+    ValidateArgumentSpec,
     WaitForConnection,
     /// A module that the host provides.
     Module(String),
+    /// A module in a `library` folder.
+    Library(std::path::PathBuf),
 }
 
 /// The type that a keyword or an argument must have, when it is not a template.
@@ -42,16 +54,22 @@ use Shape::{Any, Flag, Number, OneOf, Text};
 
 pub(crate) type Parameters = &'static [(&'static str, Shape)];
 
-const BUILT_IN: [(&str, Action); 21] = [
+const BUILT_IN: [(&str, Action); 32] = [
     ("add_host", Action::AddHost),
+    ("ansible.posix.synchronize", Action::Synchronize),
+    ("assemble", Action::Assemble),
     ("assert", Action::Assert),
     ("async_status", Action::AsyncStatus),
     ("command", Action::Command),
+    ("copy", Action::Copy),
     ("debug", Action::Debug),
     ("fail", Action::Fail),
+    ("fetch", Action::Fetch),
     ("gather_facts", Action::Setup),
     ("group_by", Action::GroupBy),
+    ("import_role", Action::ImportRole),
     ("import_tasks", Action::ImportTasks),
+    ("include_role", Action::IncludeRole),
     ("include_tasks", Action::IncludeTasks),
     ("include_vars", Action::IncludeVars),
     ("meta", Action::Meta),
@@ -61,8 +79,13 @@ const BUILT_IN: [(&str, Action); 21] = [
     ("reboot", Action::Reboot),
     ("script", Action::Script),
     ("set_fact", Action::SetFact),
+    ("set_stats", Action::SetStats),
     ("setup", Action::Setup),
     ("shell", Action::Shell),
+    ("synchronize", Action::Synchronize),
+    ("template", Action::Template),
+    ("unarchive", Action::Unarchive),
+    ("validate_argument_spec", Action::ValidateArgumentSpec),
     ("wait_for_connection", Action::WaitForConnection),
 ];
 
@@ -75,13 +98,11 @@ pub(crate) const METAS: &[&str] = &[
     "end_play",
     "end_host",
     "end_batch",
+    "end_role",
     "clear_facts",
     "clear_host_errors",
     "reset_connection",
 ];
-
-pub(crate) const NO_ROLES: &str = "import its tasks with `import_tasks: roles/NAME/tasks/main.yml`, \
-    and its variables with `vars_files`";
 
 pub(crate) fn short_name(name: &str) -> &str {
     ["ansible.builtin.", "ansible.legacy."]
@@ -103,22 +124,7 @@ impl Action {
         let refused = |why: &str, fix: &str| {
             Err(Mistake::new(format!("`{short}` is not supported{why}")).fix(fix))
         };
-        let controller = ": it needs Ansible's controller";
         match short {
-            "copy" | "template" | "assemble" | "synchronize" | "ansible.posix.synchronize" => {
-                refused(
-                    controller,
-                    "send the text with `shell: cat > DEST` and `args: {stdin: \"{{ lookup('template', SRC) }}\", \
-                 stdin_add_newline: false}`, or fetch it with get_url",
-                )
-            }
-            "fetch" => {
-                refused(controller, "read the file with `slurp` or `command: cat`, and register it")
-            }
-            "set_stats" | "validate_argument_spec" => {
-                refused(controller, "use `set_fact` or `assert`")
-            }
-            "include_role" | "import_role" => refused("", NO_ROLES),
             "include" => {
                 refused(", here or in Ansible 2.19", "write `include_tasks` or `import_tasks`")
             }
@@ -160,6 +166,18 @@ impl Action {
             ("argv", Any),
             ("expand_argument_vars", Flag),
         ];
+        const ROLE: Parameters = &[
+            ("name", Text),
+            ("role", Text),
+            ("tasks_from", Text),
+            ("vars_from", Text),
+            ("defaults_from", Text),
+            ("handlers_from", Text),
+            ("allow_duplicates", Flag),
+            ("public", Flag),
+            ("rolespec_validate", Flag),
+            ("apply", Any),
+        ];
         Some(match self {
             Self::Command => COMMAND,
             Self::Shell => &COMMAND[..9],
@@ -175,7 +193,21 @@ impl Action {
             Self::AsyncStatus => &[("jid", Text), ("mode", OneOf(&["status", "cleanup"]))],
             Self::Debug => &[("msg", Any), ("var", Text), ("verbosity", Number)],
             Self::Fail => &[("msg", Any)],
-            Self::GroupBy => &[("key", Text)],
+            Self::GroupBy => &[("key", Text), ("parents", Any)],
+            Self::ImportRole => &ROLE[..9],
+            Self::IncludeRole => ROLE,
+            Self::SetStats => &[("data", Any), ("per_host", Flag), ("aggregate", Flag)],
+            Self::ValidateArgumentSpec => &[
+                ("argument_spec", Any),
+                ("provided_arguments", Any),
+                ("validate_args_context", Any),
+            ],
+            Self::Assemble
+            | Self::Copy
+            | Self::Fetch
+            | Self::Synchronize
+            | Self::Template
+            | Self::Unarchive => return None,
             Self::ImportTasks => &[("file", Text)],
             Self::IncludeTasks => &[("file", Text), ("apply", Any)],
             Self::IncludeVars => &[
@@ -192,7 +224,7 @@ impl Action {
             Self::Pause => {
                 &[("seconds", Number), ("minutes", Number), ("prompt", Text), ("echo", Flag)]
             }
-            Self::Ping => &[("data", Text)],
+            Self::Ping => &[("data", Any)],
             Self::Reboot => &[
                 ("reboot_timeout", Number),
                 ("pre_reboot_delay", Number),
@@ -213,8 +245,12 @@ impl Action {
                 ("sleep", Number),
                 ("connect_timeout", Number),
             ],
-            Self::AddHost | Self::SetFact | Self::Module(_) => return None,
+            Self::AddHost | Self::SetFact | Self::Module(_) | Self::Library(_) => return None,
         })
+    }
+
+    pub fn is_include(&self) -> bool {
+        matches!(self, Self::IncludeTasks | Self::IncludeRole)
     }
 
     /// The argument that free text after the action's name stands for.
@@ -238,6 +274,8 @@ impl Action {
             Self::AddHost => (&["name", "hostname", "host"], true),
             Self::ImportTasks | Self::IncludeTasks => (&["file"], true),
             Self::IncludeVars => (&["file", "dir"], true),
+            Self::ImportRole | Self::IncludeRole => (&["name", "role"], true),
+            Self::SetStats => (&["data"], true),
             Self::Meta => (&["free_form"], true),
             Self::Debug => (&["msg", "var"], false),
             Self::Pause => (&["seconds", "minutes"], false),

@@ -39,7 +39,7 @@ pub enum Event {
     Result(Report),
     /// A task's `until` is not true yet.
     Retry { host: String, task: String, retries_left: u64 },
-    /// An `include_tasks` brings in a file.
+    /// An include brings in a file, or a role of this name.
     Include {
         file: String,
         hosts: Vec<String>,
@@ -83,6 +83,11 @@ pub struct Report {
     /// Whether the result is the point of the task, as with `debug`.
     #[serde(skip)]
     pub speaks: bool,
+    /// Under `--diff`, how something has changed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub diff: Option<String>,
+    /// Whether its retries were used up before its `until` was true.
+    pub out_of_retries: bool,
     /// Whether this sums up a loop.
     pub summary: bool,
 }
@@ -138,4 +143,6 @@ pub struct Recap {
     pub limit: Option<String>,
     /// Every host that a task reached.
     pub hosts: BTreeMap<String, Tally>,
+    /// What `set_stats` was given, by host; `_run` is for the whole run.
+    pub stats: BTreeMap<String, Map<String, Value>>,
 }

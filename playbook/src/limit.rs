@@ -1,6 +1,6 @@
-//! `--limit`: a pattern, or `@ID` for the hosts that failed in an earlier play.
+//! `--limit`: a pattern, `@FILE`, or `@ID` for the hosts that failed in an earlier play.
 
-use std::collections::HashSet;
+use std::{collections::HashSet, path::Path};
 
 use hostq_producer::{Client, JobId};
 use hostq_shared::text::some_of;
@@ -8,6 +8,7 @@ use serde::Deserialize;
 
 use crate::inventory::{Inventory, is_localhost};
 use crate::replay::ReplayLog;
+use crate::source::Inputs;
 use crate::{Error, Failure, Mistake};
 
 /// A longer list of names is no use on a command line.
@@ -35,12 +36,20 @@ pub(crate) fn of_failures(play: JobId, failures: &[Failure]) -> Option<String> {
 }
 
 impl Limit {
-    pub fn parse(text: &str) -> Result<Self, Mistake> {
+    pub fn parse(text: &str, inputs: &Inputs) -> Result<Self, Mistake> {
         let Some(id) = text.strip_prefix('@') else { return Ok(Self::Pattern(text.into())) };
-        let play = id.parse::<JobId>().map_err(|error| {
-            Mistake::new(format!("--limit: {error}")).fix("after `@`, name a play that failed")
-        })?;
-        Ok(Self::FailedIn(play, Vec::new()))
+        match id.parse::<JobId>() {
+            Ok(play) => Ok(Self::FailedIn(play, Vec::new())),
+            Err(_) if Path::new(id).exists() => {
+                let file = inputs.text(Path::new(id))?;
+                let lines =
+                    Vec::from_iter(file.text.lines().map(str::trim).filter(|it| !it.is_empty()));
+                let none = || Mistake::new(format!("--limit: {id} names no host"));
+                (!lines.is_empty()).then(|| Self::Pattern(lines.join(",") + ",")).ok_or_else(none)
+            }
+            Err(error) => Err(Mistake::new(format!("--limit: there is no such file, and {error}"))
+                .fix("after `@`, name a file of hosts, or a play that failed")),
+        }
     }
 
     /// Finds the hosts of `@ID`, and notes them, since that play may age out before this one resumes.

@@ -4,19 +4,31 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
+use crate::Mistake;
 use crate::action::Action;
 use crate::node::Node;
 use crate::place::Place;
-use crate::template::Vars;
+use crate::replay::ReplayLog;
+use crate::role::{Exports, Role};
+use crate::template::{Globals, Origin, Scope, Vars, value::one_or_many};
 
 /// What a play, a block or a task says about itself and everything inside it.
 #[derive(Default)]
 pub(crate) struct Keywords {
     pub when: Vec<Node>,
-    pub tags: Vec<String>,
+    pub tags: Vec<Node>,
     pub vars: Arc<Vars>,
     /// The keywords that take one value, by name.
     pub settings: BTreeMap<&'static str, Node>,
+    /// Set on the level that a role's tasks and handlers are under.
+    pub role: Option<Arc<Role>>,
+}
+
+impl Keywords {
+    /// For a task that runs whatever `--tags` says.
+    pub fn always(at: &Place) -> Self {
+        Self { tags: vec![Node::new_text("always", at)], ..Self::default() }
+    }
 }
 
 pub(crate) struct Play {
@@ -29,7 +41,9 @@ pub(crate) struct Play {
     /// The variables from each of `vars_files` whose name is the same for every host.
     pub known_vars_files: Arc<Vars>,
     pub gathering: Arc<Task>,
-    /// `pre_tasks`, `tasks` and `post_tasks`. Handlers run after each.
+    pub prompts: Vec<Node>,
+    pub exports: Exports,
+    /// `pre_tasks`, `roles` with `tasks`, and `post_tasks`. Handlers run after each.
     pub sections: [Steps; 3],
     pub handlers: Vec<Handler>,
 }
@@ -38,15 +52,40 @@ impl Play {
     pub fn setting(&self, name: &str) -> Option<&Node> {
         self.levels.last()?.settings.get(name)
     }
+
+    /// For the keywords of a play, which belong to no host. `answers` are those of `vars_prompt`.
+    pub fn scope(
+        &self,
+        globals: Arc<Globals>,
+        replay: &Arc<ReplayLog>,
+        answers: Arc<Vars>,
+    ) -> Scope {
+        let mut written = vec![self.exports.defaults.clone()];
+        written.extend(self.levels.iter().map(|level| level.vars.clone()));
+        written.extend([answers, self.known_vars_files.clone(), self.exports.vars.clone()]);
+        let origin =
+            Origin::new(replay, "", vec![self.hosts.at.folder().into(), self.folder.clone()]);
+        Scope::new(globals, "", written, Vec::new(), origin)
+    }
+
+    pub fn pattern(&self, scope: &Scope) -> Result<String, Mistake> {
+        let terms = one_or_many(&scope.render(&self.hosts)?);
+        let terms = terms.iter().flat_map(one_or_many).map(|term| term.to_string());
+        Ok(terms.collect::<Vec<_>>().join(","))
+    }
 }
 
 pub(crate) type Steps = Arc<[Step]>;
 
+#[derive(Clone)]
 pub(crate) enum Step {
     Task(Arc<Task>),
     Block(Block),
+    /// A role's own tasks, without those of its dependencies.
+    Role(Arc<Role>, Steps),
 }
 
+#[derive(Clone)]
 pub(crate) struct Block {
     pub keywords: Arc<Keywords>,
     pub body: Steps,
@@ -54,8 +93,17 @@ pub(crate) struct Block {
     pub always: Steps,
 }
 
+impl Block {
+    pub fn of(keywords: Arc<Keywords>, body: Steps) -> Self {
+        Self { keywords, body, rescue: Steps::default(), always: Steps::default() }
+    }
+}
+
+#[derive(Clone)]
 pub(crate) struct Handler {
-    /// The blocks and imports around it.
+    /// Which list of handlers it is from. Of those with one name, the first of the last list counts.
+    pub list: usize,
+    /// The roles, blocks and imports around it.
     pub levels: Vec<Arc<Keywords>>,
     pub task: Arc<Task>,
 }
@@ -71,7 +119,7 @@ pub(crate) struct Task {
     pub changed_when: Vec<Node>,
     pub failed_when: Vec<Node>,
     pub listen: Vec<String>,
-    /// An `include_tasks`'s `apply`.
+    /// An include's `apply`.
     pub apply: Arc<Keywords>,
 }
 
@@ -83,14 +131,28 @@ pub(crate) struct Call {
     /// Templates that each give a map of arguments. `args` outranks them.
     pub spread: Vec<Node>,
     pub args: BTreeMap<String, Node>,
+    /// A command with its continued lines not joined, as release 1 sent it.
+    pub unjoined: Option<Node>,
+}
+
+impl Call {
+    pub fn of(action: Action, written: &str) -> Self {
+        Self {
+            action,
+            written: written.into(),
+            spread: Vec::new(),
+            args: BTreeMap::new(),
+            unjoined: None,
+        }
+    }
 }
 
 pub(crate) struct Loop {
     /// The `NAME` of `with_NAME`; none for `loop`.
     pub lookup: Option<String>,
     pub items: Node,
+    /// The name of the item's variable, as it was written.
     pub variable: String,
-    pub index_variable: Option<String>,
     pub control: BTreeMap<&'static str, Node>,
 }
 
@@ -111,8 +173,11 @@ impl Task {
         }
     }
 
-    /// The name as it was written, or else the action's.
+    /// The name as it was written, or else the action's. The history may have it, so it is never a vault's.
     pub fn title(&self) -> String {
-        self.name.as_ref().map_or_else(|| self.call.written.clone(), Node::name)
+        self.name
+            .as_ref()
+            .filter(|name| !name.at.source.is_secret)
+            .map_or_else(|| self.call.written.clone(), Node::name)
     }
 }

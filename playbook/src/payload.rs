@@ -137,6 +137,11 @@ impl Payload {
         Ok((payload, shown))
     }
 
+    /// Runs nothing but the checks of `creates` and `removes`.
+    pub fn of_guards(args: &Args) -> Self {
+        Self::new(Program::Shell(prelude(args)))
+    }
+
     /// The payload of `script`. `rest` is the shell text that follows the script's name.
     pub fn of_script(content: Vec<u8>, rest: &str, args: &Args) -> Result<Self, Mistake> {
         let (prelude, interpreter) = (prelude(args), args.text("executable").unwrap_or_default());

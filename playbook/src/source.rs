@@ -1,13 +1,17 @@
 //! The files that a play reads.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::io::Read;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use hostq_shared::{digest, text};
 
+use crate::installed::Installed;
 use crate::place::{Place, Source};
+use crate::vault::{self, Vault};
 use crate::{Mistake, node::Node, template::Ansible};
 
 pub(crate) const LARGEST_INPUT: u64 = 16 << 20;
@@ -18,10 +22,15 @@ pub(crate) struct Inputs {
     /// The playbook's folder. Inputs are named from here, so a play can resume in another checkout.
     folder: PathBuf,
     digests: Mutex<BTreeMap<String, Input>>,
-    warnings: Mutex<Vec<Mistake>>,
+    /// The warnings to show, and the text of all so far, so that none is shown twice.
+    warnings: Mutex<(Vec<Mistake>, HashSet<String>)>,
     /// The latest parse of each YAML file.
     pub parsed: Mutex<BTreeMap<PathBuf, Node>>,
     pub ansible: Ansible,
+    pub installed: Installed,
+    pub vault: Vault,
+    /// The playbooks' and roles' folders so far, any of which may have a `library`.
+    plugin_folders: Mutex<Vec<PathBuf>>,
 }
 
 #[derive(Clone)]
@@ -31,8 +40,24 @@ pub(crate) struct Input {
 }
 
 impl Inputs {
-    pub fn new(folder: PathBuf) -> Self {
-        Self { folder, ..Self::default() }
+    pub fn new(folder: PathBuf, installed: Installed, vault: Vault) -> Self {
+        Self { folder, installed, vault, ..Self::default() }
+    }
+
+    pub fn add_plugin_folder(&self, folder: &Path, is_playbooks: bool) {
+        let mut folders = lock(&self.plugin_folders);
+        if !folders.iter().any(|known| known == folder) {
+            folders.push(folder.into());
+            if is_playbooks {
+                self.ansible.add_playbook_folder(folder)
+            } else {
+                self.ansible.add_role_folder(folder)
+            }
+        }
+    }
+
+    pub fn plugin_folders(&self) -> Vec<PathBuf> {
+        lock(&self.plugin_folders).clone()
     }
 
     pub fn bytes(&self, path: &Path) -> Result<Vec<u8>, Mistake> {
@@ -42,35 +67,46 @@ impl Inputs {
     }
 
     pub fn text(&self, path: &Path) -> Result<Arc<Source>, Mistake> {
-        self.decoded(path, text::decode)
+        self.decoded(path, text::decode, Self::remember)
     }
 
     /// As [`Inputs::text`], for a file of plays or tasks. Jobs' IDs follow from these files, so
     /// whoever resumes the play must be able to check each one by itself.
     pub fn playbook_text(&self, path: &Path) -> Result<Arc<Source>, Mistake> {
-        let source = Self::default().text(path)?;
-        self.remember_public(self.name_of(path), source.text.as_bytes());
-        Ok(source)
+        self.decoded(path, text::decode, Self::remember_public)
+    }
+
+    /// As [`Inputs::text`], and keeps no digest.
+    pub fn unnamed_text(&self, path: &Path) -> Result<Arc<Source>, Mistake> {
+        self.decoded(path, text::decode, |_, _, _| {})
     }
 
     /// As [`Inputs::text`], with its line ends as they are.
     pub fn exact_text(&self, path: &Path) -> Result<Arc<Source>, Mistake> {
-        self.decoded(path, decode_exactly)
+        self.decoded(path, decode_exactly, Self::remember)
     }
 
     fn decoded(
         &self,
         path: &Path,
         decode: fn(&[u8]) -> Result<String, text::NotText>,
+        remember: fn(&Self, String, &[u8]),
     ) -> Result<Arc<Source>, Mistake> {
-        let text = decode(&read_bounded(path)?)
-            .map_err(|cause| Mistake::new(format!("cannot read {}: {cause}", path.display())))?;
-        self.remember(self.name_of(path), text.as_bytes());
+        let decode = |bytes: &[u8]| {
+            decode(bytes)
+                .map_err(|cause| Mistake::new(format!("cannot read {}: {cause}", path.display())))
+        };
+        let text = decode(&read_bounded(path)?)?;
+        // The digest of a vault is of its encrypted text, which tells a reader nothing.
+        remember(self, self.name_of(path), text.as_bytes());
         let source = Arc::new(Source { path: path.into(), text, is_secret: false });
-        if source.text.starts_with("$ANSIBLE_VAULT") {
-            return Err(vault(&Place::line_of(&source, 1)));
+        let text = source.text.trim_start_matches('\u{feff}');
+        if !text.starts_with(vault::HEADER) {
+            return Ok(source);
         }
-        Ok(source)
+        let plain =
+            self.vault.decrypt(text.as_bytes()).map_err(|m| m.at(&Place::line_of(&source, 1)))?;
+        Ok(Source { path: path.into(), text: decode(&plain)?, is_secret: true }.into())
     }
 
     fn name_of(&self, path: &Path) -> String {
@@ -103,14 +139,12 @@ impl Inputs {
     }
 
     pub fn warn(&self, warning: Mistake) {
-        let mut warnings = lock(&self.warnings);
-        if !warnings.contains(&warning) {
-            warnings.push(warning);
-        }
+        let (new, all) = &mut *lock(&self.warnings);
+        new.extend(all.insert(warning.to_string()).then_some(warning));
     }
 
     pub fn take_warnings(&self) -> Vec<Mistake> {
-        std::mem::take(&mut lock(&self.warnings))
+        std::mem::take(&mut lock(&self.warnings).0)
     }
 }
 
@@ -119,9 +153,44 @@ pub(crate) fn decode_exactly(bytes: &[u8]) -> Result<String, text::NotText> {
     str::from_utf8(bytes).map(String::from).or_else(|_| text::decode(bytes))
 }
 
-pub(crate) fn vault(at: &Place) -> Mistake {
-    at.mistake("vault is not supported")
-        .fix("decrypt it first, and pass it in: -e @<(ansible-vault view FILE)")
+/// Whether a file can be run. Its mode alone does not say, since some file systems mark every file so.
+pub(crate) fn is_program(path: &Path) -> bool {
+    let is_marked =
+        path.metadata().is_ok_and(|it| it.is_file() && it.permissions().mode() & 0o111 != 0);
+    is_marked && [&b"#!"[..], b"\x7fELF"].iter().any(|magic| starts_with(path, magic))
+}
+
+pub(crate) fn starts_with(path: &Path, magic: &[u8]) -> bool {
+    let mut start = vec![0; magic.len()];
+    std::fs::File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok()
+        && start == magic
+}
+
+/// What a program prints. It shares the terminal, since it may ask for a password.
+pub(crate) fn output_of(mut command: Command) -> Result<Vec<u8>, Mistake> {
+    let mut output = Vec::new();
+    let status = command.stdout(Stdio::piped()).spawn().and_then(|mut child| {
+        child
+            .stdout
+            .take()
+            .map(|pipe| pipe.take(LARGEST_INPUT + 1).read_to_end(&mut output))
+            .transpose()?;
+        child.wait()
+    });
+    let why = match status {
+        _ if output.len() as u64 > LARGEST_INPUT => "it prints more than 16 MiB".into(),
+        Ok(status) if status.success() => return Ok(output),
+        Ok(status) => status.to_string(),
+        Err(cause) => cause.to_string(),
+    };
+    Err(Mistake::new(format!("{} has failed: {why}", command.get_program().display())))
+}
+
+pub(crate) fn expand_home(path: &str) -> PathBuf {
+    match (path.strip_prefix("~/").or(path.strip_prefix("$HOME/")), std::env::home_dir()) {
+        (Some(rest), Some(home)) => home.join(rest),
+        _ => path.into(),
+    }
 }
 
 pub(crate) fn read_bounded(path: &Path) -> Result<Vec<u8>, Mistake> {
@@ -135,15 +204,16 @@ pub(crate) fn read_bounded(path: &Path) -> Result<Vec<u8>, Mistake> {
     Ok(bytes)
 }
 
-/// Looks for `name` beside the file that mentions it, then beside the playbook, each with and
-/// without the conventional subfolder (`files`, `vars`, `tasks`).
+/// Looks for `name` in each folder, with and without the conventional subfolder (`files`, `vars`, `tasks`).
 pub(crate) fn find(name: &str, subfolder: &str, folders: &[&Path]) -> Result<PathBuf, Mistake> {
-    if let (Some(rest), Some(home)) = (name.strip_prefix("~/"), std::env::home_dir()) {
-        return Ok(home.join(rest));
+    if name.starts_with("~/") {
+        return Ok(expand_home(name));
     }
     let candidates = folders.iter().flat_map(|f| [f.join(subfolder).join(name), f.join(name)]);
     candidates.into_iter().find(|path| path.exists()).ok_or_else(|| {
-        let expected = folders.first().unwrap_or(&Path::new("")).join(name);
+        let first = folders.first().copied().unwrap_or(Path::new(""));
+        let expected =
+            Some(first.join(subfolder)).filter(|it| it.is_dir()).unwrap_or(first.into()).join(name);
         let siblings = entries(expected.parent().unwrap_or(Path::new(".")));
         let names: Vec<&str> = siblings.iter().filter_map(|p| p.file_name()?.to_str()).collect();
         let wanted = name.rsplit('/').next().unwrap_or(name);

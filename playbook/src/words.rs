@@ -53,6 +53,30 @@ pub(crate) fn quote(text: &str) -> String {
     format!("'{}'", text.replace('\'', "'\"'\"'"))
 }
 
+/// Drops each backslash that is a word by itself, outside quotes, and joins its line to the next.
+pub(crate) fn join_continued(text: &str) -> String {
+    let (mut joined, mut quote, mut continues) = (String::new(), None, false);
+    for (number, line) in text.split('\n').enumerate() {
+        let line = if continues { line.strip_prefix(' ').unwrap_or(line) } else { line };
+        joined.extend((number > 0).then_some(if continues { ' ' } else { '\n' }));
+        let mut kept = Vec::new();
+        continues = false;
+        for word in line.split(' ') {
+            if word == "\\" && quote.is_none() {
+                continues = true;
+                continue;
+            }
+            let unescaped = word.char_indices().filter(|(at, _)| !word[..*at].ends_with('\\'));
+            for (_, mark) in unescaped.filter(|(_, c)| matches!(c, '"' | '\'')) {
+                quote = if quote == Some(mark) { None } else { quote.or(Some(mark)) };
+            }
+            kept.push(word);
+        }
+        joined += &kept.join(" ");
+    }
+    joined
+}
+
 /// Old-style arguments, taken apart before any template is rendered, so that a variable's value can
 /// never add an argument.
 #[derive(Debug, Default, PartialEq)]
@@ -118,7 +142,7 @@ pub(crate) fn unquote(text: &str) -> &str {
     inside('"').or_else(|| inside('\'')).unwrap_or(text)
 }
 
-fn unescape(text: &str) -> String {
+pub(crate) fn unescape(text: &str) -> String {
     let mut plain = String::new();
     let mut chars = text.chars().peekable();
     while let Some(c) = chars.next() {

@@ -43,6 +43,7 @@ pub(crate) fn parse(source: &Arc<Source>, inputs: &Inputs) -> Result<Node, Mista
     let mut reader = Reader {
         parser,
         source,
+        secret_source: None,
         inputs,
         anchors: HashMap::new(),
         weight: 0,
@@ -80,6 +81,8 @@ struct Anchored {
 struct Reader<'a> {
     parser: Parser<&'a [u8]>,
     source: &'a Arc<Source>,
+    /// The same text, marked as secret, for the values that have been decrypted.
+    secret_source: Option<Arc<Source>>,
     inputs: &'a Inputs,
     anchors: HashMap<String, Anchored>,
     weight: usize,
@@ -144,13 +147,21 @@ impl Reader<'_> {
         at.mistake(format!("this is not valid YAML: {}", error.problem())).fix(fix)
     }
 
-    fn node(&mut self, event: Event, at: Place, depth: usize) -> Result<Node, Mistake> {
+    fn node(&mut self, event: Event, mut at: Place, depth: usize) -> Result<Node, Mistake> {
         let (weight, reached, in_unsafe) = (self.weight, self.reached, self.in_unsafe);
         self.reached = depth;
         self.weight += 1;
         check_depth(depth, &at)?;
         let (kind, anchor) = match event {
-            Event::Alias { anchor } => (self.alias(&anchor, &at, depth)?, None),
+            Event::Alias { anchor } => {
+                let Node { kind, at: first } = self.alias(&anchor, &at, depth)?;
+                // Its source is what marks a value as a vault's.
+                at.source = first.source;
+                (kind, None)
+            }
+            Event::Scalar { value, anchor, tag: Some(tag), .. } if tag.starts_with("!vault") => {
+                (self.decrypted(&value, &mut at), anchor)
+            }
             Event::Scalar { value: text, style, anchor, tag, .. } => {
                 self.weight += text.len() / 64;
                 self.check_tag(tag.as_deref(), &at)?;
@@ -179,7 +190,7 @@ impl Reader<'_> {
         Ok(node)
     }
 
-    fn alias(&mut self, anchor: &str, at: &Place, depth: usize) -> Result<Kind, Mistake> {
+    fn alias(&mut self, anchor: &str, at: &Place, depth: usize) -> Result<Node, Mistake> {
         let Some(anchored) = self.anchors.get(anchor) else {
             return Err(at
                 .mistake(format!("no anchor `&{anchor}` ends above this alias"))
@@ -193,7 +204,24 @@ impl Reader<'_> {
             let problem = format!("aliases expand to more than {MOST_ALIASED} values");
             return Err(at.mistake(problem).fix("use fewer aliases of aliases"));
         }
-        Ok(anchored.node.kind.clone())
+        Ok(anchored.node.clone())
+    }
+
+    /// A `!vault` value that does not open fails only where it is used, since it may be another site's.
+    fn decrypted(&mut self, text: &str, at: &mut Place) -> Kind {
+        match self.inputs.vault.decrypt(text.as_bytes()) {
+            Ok(plain) => {
+                let Source { path, text, .. } = &**self.source;
+                let as_secret =
+                    || Source { path: path.clone(), text: text.clone(), is_secret: true }.into();
+                at.source = self.secret_source.get_or_insert_with(as_secret).clone();
+                Kind::Fixed(String::from_utf8_lossy(&plain).into())
+            }
+            Err(mistake) => {
+                let text = format!("{{{{ _vault | mandatory('{}') }}}}", mistake.brief());
+                Kind::Text { text: text.into(), quoted: true }
+            }
+        }
     }
 
     fn check_tag(&mut self, tag: Option<&str>, at: &Place) -> Result<(), Mistake> {
@@ -204,7 +232,6 @@ impl Reader<'_> {
         ) {
             (true, "str" | "int" | "float" | "bool" | "null" | "seq" | "map") => {}
             (false, "unsafe") => self.in_unsafe = true,
-            (false, "vault" | "vault-encrypted") => return Err(source::vault(at)),
             (_, other) => {
                 let mistake = at.mistake(format!("the YAML tag `!{other}` is not supported"));
                 return Err(mistake.fix("if this is text that starts with `!`, put it in quotes"));

@@ -36,6 +36,7 @@ mod permissions;
 mod play;
 mod play_jobs;
 mod play_modules;
+mod play_options;
 mod play_resume;
 mod playbooks;
 mod pool_controls;

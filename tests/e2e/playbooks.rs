@@ -81,6 +81,7 @@ under_both! {
     loops_retries_and_includes_give_ansibles_results: "loops.yml",
     facts_and_the_hosts_own_modules_work: "modules.yml",
     a_failure_stops_a_looped_include: "one-at-a-time.yml",
+    roles_run_in_ansibles_order_with_its_variables: "roles.yml",
     templates_give_ansibles_values: "templates.yml",
     text_stays_text: "text-stays-text.yml",
     variables_have_ansibles_precedence: "variables.yml",
@@ -103,6 +104,29 @@ fn ini_and_yaml_inventories_give_the_same_groups_and_variables() {
 fn failures_end_a_run_where_ansible_ends_it() {
     agree("failing/budget.yml", None, false);
     agree("failing/one-host.yml", None, false);
+}
+
+/// Each of these checks itself, and passes under ansible-core 2.19.
+#[test]
+fn the_fine_points_that_release_1_got_wrong_are_as_in_ansible() {
+    let (fleet, mut failures, mut count) = (Fleet::with_workers(&["web1"]), Vec::new(), 0);
+    for case in fs::read_dir(folder().join("cases")).unwrap().map(|entry| entry.unwrap().path()) {
+        if case.extension().unwrap() == "yml" {
+            let call = fleet.hostq([
+                "play",
+                "-i",
+                "web1,",
+                "-e",
+                &format!("dir={}", fleet.dir().display()),
+            ]);
+            let inventory = Some(case.with_extension("ini")).filter(|file| file.exists());
+            let output =
+                call.arg(&case).args(inventory.iter().flat_map(|it| [Path::new("-i"), it])).run();
+            failures.extend((output.code != 0).then(|| output.to_string()));
+            count += 1;
+        }
+    }
+    assert!(failures.is_empty() && count == 35, "{}", failures.join("\n"));
 }
 
 #[test]

@@ -22,7 +22,7 @@ pub use hostq_shared::{ranges, without_passwords};
 pub use job::JobView;
 pub use listing::{in_zone, job_row, job_table, minute, schedule_table, task_row, task_table};
 pub use log::LogWriter;
-pub use play::PlayOutput;
+pub use play::{PlayOutput, outline};
 pub use queue::{flush_stderr, stop_waiting_for_stdout};
 pub use safe::{one_line, safe_json};
 pub use stderr::{note, write_log, write_stderr};

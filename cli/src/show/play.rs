@@ -4,7 +4,7 @@ use std::cell::Cell;
 
 use anyhow::Result;
 use console::Style;
-use hostq_playbook::{Event, Recap, Report, Status};
+use hostq_playbook::{Event, ListedPlay, Recap, Report, Status};
 use hostq_shared::text::{printable, shortened, some_of};
 use serde_json::Value;
 
@@ -150,8 +150,15 @@ impl PlayOutput {
         if went_wrong || report.speaks || self.verbose {
             text += &self.details(report);
         }
+        if report.out_of_retries {
+            let tries =
+                report.result.get("attempts").and_then(Value::as_u64).unwrap_or_default() + 1;
+            text += &format!("\n    gave up: `until` was still false after {tries} tries");
+        }
+        let diff: String =
+            report.diff.iter().flat_map(|diff| diff.lines()).map(diff_line).collect();
         let ignoring = ignoring.filter(|_| report.item.is_none()).map(|line| format!("\n{line}"));
-        Some(format!("{}{}", style.apply_to(text), ignoring.unwrap_or_default()))
+        Some(format!("{diff}{}{}", style.apply_to(text), ignoring.unwrap_or_default()))
     }
 
     /// A field a line, indented so that no host's output can pass for a result.
@@ -180,6 +187,44 @@ impl PlayOutput {
         };
         fields.into_iter().chain(job.iter().map(|(name, value)| (name, value))).map(line).collect()
     }
+}
+
+/// Indented unless it begins as a diff's lines do, so that no host's text can pass for a result.
+fn diff_line(line: &str) -> String {
+    let (style, indent) = match line.chars().next() {
+        Some('+') => (Style::new().green(), ""),
+        Some('-') => (Style::new().red(), ""),
+        Some('@') => (Style::new().cyan(), ""),
+        Some(' ' | '\\') => (Style::new(), ""),
+        _ => (Style::new(), "    "),
+    };
+    format!("{indent}{}\n", style.apply_to(printable(line)))
+}
+
+/// What `--list-hosts` and `--list-tasks` print.
+pub fn outline(plays: &[ListedPlay], with_tasks: bool, json: bool) -> Result<()> {
+    let mut out = Stdout::open();
+    for (number, play) in (1..).zip(plays) {
+        if json {
+            out.json(play)?;
+            continue;
+        }
+        let mut lines = vec![format!("play #{number} ({}): {}", play.pattern, play.name)];
+        if let Some(hosts) = &play.hosts {
+            lines.push(format!("  hosts ({}):", hosts.len()));
+            lines.extend(hosts.iter().map(|host| format!("    {host}")));
+        }
+        if with_tasks {
+            lines.push("  tasks:".into());
+            lines.extend(
+                play.tasks
+                    .iter()
+                    .map(|task| format!("    {}  TAGS: [{}]", task.name, task.tags.join(", "))),
+            );
+        }
+        lines.iter().try_for_each(|line| out.line(&one_line(line)))?;
+    }
+    Ok(out.flush()?)
 }
 
 /// `debug: var=item` has nothing else to show.
@@ -224,6 +269,10 @@ fn table(recap: &Recap) -> String {
             style.apply_to(format!("{:26}", one_line(host))),
             counts.trim_end()
         );
+    }
+    for (number, (host, stats)) in recap.stats.iter().enumerate() {
+        text.extend((number == 0).then(|| format!("\n\n{:*<WIDTH$}***", "CUSTOM STATS ")));
+        text += &format!("\n{}", one_line(&format!("{host:26} = {}", Value::from(stats.clone()))));
     }
     text
 }

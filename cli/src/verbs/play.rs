@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use futures_util::{FutureExt, future::LocalBoxFuture};
 use hostq_admin::localhost::Localhost;
 use hostq_playbook::{Console, Error, Event, Options, Playbook};
@@ -28,18 +28,17 @@ const EXAMPLES: &str = "\
 Examples:
   hostq play site.yml                             the roster is the inventory
   hostq play site.yml -i hosts.ini -l web -e version=2
+  hostq play site.yml --check --diff -J           asks for the vault's password, and changes nothing
   hostq play site.yml --syntax-check              needs no broker
   hostq play site.yml --resume $play              after a kill, with the same arguments
   hostq play site.yml --limit @$play              again, on the hosts that failed
-  hostq cancel $play                              stops it for good; also status and wait
-
-Ansible's --check, --diff and --become are not offered.";
+  hostq cancel $play                              stops it for good; also status and wait";
 
 /// Run an Ansible playbook
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// The playbook
+    /// The playbook: a file, or NAMESPACE.COLLECTION.NAME
     file: PathBuf,
     /// A name to find the play by; the file's name by default
     #[arg(long)]
@@ -47,10 +46,10 @@ pub struct Args {
     /// Variables, as K=V words, JSON or @FILE; repeatable
     #[arg(short, long, value_name = "VARS")]
     extra_vars: Vec<String>,
-    /// An INI or YAML inventory, a folder of them, or names with a comma; repeatable
+    /// An INI or YAML inventory, a script, a folder of them, or names with a comma; repeatable
     #[arg(short, long)]
     inventory: Vec<String>,
-    /// Run only on the hosts that also match this pattern, or with @ID on those that failed in that play
+    /// Run only on the hosts that also match this pattern, are listed in @FILE, or failed in the play @ID
     #[arg(short, long, value_name = "TARGET", overrides_with = "limit")]
     limit: Option<String>,
     /// Run only the tasks with one of these tags
@@ -59,6 +58,39 @@ pub struct Args {
     /// Leave out the tasks with one of these tags
     #[arg(long, value_name = "TAGS", value_delimiter = ',')]
     skip_tags: Vec<String>,
+    /// Pass over the tasks before the first whose name matches this glob
+    #[arg(long, value_name = "NAME")]
+    start_at_task: Option<String>,
+    /// Change nothing, and say what would change
+    #[arg(short = 'C', long)]
+    check: bool,
+    /// Show how files change
+    #[arg(short = 'D', long)]
+    diff: bool,
+    /// Run tasks as root, or as --become-user, unless the playbook says otherwise
+    #[arg(short, long = "become")]
+    becomes: bool,
+    /// The user that `become` means, unless the playbook says otherwise
+    #[arg(long, value_name = "NAME")]
+    become_user: Option<String>,
+    /// Run notified handlers even on hosts that have failed
+    #[arg(long)]
+    force_handlers: bool,
+    /// A file with a vault's password, or a program that prints it; repeatable
+    #[arg(long, value_name = "FILE", alias = "vault-pass-file")]
+    vault_password_file: Vec<PathBuf>,
+    /// The same, or `prompt`, after an optional LABEL@; repeatable
+    #[arg(long, value_name = "SOURCE")]
+    vault_id: Vec<String>,
+    /// Ask for a vault's password
+    #[arg(short = 'J', long, alias = "ask-vault-password")]
+    ask_vault_pass: bool,
+    /// List each play's hosts, and run nothing
+    #[arg(long, conflicts_with = "resume")]
+    list_hosts: bool,
+    /// List each play's tasks with their tags, and run nothing
+    #[arg(long, conflicts_with = "resume")]
+    list_tasks: bool,
     /// Check the playbook and the inventory, and run nothing
     #[arg(long, conflicts_with = "resume")]
     syntax_check: bool,
@@ -80,7 +112,25 @@ pub struct Args {
 }
 
 pub async fn main(args: Args, settings: &Settings) -> Result<Exit> {
+    let (mut vault_password_files, mut vault_passwords) = (args.vault_password_file, Vec::new());
+    for id in
+        args.vault_id.iter().map(String::as_str).chain(args.ask_vault_pass.then_some("prompt"))
+    {
+        match id.split_once('@').map_or(id, |(_, source)| source) {
+            "prompt" => vault_passwords.push(ask_for_password(id)?),
+            file => vault_password_files.push(file.into()),
+        }
+    }
+    let needs_roster = args.list_hosts && args.inventory.is_empty();
     let options = Options {
+        check: args.check,
+        diff: args.diff,
+        start_at_task: args.start_at_task,
+        becomes: args.becomes,
+        become_user: args.become_user,
+        force_handlers: args.force_handlers,
+        vault_password_files,
+        vault_passwords,
         name: args.name,
         extra_vars: args.extra_vars,
         inventories: args.inventory,
@@ -100,7 +150,18 @@ pub async fn main(args: Args, settings: &Settings) -> Result<Exit> {
         .take_warnings()
         .iter()
         .for_each(|warning| show::note(format_args!("warning: {warning}")));
-    if args.syntax_check {
+    if args.list_hosts || args.list_tasks {
+        let mut roster = Vec::new();
+        if needs_roster {
+            let client = settings.reader()?.connect().await?;
+            let hosts = client.hosts().await;
+            roster = lookup::close(client, hosts).await?;
+        }
+        return match playbook.outline(args.list_hosts.then_some(&roster)) {
+            Ok(plays) => show::outline(&plays, args.list_tasks, args.json).map(|()| Exit::SUCCESS),
+            Err(error) => fail(explain(error, None)),
+        };
+    } else if args.syntax_check {
         match args.json {
             true => Stdout::print(
                 serde_json::json!({"event": "valid", "playbook": args.file.to_string_lossy()}),
@@ -141,6 +202,13 @@ pub async fn main(args: Args, settings: &Settings) -> Result<Exit> {
         Err(error) => fail(explain(error, started)),
     };
     lookup::close(client, terminal.output.finish().and(exit)).await
+}
+
+fn ask_for_password(id: &str) -> Result<String> {
+    let label = id.split_once('@').map(|(label, _)| format!(" ({})", printable(label)));
+    let password =
+        rpassword::prompt_password(format!("Vault password{}: ", label.unwrap_or_default()));
+    password.context("cannot ask for the vault's password; give it with --vault-password-file")
 }
 
 fn how_to_continue(play: JobId) -> String {

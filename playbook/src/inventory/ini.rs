@@ -7,7 +7,7 @@ use crate::node::{Kind, Node};
 use crate::place::{Place, Source};
 use crate::source::Inputs;
 use crate::template::{Var, Vars, check};
-use crate::{Mistake, words, yaml};
+use crate::{Mistake, words};
 
 pub(super) fn read(
     inventory: &mut Inventory,
@@ -79,50 +79,8 @@ fn variable(pair: &str, at: &Place, inputs: &Inputs) -> Result<(String, Var), Mi
         let mistake = at.mistake(format!("`{pair}` is not `key=value`"));
         return Err(mistake.fix("put one host on each line, and quotes around a value with spaces"));
     };
-    let node = python_literal(text.trim(), at).unwrap_or_else(|| Node::new_text(text.trim(), at));
+    let node =
+        super::literal::parse(text.trim(), at).unwrap_or_else(|| Node::new_text(text.trim(), at));
     check::templates(&node, inputs)?;
     Ok((key.trim().into(), Var::Written(node)))
-}
-
-/// INI values are Python literals where they can be, so `True` is a boolean and `true` is text.
-fn python_literal(text: &str, at: &Place) -> Option<Node> {
-    let node = yaml::parse(&Source::inline("", text), &Inputs::default()).ok()?;
-    let words: Vec<&str> = text.split(|c: char| ",[]{} ".contains(c)).collect();
-    let is_python = |word: &&str| {
-        !yaml::resolve(word).is_some_and(|value| match value.as_i64() {
-            _ if matches!(*word, "" | "True" | "False") => false,
-            Some(_) if value.is_integer() => {
-                word.contains(':') || (word.starts_with('0') && word.len() > 1)
-            }
-            _ => !value.is_number(),
-        })
-    };
-    let is_quoted =
-        matches!(node.kind, Kind::Text { quoted: true, .. }) && text.starts_with(['"', '\'']);
-    let is_scalar = matches!(node.kind, Kind::Fixed(_));
-    let is_shaped = text.starts_with(['[', '{'])
-        || (is_scalar && !text.is_empty() && !text.starts_with(['#', '!', '&']));
-    if is_quoted || text == "None" || (is_shaped && words.iter().all(is_python)) {
-        relocate(&node, at)
-    } else {
-        None
-    }
-}
-
-fn relocate(node: &Node, at: &Place) -> Option<Node> {
-    let kind = match &node.kind {
-        Kind::Text { text, quoted: false } => {
-            (&**text == "None").then(|| Kind::Fixed(().into()))?
-        }
-        Kind::List(items) => {
-            Kind::List(items.iter().map(|item| relocate(item, at)).collect::<Option<_>>()?)
-        }
-        Kind::Map(entries) => {
-            let moved =
-                entries.iter().map(|(key, value)| Some((relocate(key, at)?, relocate(value, at)?)));
-            Kind::Map(moved.collect::<Option<_>>()?)
-        }
-        other => other.clone(),
-    };
-    Some(Node { kind, at: at.clone() })
 }

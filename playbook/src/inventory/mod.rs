@@ -1,9 +1,11 @@
 //! Hosts, their groups and their variables.
 
 mod ini;
+mod literal;
 mod pattern;
 mod range;
 mod read;
+mod script;
 #[cfg(test)]
 mod tests;
 mod variable_files;
@@ -32,13 +34,22 @@ pub(crate) struct RosterEntry {
     pub labels: BTreeMap<String, String>,
 }
 
+impl RosterEntry {
+    pub fn all(hosts: &[hostq_producer::Host]) -> Vec<Self> {
+        hosts
+            .iter()
+            .map(|host| Self { name: host.name.to_string(), labels: host.labels.clone() })
+            .collect()
+    }
+}
+
 #[derive(Clone, Default)]
 struct Group {
     hosts: Vec<String>,
     children: Vec<String>,
     vars: Vars,
-    /// From `group_vars/`, which outranks the inventory file.
-    file_vars: Vars,
+    /// From `group_vars/`, which outranks the inventory file: that beside it, and that beside the playbook.
+    file_vars: [Vars; 2],
 }
 
 #[derive(Clone, Default)]
@@ -104,6 +115,18 @@ impl Inventory {
         }
     }
 
+    /// Whether [`Inventory::add_host`] would change nothing, for each of `groups`.
+    pub fn has_already(&self, name: &str, groups: &[String], vars: &Vars) -> bool {
+        let value = |var: &Var| match var {
+            Var::Written(node) => node.literal(),
+            Var::Final(value) | Var::Secret(value) => value.clone(),
+        };
+        self.hosts.get(name).is_some_and(|host| {
+            groups.iter().all(|group| group == "all" || host.groups.contains(group))
+                && vars.iter().all(|(name, var)| host.vars.get(name).map(value) == Some(value(var)))
+        })
+    }
+
     fn add_hosts(
         &mut self,
         group: &str,
@@ -137,13 +160,14 @@ impl Inventory {
         Ok(())
     }
 
-    fn add_child(&mut self, parent: &str, child: &str, at: &Place) -> Result<(), Mistake> {
+    pub fn add_child(&mut self, parent: &str, child: &str, at: &Place) -> Result<(), Mistake> {
         if child == "all" || self.with_descendants(child).contains(&parent) {
             return Err(at
                 .mistake(format!("the group `{child}` would contain itself"))
                 .fix("remove this line"));
         }
-        self.group(parent).children.push(child.into());
+        let children = &mut self.group(parent).children;
+        children.extend((!children.iter().any(|known| known == child)).then(|| child.into()));
         self.group(child);
         Ok(())
     }
@@ -212,8 +236,16 @@ impl Inventory {
         let variables = belongs.into_iter().map(|(name, mut group_names)| {
             let groups = || group_names.iter().filter_map(|name| self.groups.get(*name));
             let host = self.hosts.get(name).cloned().unwrap_or_default();
-            let layers =
-                groups().map(|group| &group.vars).chain(groups().map(|group| &group.file_vars));
+            let of_all = self.groups.get("all").into_iter().flat_map(|all| &all.file_vars);
+            let others = || {
+                group_names
+                    .iter()
+                    .filter(|name| **name != "all")
+                    .filter_map(|name| self.groups.get(*name))
+            };
+            let of_others =
+                (0..2).flat_map(|place| others().map(move |group| &group.file_vars[place]));
+            let layers = groups().map(|group| &group.vars).chain(of_all).chain(of_others);
             let layers = layers.chain([&host.vars]).chain(self.file_vars.get(name));
             let vars = layers.flatten().map(|(key, var)| (key.clone(), var.clone())).collect();
             group_names.retain(|name| *name != "all");

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::{Inventory, ini, yaml};
+use super::{Inventory, ini, script, yaml};
 use crate::place::{Place, Source};
 use crate::source::{self, Inputs};
 use crate::{Mistake, template::Vars};
@@ -28,15 +28,18 @@ impl Inventory {
             }
         }
         let folder = if is_folder { path } else { path.parent().unwrap_or(path) };
-        self.read_variables_beside(folder, inputs);
+        self.read_variables_beside(folder, false, inputs);
         Ok(())
     }
 
     fn read_file(&mut self, path: &Path, extension: &str, inputs: &Inputs) -> Result<(), Mistake> {
+        if source::is_program(path) {
+            return script::read(self, path, inputs);
+        }
         let source = inputs.text(path)?;
         if source.text.starts_with("#!") {
-            let mistake = Place::line_of(&source, 1).mistake("inventory scripts are not supported");
-            return Err(mistake.fix(yaml::SAVE_IT));
+            let mistake = Place::line_of(&source, 1).mistake("this script is not executable");
+            return Err(mistake.fix("run chmod +x on it"));
         }
         let mut lines =
             source.text.lines().map(|line| line.split('#').next().unwrap_or_default().trim());

@@ -1,7 +1,7 @@
 //! `group_vars/` and `host_vars/`.
 
 use std::collections::HashSet;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use super::{Inventory, is_localhost};
 use crate::Mistake;
@@ -9,26 +9,22 @@ use crate::load::variables;
 use crate::source::{self, Inputs};
 
 const EXTENSIONS: [&str; 3] = [".yml", ".yaml", ".json"];
-/// Stops the search in a cycle of symbolic links.
-const DEEPEST_FOLDERS: usize = 8;
 
 impl Inventory {
     /// Keeps the errors of unreadable files for [`Inventory::check_variables`] to report.
-    pub fn read_variables_beside(&mut self, folder: &Path, inputs: &Inputs) {
+    pub fn read_variables_beside(&mut self, folder: &Path, is_playbooks: bool, inputs: &Inputs) {
         for kind in ["group_vars", "host_vars"] {
             for entry in source::entries(&folder.join(kind)) {
                 let name = entry.file_name().unwrap_or_default().to_string_lossy();
                 let name = EXTENSIONS.iter().find_map(|e| name.strip_suffix(e)).unwrap_or(&name);
                 let vars = match kind {
-                    "group_vars" => &mut self.groups.entry(name.into()).or_default().file_vars,
+                    "group_vars" => {
+                        &mut self.groups.entry(name.into()).or_default().file_vars
+                            [usize::from(is_playbooks)]
+                    }
                     _ => self.file_vars.entry(name.into()).or_default(),
                 };
-                let files = if entry.is_dir() {
-                    files_in(&entry, DEEPEST_FOLDERS)
-                } else {
-                    vec![entry.clone()]
-                };
-                for file in files {
+                for file in variables::files_at(&entry) {
                     match variables::from_file(&file, inputs) {
                         Ok(read) => vars.extend(read),
                         Err(mistake) => self.unreadable.push((name.into(), mistake)),
@@ -55,16 +51,4 @@ impl Inventory {
         }
         Ok(())
     }
-}
-
-fn files_in(folder: &Path, depth: usize) -> Vec<PathBuf> {
-    let holds_variables = |file: &Path| {
-        file.extension().is_none() || EXTENSIONS.iter().any(|e| file.to_string_lossy().ends_with(e))
-    };
-    let files = |entry: PathBuf| match entry.is_dir() {
-        true if depth > 0 && entry.extension().is_none() => files_in(&entry, depth - 1),
-        false if holds_variables(&entry) => vec![entry],
-        _ => Vec::new(),
-    };
-    source::entries(folder).into_iter().flat_map(files).collect()
 }

@@ -6,8 +6,7 @@ use crate::load::variables;
 use crate::node::Node;
 use crate::source::Inputs;
 
-pub(super) const SAVE_IT: &str =
-    "save what it lists: ansible-inventory -i FILE --list --yaml > hosts.yml";
+const SAVE_IT: &str = "save what it lists: ansible-inventory -i FILE --list --yaml > hosts.yml";
 
 pub(super) fn read(inventory: &mut Inventory, root: &Node, inputs: &Inputs) -> Result<(), Mistake> {
     if let Some(plugin) = root.get("plugin") {

@@ -1,9 +1,7 @@
 //! Reads a task's action and its arguments, in each of the forms that Ansible has had.
 
-use std::collections::BTreeMap;
-
 use super::{keywords, variables};
-use crate::action::{Action, Shape, short_name};
+use crate::action::{Action, Shape};
 use crate::model::Call;
 use crate::node::{Kind, Node, has_template};
 use crate::source::Inputs;
@@ -94,8 +92,7 @@ pub(crate) fn with_arguments(
     inputs: &Inputs,
 ) -> Result<Call, Mistake> {
     let action = Action::named(written)?;
-    let mut call =
-        Call { action, written: written.into(), spread: Vec::new(), args: BTreeMap::new() };
+    let mut call = Call::of(action, written);
     let mut named: Vec<(Node, Node)> = Vec::new();
     match args {
         Some(args) if args.text().is_some_and(has_template) => call.spread.push(args.clone()),
@@ -104,6 +101,12 @@ pub(crate) fn with_arguments(
     }
     let free_form = call.action.free_form();
     match (&value.kind, free_form) {
+        (Kind::Text { text, .. }, _) if !literal && words::join_continued(text) != **text => {
+            let unjoined = from_words(&mut Call::of(call.action.clone(), written), text, value);
+            call.unjoined =
+                unjoined.unwrap_or_default().pop().filter(|it| it.0.name() == "cmd").map(|it| it.1);
+            named.extend(from_words(&mut call, &words::join_continued(text), value)?);
+        }
         (Kind::Text { text, .. }, _) => named.extend(from_words(&mut call, text, value)?),
         (Kind::Fixed(fixed), Some(name)) if !fixed.is_none() => {
             let text = fixed.as_str().map_or_else(|| fixed.to_string().to_lowercase(), Into::into);
@@ -124,12 +127,6 @@ pub(crate) fn with_arguments(
     call.spread.iter().try_for_each(|node| check::templates(node, inputs))?;
     if call.spread.is_empty() {
         call.action.check_names(written, |name| call.args.contains_key(name))?;
-    }
-    if short_name(written) == "unarchive" && !call.args.contains_key("remote_src") {
-        let mistake = Mistake::new(
-            "`unarchive` from the submitter is not supported: it needs Ansible's controller",
-        );
-        return Err(mistake.fix("give a URL or a path on the host, with `remote_src: true`"));
     }
     Ok(call)
 }
@@ -196,7 +193,7 @@ fn check_argument(call: &Call, name: &str, value: &Node, inputs: &Inputs) -> Res
     let shape = shape_of(call, name)?;
     match (&call.action, name, value.plain_text()) {
         (Action::Assert, "that", _) => return keywords::conditions(Some(value), inputs).map(drop),
-        (Action::IncludeTasks, "apply", _) => return Ok(()),
+        (Action::IncludeTasks | Action::IncludeRole, "apply", _) => return Ok(()),
         (Action::Debug, "var", Some(_)) => check::condition(value, inputs)?,
         (Action::SetFact, _, _) if !has_template(name) => variables::check_name(name)?,
         (Action::Command, "cmd", Some(text)) => drop(words::split(text).map_err(|problem| {

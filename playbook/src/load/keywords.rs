@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::variables;
 use crate::Mistake;
 use crate::action::Shape::{Any, Flag, Number, OneOf, Text};
-use crate::action::{NO_ROLES, Parameters, Shape};
+use crate::action::{Parameters, Shape};
 use crate::model::Keywords;
 use crate::node::Node;
 use crate::source::Inputs;
@@ -15,9 +15,12 @@ use crate::template::check;
 const EVERYWHERE: Parameters = &[
     ("any_errors_fatal", Flag),
     ("become", Flag),
+    ("become_exe", Text),
+    ("become_flags", Text),
     ("become_method", OneOf(&["sudo", "su", "ansible.builtin.sudo", "ansible.builtin.su"])),
     ("become_user", Text),
     ("check_mode", Flag),
+    ("collections", Any),
     (
         "connection",
         OneOf(&[
@@ -29,6 +32,7 @@ const EVERYWHERE: Parameters = &[
             "paramiko",
         ]),
     ),
+    ("debugger", Text),
     ("diff", Flag),
     ("environment", Any),
     ("ignore_errors", Flag),
@@ -90,11 +94,6 @@ pub(super) const OF_TASKS: &[&str] = &[
 
 fn refusal(name: &str) -> Option<&'static str> {
     Some(match name {
-        "roles" => NO_ROLES,
-        "vars_prompt" => "pass the values with -e, or ask with `pause`",
-        "collections" => "write modules' full names",
-        "debugger" => "remove it",
-        "become_exe" | "become_flags" => "remove it: the worker changes user itself, without sudo",
         "sudo" | "su" => "write `become`",
         "sudo_user" | "su_user" => "write `become_user`",
         "always_run" => "write `check_mode: false`",
@@ -106,6 +105,12 @@ fn refusal(name: &str) -> Option<&'static str> {
 pub(super) fn task_keywords() -> impl Iterator<Item = &'static str> {
     let settings = EVERYWHERE.iter().chain(ON_TASKS).map(|(name, _)| *name);
     settings.chain(OF_TASKS.iter().copied()).chain(["tags", "vars", "with_items", "with_lines"])
+}
+
+/// Any other key beside a role's name is one of its parameters.
+pub(super) fn is_role_keyword(name: &str) -> bool {
+    let is_setting = EVERYWHERE.iter().any(|(known, _)| *known == name);
+    is_setting || ["vars", "tags", "when", "delegate_to", "delegate_facts"].contains(&name)
 }
 
 pub(super) fn is_task_keyword(name: &str) -> bool {
@@ -128,7 +133,7 @@ pub(super) fn read(
         let setting = EVERYWHERE.iter().chain(settings).find(|(known, _)| *known == name);
         match (name.as_str(), setting) {
             ("vars", _) => keywords.vars = variables::from_map(value, inputs)?.into(),
-            ("tags", _) => keywords.tags = tags(value)?,
+            ("tags", _) => keywords.tags = tags(value),
             ("when", _) if own.contains(&"when") => {
                 keywords.when = conditions(Some(value), inputs)?
             }
@@ -194,7 +199,8 @@ fn check_setting(name: &str, value: &Node, inputs: &Inputs) -> Result<(), Mistak
     match name {
         "remote_user" => no_effect("tasks run as the worker's user, or as `become_user`"),
         "port" => no_effect("hostq reaches hosts through the broker"),
-        "diff" if value.literal().is_true() => no_effect("hostq shows no differences"),
+        "become_exe" | "become_flags" => no_effect("the worker changes user itself, without sudo"),
+        "debugger" => no_effect("hostq has no debugger"),
         "environment" => return maps.try_for_each(|map| map.map("`environment`").map(drop)),
         "module_defaults" => {
             for map in value.one_or_many() {
@@ -220,16 +226,12 @@ fn check_setting(name: &str, value: &Node, inputs: &Inputs) -> Result<(), Mistak
     Ok(())
 }
 
-fn tags(node: &Node) -> Result<Vec<String>, Mistake> {
-    if node.is_templated() {
-        return Err(node
-            .at
-            .mistake("templates in `tags` are not supported")
-            .fix("write the tags out"));
-    }
-    let listed: Vec<String> =
-        node.one_or_many().iter().flat_map(Node::one_or_many).map(Node::name).collect();
-    Ok(listed.iter().flat_map(|tags| tags.split(',')).map(|tag| tag.trim().into()).collect())
+fn tags(node: &Node) -> Vec<Node> {
+    let split = |tag: &Node| match tag.is_templated() {
+        true => vec![tag.clone()],
+        false => tag.name().split(',').map(|name| Node::new_text(name.trim(), &tag.at)).collect(),
+    };
+    node.one_or_many().iter().flat_map(Node::one_or_many).flat_map(split).collect()
 }
 
 pub(super) fn conditions(node: Option<&Node>, inputs: &Inputs) -> Result<Vec<Node>, Mistake> {

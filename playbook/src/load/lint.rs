@@ -15,6 +15,11 @@ pub(super) fn notified_handler_exists(topic: &Node, handlers: &[Handler]) -> Res
     let Some(wanted) = topic.plain_text() else { return Ok(()) };
     let mut known: Vec<String> = handlers.iter().flat_map(|h| h.task.listen.clone()).collect();
     known.extend(handlers.iter().filter_map(|handler| handler.task.name.as_ref()).map(Node::name));
+    let wanted = wanted
+        .rsplit(" : ")
+        .next()
+        .filter(|_| !known.iter().any(|it| it == wanted))
+        .unwrap_or(wanted);
     // A name with a template in it may turn out to be anything that starts and ends as it does.
     let could_be = |name: &String| match (name.split_once("{{"), name.rsplit_once("}}")) {
         (Some((start, _)), Some((_, end))) => wanted.starts_with(start) && wanted.ends_with(end),
@@ -24,6 +29,37 @@ pub(super) fn notified_handler_exists(topic: &Node, handlers: &[Handler]) -> Res
         return Ok(());
     }
     Err(no_such_handler(wanted, known.iter().map(String::as_str)).at(&topic.at))
+}
+
+/// Handlers run after the whole loop, so one that uses its item is probably meant to run after each.
+pub(super) fn item_in_handler(task: &Task, handlers: &[Handler]) -> Option<Mistake> {
+    let looping = task.looping.as_ref().filter(|it| !it.control.contains_key("flush_handlers"))?;
+    let (topics, variable) =
+        (task.keywords.settings.get("notify")?.one_or_many(), &looping.variable);
+    let hears =
+        |handler: &Task, topic: String| handler.title() == topic || handler.listen.contains(&topic);
+    let uses_item = |handler: &Task| {
+        let arguments = handler.call.args.values().flat_map(Node::texts).map(|(text, _)| text);
+        let codes = arguments
+            .flat_map(|text| text.split("{{").skip(1).filter_map(|it| it.split("}}").next()));
+        let conditions = handler.keywords.when.iter().chain(&handler.until).filter_map(Node::text);
+        let is_part = |c: char| c.is_alphanumeric() || "_.'\"".contains(c);
+        let mut words = codes.chain(conditions).flat_map(|code| code.split(move |c| !is_part(c)));
+        handler.looping.is_none() && words.any(|word| word.split('.').next() == Some(variable))
+    };
+    let mut notified = handlers
+        .iter()
+        .map(|it| &it.task)
+        .filter(|it| topics.iter().any(|topic| hears(it, topic.name())));
+    let name = notified.find(|handler| uses_item(handler))?.title();
+    let problem = format!(
+        "the handler `{name}` uses `{variable}`, but runs after the loop, when there is none"
+    );
+    Some(
+        task.at
+            .mistake(problem)
+            .fix("to run it after each item, add `loop_control: {flush_handlers: true}`"),
+    )
 }
 
 pub(crate) fn no_such_handler<'a>(wanted: &str, known: impl Iterator<Item = &'a str>) -> Mistake {

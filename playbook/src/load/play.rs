@@ -3,11 +3,12 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use super::{Loaded, Loader, MOST_FILES, folder_of, keywords, lint, variables};
+use super::{Loaded, Loader, folder_of, keywords, variables};
 use crate::Mistake;
 use crate::action::{Action, short_name};
-use crate::model::{Call, Handler, Keywords, Play, Step, Task};
+use crate::model::{Call, Keywords, Play, Steps, Task};
 use crate::node::{Kind, Node};
+use crate::source::Inputs;
 use crate::template::{Vars, check};
 
 impl Loader {
@@ -16,12 +17,13 @@ impl Loader {
         let grows =
             |task: &Arc<Task>| matches!(task.call.action, Action::AddHost | Action::GroupBy);
         let grows_inventory = self.tasks.iter().any(grows);
-        self.finish(plays).map(|plays| Loaded { plays, grows_inventory })
+        let tags = std::mem::take(&mut self.tags);
+        self.finish(plays).map(|plays| Loaded { plays, grows_inventory, tags })
     }
 
     fn plays(&mut self, path: &Path) -> Result<Vec<Play>, Mistake> {
         let outer = std::mem::replace(&mut self.folder, folder_of(path));
-        self.replay.inputs.ansible.add_playbook_folder(&self.folder);
+        self.replay.inputs.add_plugin_folder(&self.folder, true);
         let plays = self.open(path, |loader, root| {
             let entries =
                 root.list("a playbook").map_err(|m| m.fix("start each play with `- hosts:`"))?;
@@ -59,13 +61,25 @@ impl Loader {
                 inputs,
             )?;
             return self.within(keywords, |loader| {
-                let path = loader.find_now(name, "")?;
+                let installed =
+                    loader.replay.inputs.installed.playbook(&loader.render_now(name)?.to_string());
+                let path = installed.map_or_else(|| loader.find_now(name, ""), Ok)?;
                 loader.plays(&path).map_err(|mistake| mistake.at(&name.at))
             });
         }
-        let own = ["name", "hosts", "vars_files", "pre_tasks", "tasks", "post_tasks", "handlers"];
+        let own = [
+            "name",
+            "hosts",
+            "vars_files",
+            "vars_prompt",
+            "roles",
+            "pre_tasks",
+            "tasks",
+            "post_tasks",
+            "handlers",
+        ];
         let keywords = keywords::read(node, "a play", keywords::ON_PLAYS, &own, inputs).map_err(|mistake| {
-            let is_task = own[1..].iter().chain(&["roles"]).all(|key| node.get(key).is_none());
+            let is_task = own[1..].iter().all(|key| node.get(key).is_none());
             if is_task { mistake.fix("a playbook is a list of plays; put tasks under `- hosts: all` and `tasks:`") } else { mistake }
         })?;
         self.within(keywords, |loader| loader.play(node)).map(|play| vec![play])
@@ -86,25 +100,25 @@ impl Loader {
         let levels = self.levels.clone();
         let known_vars_files = Arc::new(self.known_vars_files(vars_files)?);
         let from_files = Keywords { vars: known_vars_files.clone(), ..Keywords::default() };
-        let mistakes_before = self.mistakes.len();
+        let (mistakes_before, first_task) = (self.mistakes.len(), self.tasks.len());
         self.task_files.clear();
         self.topics.clear();
-        let (sections, handlers) = self.within(from_files.into(), |loader| {
-            let mut section = |key| loader.steps(node.get(key), &format!("`{key}`"));
-            let sections = [section("pre_tasks")?, section("tasks")?, section("post_tasks")?];
-            loader.in_handlers = true;
-            let handlers = loader.steps(node.get("handlers"), "`handlers`");
-            loader.in_handlers = false;
+        (self.play_levels, self.has_unknown_includes) = (levels.len() + 1, false);
+        let read = self.within(from_files.into(), |loader| {
+            let sections = loader.sections(node)?;
+            // What is included joins the play only when it runs, so it is kept for the checks alone.
+            let (handlers, exports) = (loader.handlers.clone(), loader.exports.clone());
             loader.read_included();
-            Ok::<_, Mistake>((sections, flatten(&handlers?, &[])?))
-        })?;
-        // A handler with a mistake of its own is missing from the list.
-        if self.mistakes.len() == mistakes_before {
-            for topic in std::mem::take(&mut self.topics) {
-                lint::notified_handler_exists(&topic, &handlers)
-                    .unwrap_or_else(|mistake| self.add_mistake(mistake));
+            // A handler with a mistake of its own is missing from the list.
+            if loader.mistakes.len() == mistakes_before {
+                loader.check_notifications(first_task);
             }
-        }
+            Ok::<_, Mistake>((sections, handlers, exports))
+        });
+        (self.handlers, self.exports, self.included) = Default::default();
+        let (sections, handlers, exports) = read?;
+        let prompts = node.get("vars_prompt").map_or(&[][..], Node::one_or_many);
+        prompts.iter().try_for_each(|prompt| check_prompt(prompt, &self.replay.inputs))?;
         Ok(Play {
             name: name.cloned(),
             hosts: hosts.clone(),
@@ -113,9 +127,27 @@ impl Loader {
             vars_files: vars_files.to_vec(),
             known_vars_files,
             gathering: gathering(node).into(),
+            prompts: prompts.to_vec(),
+            exports,
             sections,
             handlers,
         })
+    }
+
+    /// Handlers run in the order in which they are read here.
+    fn sections(&mut self, play: &Node) -> Result<[Steps; 3], Mistake> {
+        let mut roles = Vec::new();
+        for entry in play.get("roles").map_or(Ok(&[][..]), |roles| roles.list("`roles`"))? {
+            self.listed_role(entry)
+                .map_or_else(|mistake| self.add_mistake(mistake), |role| roles.push(role));
+        }
+        self.add_handlers(|loader| loader.steps(play.get("handlers"), "`handlers`"))?;
+        let mut section = |key| self.steps(play.get(key), &format!("`{key}`"));
+        Ok([
+            section("pre_tasks")?,
+            [&roles[..], &section("tasks")?].concat().into(),
+            section("post_tasks")?,
+        ])
     }
 
     /// Reads the `vars_files` whose names need no host's variables.
@@ -139,45 +171,31 @@ impl Loader {
 fn gathering(play: &Node) -> Task {
     let given = ["gather_subset", "gather_timeout", "fact_path"].into_iter();
     let args = given.filter_map(|name| Some((name.to_owned(), play.get(name)?.clone()))).collect();
-    let call = Call { action: Action::Setup, written: "setup".into(), spread: Vec::new(), args };
+    let call = Call { args, ..Call::of(Action::Setup, "setup") };
     let name = Some(Node::new_text("Gathering Facts", &play.at));
-    let keywords = Keywords { tags: vec!["always".into()], ..Keywords::default() };
-    Task { name, keywords: keywords.into(), ..Task::new(call, play.at.clone()) }
+    Task { name, keywords: Keywords::always(&play.at).into(), ..Task::new(call, play.at.clone()) }
 }
 
-fn flatten(steps: &[Step], levels: &[Arc<Keywords>]) -> Result<Vec<Handler>, Mistake> {
-    let mut handlers = Vec::new();
-    for step in steps {
-        match step {
-            Step::Task(task)
-                if task.call.args.get("free_form").and_then(Node::text)
-                    == Some("flush_handlers") =>
-            {
-                return Err(task
-                    .at
-                    .mistake("a handler cannot flush handlers")
-                    .fix("notify the other handler"));
-            }
-            Step::Task(task) => {
-                handlers.push(Handler { levels: levels.to_vec(), task: task.clone() })
-            }
-            Step::Block(block) => {
-                if let Some(stray) =
-                    flatten(&block.rescue, &[])?.iter().chain(&flatten(&block.always, &[])?).next()
-                {
-                    let mistake =
-                        stray.task.at.mistake("`rescue` and `always` do not work among handlers");
-                    return Err(mistake
-                        .fix("move the block to a file, and make the handler an `include_tasks`"));
-                }
-                let levels = [levels, std::slice::from_ref(&block.keywords)].concat();
-                handlers.extend(flatten(&block.body, &levels)?);
-            }
-        }
-        if let Some(last) = handlers.get(MOST_FILES) {
-            let problem = format!("this play has more than {MOST_FILES} handlers");
-            return Err(last.task.at.mistake(problem));
-        }
+fn check_prompt(prompt: &Node, inputs: &Inputs) -> Result<(), Mistake> {
+    let known = [
+        "name",
+        "prompt",
+        "default",
+        "private",
+        "confirm",
+        "encrypt",
+        "salt_size",
+        "salt",
+        "unsafe",
+    ];
+    if let Some((key, _)) =
+        prompt.map("a prompt")?.iter().find(|(key, _)| !known.contains(&&*key.name()))
+    {
+        let mistake = key.at.mistake(format!("a prompt has no `{}`", key.name()));
+        return Err(mistake
+            .fix(format!("it takes {}", known.join(", ")))
+            .suggest(&key.name(), known));
     }
-    Ok(handlers)
+    prompt.get("name").ok_or_else(|| prompt.at.mistake("this prompt has no `name`"))?;
+    check::templates(prompt, inputs)
 }

@@ -1,22 +1,38 @@
 //! Reads lists of tasks, with their blocks, imports and includes.
 
-use std::collections::HashSet;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use super::keywords::{self, ON_BLOCKS};
 use super::lint::Edge;
-use super::{Loader, canonical, task};
+use super::{Included, Loader, canonical, task};
+use crate::Mistake;
 use crate::action::Action;
+use crate::installed::FoundModule;
 use crate::model::{Block, Keywords, Step, Steps, Task};
 use crate::node::Node;
-use crate::{Mistake, source, words};
+use crate::payload::Args;
+use crate::place::Place;
+use crate::role::role_of;
 
 impl Loader {
-    /// Reads a file for `include_tasks`. The flag says whether its steps may be cached.
-    pub fn included_file(mut self, path: &Path) -> Result<(Steps, bool), Vec<Mistake>> {
-        let steps = self.task_file(path).map(|steps| (steps, self.templated_imports == 0));
-        self.finish(steps)
+    /// Reads a file for `include_tasks`.
+    pub fn included_file(mut self, path: &Path) -> Result<Included, Vec<Mistake>> {
+        let steps = self.task_file(path);
+        self.finish_include(steps)
+    }
+
+    /// Reads a role for `include_role`.
+    pub fn included_role(mut self, task: &Task, args: Args) -> Result<Included, Vec<Mistake>> {
+        let steps = self.called_role(task, args).map(|step| [step].into());
+        self.finish_include(steps)
+    }
+
+    fn finish_include(mut self, steps: Result<Steps, Mistake>) -> Result<Included, Vec<Mistake>> {
+        let (handlers, exports) =
+            (std::mem::take(&mut self.handlers), std::mem::take(&mut self.exports));
+        let is_reusable = self.uncacheable == 0;
+        self.finish(steps).map(|steps| Included { steps, handlers, exports, is_reusable })
     }
 
     /// Records the mistake of a faulty entry and goes on, so that one pass finds them all.
@@ -41,21 +57,52 @@ impl Loader {
             let mistake = hosts.at.mistake("this is a play, where a task is expected");
             return Err(mistake.fix("bring in a playbook with `import_playbook`"));
         }
-        let task = task::read(node, &self.replay.inputs)?;
+        let mut task = task::read(node, &self.replay.inputs)?;
         if let Some(topic) = node.get("listen").filter(|_| !self.in_handlers) {
             return Err(topic
                 .at
                 .mistake("only a handler can `listen`")
                 .fix("move this task under `handlers`"));
         }
-        self.within(task.keywords.clone(), |loader| match task.call.action {
-            Action::ImportTasks => loader.import(&task).map(Step::Block),
-            _ => {
-                loader.check_files(&task)?;
-                loader.tasks.push(Arc::new(task));
-                Ok(Step::Task(loader.tasks[loader.tasks.len() - 1].clone()))
-            }
+        self.within(task.keywords.clone(), |loader| {
+            let body = match &task.call.action {
+                Action::ImportTasks => loader.import(&task)?,
+                Action::ImportRole => {
+                    let render =
+                        |(name, node): (&String, _)| Ok((name.clone(), loader.render_now(node)?));
+                    let args =
+                        Args(task.call.args.iter().map(render).collect::<Result<_, Mistake>>()?);
+                    [loader.called_role(&task, args)?].into()
+                }
+                action => {
+                    if let Action::Module(name) = action {
+                        task.call.action = loader.module(name, &task);
+                    }
+                    let task = Arc::new(task);
+                    loader.look_ahead(&task)?;
+                    loader.tasks.push(task.clone());
+                    return Ok(Step::Task(task));
+                }
+            };
+            Ok(Step::Block(Block::of(task.keywords.clone(), body)))
         })
+    }
+
+    /// What a module's name means here.
+    fn module(&mut self, name: &str, task: &Task) -> Action {
+        let (inputs, written) = (&self.replay.inputs, &task.call.written);
+        let (listed, folders) = (self.collections(), inputs.plugin_folders());
+        let key = (written.clone(), listed.clone(), folders.len());
+        let find = || match inputs.installed.module(written, &listed, &folders) {
+            FoundModule::Library(file) => Action::Library(file),
+            FoundModule::Listed(full_name) => Action::Module(full_name),
+            FoundModule::Plausible => Action::Module(name.into()),
+            FoundModule::Doubtful(doubt) => {
+                inputs.warn(doubt.at(&task.at));
+                Action::Module(name.into())
+            }
+        };
+        self.modules.entry(key).or_insert_with(find).clone()
     }
 
     pub(super) fn within<T>(
@@ -65,8 +112,10 @@ impl Loader {
     ) -> T {
         let was_conditional = self.conditional;
         self.conditional |= !keywords.when.is_empty();
-        self.topics
-            .extend(keywords.settings.get("notify").iter().flat_map(|n| n.one_or_many()).cloned());
+        let is_from_role = role_of(&self.levels).is_some();
+        let topics = keywords.settings.get("notify").into_iter().flat_map(Node::one_or_many);
+        self.topics.extend(topics.map(|topic| (topic.clone(), is_from_role)));
+        self.tags.extend(keywords.tags.iter().map(Node::name));
         self.levels.push(keywords);
         let result = read(self);
         self.levels.pop();
@@ -88,98 +137,46 @@ impl Loader {
                 .fix("flatten them"));
         }
         self.within(keywords.clone(), |loader| {
-            let body = loader.steps(node.get("block"), "`block`")?;
+            let was_rescuable = loader.rescuable;
+            loader.rescuable |= node.get("rescue").is_some();
+            let body = loader.steps(node.get("block"), "`block`");
+            loader.rescuable = was_rescuable;
             let always = loader.steps(node.get("always"), "`always`")?;
             loader.conditional = true;
             let rescue = loader.steps(node.get("rescue"), "`rescue`")?;
-            Ok(Block { keywords, body, rescue, always })
+            Ok(Block { keywords, body: body?, rescue, always })
         })
     }
 
-    fn import(&mut self, task: &Task) -> Result<Block, Mistake> {
+    fn import(&mut self, task: &Task) -> Result<Steps, Mistake> {
         let name =
             task.call.args.get("file").ok_or_else(|| task.at.mistake("name the file to import"))?;
         let path = self.find_now(name, "tasks")?;
-        self.link(name, &path);
-        self.templated_imports += usize::from(name.is_templated());
-        let body = self.task_file(&path).map_err(|mistake| mistake.at(&name.at))?;
-        Ok(Block {
-            keywords: task.keywords.clone(),
-            body,
-            rescue: Steps::default(),
-            always: Steps::default(),
-        })
+        self.link(&name.at, &path);
+        self.uncacheable += usize::from(name.is_templated());
+        self.task_file(&path).map_err(|mistake| mistake.at(&name.at))
     }
 
-    fn task_file(&mut self, path: &Path) -> Result<Steps, Mistake> {
-        if let Some(steps) = self.task_files.get(&canonical(path)) {
+    pub(super) fn task_file(&mut self, path: &Path) -> Result<Steps, Mistake> {
+        let key = (canonical(path), role_of(&self.levels).map(|role| role.folders[0].clone()));
+        if let Some(steps) = self.task_files.get(&key) {
             return Ok(steps.clone());
         }
-        let before = self.templated_imports;
+        let before = self.uncacheable;
         let steps = self.open(path, |loader, root| loader.steps(Some(root), "a file of tasks"))?;
-        if self.templated_imports == before {
-            self.task_files.insert(canonical(path), steps.clone());
+        if self.uncacheable == before {
+            self.task_files.insert(key, steps.clone());
         }
         Ok(steps)
     }
 
-    fn link(&mut self, name: &Node, to: &Path) {
+    pub(super) fn link(&mut self, at: &Place, to: &Path) {
         if !self.conditional {
             self.edges.push(Edge {
-                from: canonical(&name.at.source.path),
+                from: canonical(&at.source.path),
                 to: canonical(to),
-                at: name.at.clone(),
+                at: at.clone(),
             });
-        }
-    }
-
-    /// Checks a file that a task will read when it runs, if its name is known already.
-    fn check_files(&mut self, task: &Task) -> Result<(), Mistake> {
-        let (argument, subfolder) = match task.call.action {
-            Action::IncludeTasks => ("file", "tasks"),
-            Action::IncludeVars => ("file", "vars"),
-            Action::Script => ("cmd", "files"),
-            _ => return Ok(()),
-        };
-        let Some(node) = task.call.args.get(argument) else { return Ok(()) };
-        let name = match subfolder {
-            "files" => node.text().and_then(|text| Some(words::first(text.trim()).ok()?.0)),
-            _ => node.text().map(str::to_owned),
-        };
-        let Some(name) = name.filter(|name| !crate::node::has_template(name)) else {
-            return Ok(());
-        };
-        let path: PathBuf = match source::find(&name, subfolder, &[node.at.folder(), &self.folder])
-        {
-            Ok(path) => path,
-            // An earlier task may make it, or this one may never run.
-            Err(missing) if self.conditional || name.starts_with('/') => {
-                self.replay.inputs.warn(missing.at(&node.at));
-                return Ok(());
-            }
-            Err(missing) => return Err(missing.at(&node.at)),
-        };
-        if task.call.action == Action::IncludeTasks {
-            self.conditional |= task.looping.is_some();
-            self.link(node, &path);
-            self.included.push((path, node.at.clone()));
-        } else if task.call.action == Action::IncludeVars {
-            super::variables::from_file(&path, &self.replay.inputs).map_err(|m| m.at(&node.at))?;
-        } else {
-            self.replay.inputs.bytes(&path).map_err(|mistake| mistake.at(&node.at))?;
-        }
-        Ok(())
-    }
-
-    /// Reads the files that `include_tasks` names, to find their mistakes before anything runs.
-    pub(super) fn read_included(&mut self) {
-        let mut read = HashSet::new();
-        while let Some((path, at)) = self.included.pop() {
-            if read.insert(canonical(&path))
-                && let Err(mistake) = self.task_file(&path)
-            {
-                self.add_mistake(mistake.at(&at));
-            }
         }
     }
 }

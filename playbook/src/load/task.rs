@@ -48,10 +48,10 @@ pub(super) fn read(node: &Node, inputs: &Inputs) -> Result<Task, Mistake> {
                 .fix("join the lists, or use two tasks"));
         }
     };
-    if task.call.action == Action::IncludeTasks
+    if task.call.action.is_include()
         && let Some(apply) = task.call.args.remove("apply")
     {
-        task.apply = keywords::read(&apply, "`apply`", ON_BLOCKS, &["when"], inputs)?;
+        task.apply = keywords::read(&apply, "`apply`", ON_BLOCKS, &["when", "name"], inputs)?;
     }
     let ignored = match task.call.action {
         Action::Reboot => &["msg", "connect_timeout"][..],
@@ -64,7 +64,7 @@ pub(super) fn read(node: &Node, inputs: &Inputs) -> Result<Task, Mistake> {
         inputs.warn(value.at.mistake(problem).fix("remove it"));
     }
     task.name.iter().try_for_each(|name| check::templates(name, inputs))?;
-    check_fit(&task, node, &action_key)?;
+    check_fit(&task, node, &action_key, inputs)?;
     Ok(task)
 }
 
@@ -110,34 +110,42 @@ fn read_loop(
         keywords::insert(&mut settings, name, *shape, value, inputs)?;
     }
     conditions(settings.get("break_when"), inputs)?;
+    let names = ["loop_var", "index_var"].iter().filter_map(|name| settings.get(name));
+    names.filter(|name| !name.is_templated()).try_for_each(|name| variable_name(name).map(drop))?;
     Ok(Loop {
         lookup,
         items: items.clone(),
-        variable: settings.get("loop_var").map_or(Ok("item".into()), variable_name)?,
-        index_variable: settings.get("index_var").map(variable_name).transpose()?,
+        variable: settings.get("loop_var").map_or("item".into(), Node::name),
         control: settings,
     })
 }
 
 /// Refuses the keywords that would do nothing on this action.
-fn check_fit(task: &Task, node: &Node, action_key: &str) -> Result<(), Mistake> {
+fn check_fit(task: &Task, node: &Node, action_key: &str, inputs: &Inputs) -> Result<(), Mistake> {
     let is_loop = |name: &str| name.starts_with("with_") || name.starts_with("loop");
     let about_results =
         ["async", "poll", "until", "retries", "delay", "register", "changed_when", "failed_when"];
-    let on_includes = "name args when vars tags no_log run_once listen register ignore_errors";
+    let on_includes = "name args when vars tags no_log run_once listen register ignore_errors collections debugger timeout";
     let fits_include = |name: &str| is_loop(name) || on_includes.split(' ').any(|own| own == name);
     for (key, _) in node.map("a task")? {
         let name = &*key.name();
         let fix = match task.call.action {
             _ if name == action_key => continue,
             Action::ImportTasks if is_loop(name) => "use `include_tasks`",
-            Action::ImportTasks | Action::Meta
+            Action::ImportRole if is_loop(name) => "use `include_role`",
+            Action::ImportTasks | Action::ImportRole | Action::Meta
                 if is_loop(name) || about_results.contains(&name) =>
             {
-                "remove it"
+                // Ansible takes these, and does nothing with them.
+                inputs.warn(
+                    key.at
+                        .mistake(format!("`{name}` has no effect on `{}`", task.call.written))
+                        .fix("remove it"),
+                );
+                continue;
             }
-            Action::IncludeTasks if !fits_include(name) => {
-                "put it under `apply`, or use `import_tasks`"
+            Action::IncludeTasks | Action::IncludeRole if !fits_include(name) => {
+                "put it under `apply`, or use an import"
             }
             _ => continue,
         };

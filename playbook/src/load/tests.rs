@@ -63,14 +63,11 @@ fn each_kind_of_mistake_in_a_task_is_caught_with_its_fix() {
         ("{ping: , notify: restart}", "add it under `handlers`"),
         ("{meta: flush_handler}", "did you mean `flush_handlers`?"),
         ("{yum: update}", "name the argument"),
-        ("{copy: src=a dest=b}", "cat > DEST"),
-        ("{ansible.builtin.template: src=a dest=b}", "cat > DEST"),
-        ("{fetch: src=a dest=b}", "slurp"),
-        ("{include_role: name=a}", "import_tasks"),
+        ("{import_role: name=a}", "ansible-galaxy"),
+        ("{include_role: {name: a, task_from: b}}", "did you mean `tasks_from`?"),
         ("{include_tasks: site.yaml}", "did you mean `site.yml`?"),
         ("{include_tasks: x.yml, become: true}", "under `apply`"),
         ("{block: [], loop: [1]}", "loop over `include_tasks`"),
-        ("{set_fact: {a: !vault abc}}", "decrypt it first"),
         ("shell: {{ x }}", "put quotes around"),
     ] {
         let error = load_task(task).err().unwrap_or_else(|| panic!("{task} was accepted"));

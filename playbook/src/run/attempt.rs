@@ -1,5 +1,7 @@
 //! Runs one item of a task on many hosts: `when`, the action, `failed_when` and `until`.
 
+use std::cell::RefCell;
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,7 +12,7 @@ use super::Run;
 use super::context::TaskContext;
 use super::outcome::{Effect, Outcome};
 use super::plan::Plan;
-use crate::action::Shape;
+use crate::action::{Action, Shape};
 use crate::template::value::{from_fields, to_json};
 use crate::template::{Scope, Vars, finals};
 use crate::{Error, Event, Mistake, Status};
@@ -39,22 +41,45 @@ impl Run<'_> {
         scope
     }
 
-    /// Gives an outcome for each entry, in order.
+    /// Gives an outcome for each entry, in order. `show` gets each as soon as it is final, with its position.
     pub(super) async fn attempt(
         &self,
         current: TaskContext<'_>,
         entries: &[HostItem],
+        show: &dyn Fn(usize, &Scope, &mut Outcome),
     ) -> Result<Vec<Outcome>, Error> {
-        let mut outcomes = Vec::new();
-        let mut pending = Vec::new();
+        let conclude = |position: usize, scope: &Scope, outcome: &mut Outcome| {
+            let keyword = match outcome.status() {
+                Status::Unreachable => Some("ignore_unreachable"),
+                Status::Failed => Some("ignore_errors"),
+                _ => None,
+            };
+            outcome.ignored =
+                keyword.is_some_and(|it| current.ctx.flag(it, scope).unwrap_or(false));
+            outcome.has_read_vault |=
+                scope.origin.has_read_vault() && current.task.call.action != Action::Setup;
+            if let Some(diff) =
+                outcome.fields.get("diff").filter(|_| outcome.status() == Status::Changed)
+            {
+                outcome.diff = current
+                    .ctx
+                    .flag("diff", scope)
+                    .unwrap_or(false)
+                    .then(|| crate::diff::text(diff));
+            }
+            show(position, scope, outcome);
+        };
+        let (mut outcomes, mut pending) = (Vec::new(), Vec::new());
         for (position, entry) in entries.iter().enumerate() {
             let scope = self.item_scope(current, entry);
             let mut outcome = Outcome { secret: scope.origin.secret, ..Outcome::default() };
-            match self.prepare(current, position, &entry.host, scope, &mut outcome) {
-                Ok(ready) => pending.extend(ready),
-                Err(mistake) => {
-                    outcome.replace_result(Outcome::error(&mistake.at(&current.task.at)))
-                }
+            let prepared =
+                self.prepare(current, position, &entry.host, scope.clone(), &mut outcome);
+            match prepared
+                .map_err(|it| outcome.replace_result(Outcome::error(&it.at(&current.task.at))))
+            {
+                Ok(Some(ready)) => pending.push(ready),
+                _ => conclude(position, &scope, &mut outcome),
             }
             outcomes.push(outcome);
         }
@@ -63,24 +88,22 @@ impl Run<'_> {
             number += 1;
             let ctx = current.ctx.at(format_args!("try{number}"));
             let current = TaskContext { ctx: &ctx, ..current };
-            let results = self.execute(current, &pending).await?;
-            let mut again = Vec::new();
-            for (one, mut result) in pending.into_iter().zip(results) {
-                let is_done = apply_conditions(current, &one, &mut result, number).unwrap_or_else(
-                    |mistake| {
-                        result.merge(json!({"failed": true, "msg": mistake.brief()}));
-                        true
-                    },
-                );
-                outcomes[one.position].replace_result(result);
-                if !is_done {
-                    let retries_left = one.retries.unwrap_or(0) + 1 - number;
-                    let (host, task) = (one.host.into(), current.name.into());
-                    self.console.show(&Event::Retry { host, task, retries_left });
-                    again.push(one);
+            let (so_far, retrying) = (RefCell::new(&mut outcomes), RefCell::new(HashSet::new()));
+            let on_result = |one: &Pending, mut result: Outcome| {
+                let is_done = apply_conditions(current, one, &mut result, number);
+                let is_done = is_done.map_err(|mistake| result.fail(&mistake)).unwrap_or(true);
+                let outcome = &mut so_far.borrow_mut()[one.position];
+                outcome.replace_result(result);
+                if is_done {
+                    return conclude(one.position, &one.scope, outcome);
                 }
-            }
-            pending = again;
+                let retries_left = one.retries.unwrap_or(0) + 1 - number;
+                let (host, task) = (one.host.into(), current.name.into());
+                self.console.show(&Event::Retry { host, task, retries_left });
+                retrying.borrow_mut().insert(one.position);
+            };
+            self.execute(current, &pending, &on_result).await?;
+            pending.retain(|one| retrying.borrow().contains(&one.position));
             if let Some(delay) =
                 pending.iter().map(|one| one.delay).max().filter(|delay| !delay.is_zero())
             {
@@ -88,17 +111,6 @@ impl Run<'_> {
                     .wait_once(ctx.key("delay"), self.delay(&pending, &outcomes, delay))
                     .await?;
             }
-        }
-        for (entry, outcome) in
-            entries.iter().zip(&mut outcomes).filter(|(_, outcome)| !outcome.went_well())
-        {
-            let keyword = if outcome.status() == Status::Unreachable {
-                "ignore_unreachable"
-            } else {
-                "ignore_errors"
-            };
-            outcome.ignored = outcome.status() != Status::Skipped
-                && current.ctx.flag(keyword, &self.item_scope(current, entry)).unwrap_or(false);
         }
         Ok(outcomes)
     }
@@ -127,28 +139,42 @@ impl Run<'_> {
         Ok(Some(Pending { position, host, scope, plan, retries, delay }))
     }
 
+    /// Calls `on_result` once for each of `pending`, as it ends.
     async fn execute(
         &self,
         current: TaskContext<'_>,
         pending: &[Pending<'_>],
-    ) -> Result<Vec<Outcome>, Error> {
-        let requests = pending.iter().filter_map(|one| match &one.plan {
-            Plan::Remote(request) => Some(&**request),
-            _ => None,
-        });
-        let mut remote = self.dispatch(current, &requests.collect::<Vec<_>>()).await?.into_iter();
-        let mut results = Vec::new();
+        on_result: &dyn Fn(&Pending, Outcome),
+    ) -> Result<(), Error> {
+        let (mut senders, mut requests) = (Vec::new(), Vec::new());
         for one in pending {
-            results.push(match &one.plan {
-                Plan::Done(outcome) => outcome.clone(),
-                Plan::Remote(_) => remote.next().unwrap_or_default(),
-                Plan::Pause(args) => self.pause(current.ctx, args, one.scope.origin.secret).await?,
+            let result = match &one.plan {
+                Plan::Remote(request) => {
+                    senders.push(one);
+                    requests.push(&**request);
+                    continue;
+                }
+                Plan::Done(outcome) => (**outcome).clone(),
+                Plan::Local(args) => self
+                    .local(current, one.host, args, &one.scope)
+                    .unwrap_or_else(|mistake| Outcome::error(&mistake.at(&current.task.at))),
+                Plan::Pause(args, limit) => {
+                    self.pause(current.ctx, args, *limit, one.scope.origin.secret).await?
+                }
                 Plan::Status { worker, jid, cleans_up } => {
                     self.async_status(current.ctx.key(one.host), worker, jid, *cleans_up).await?
                 }
-            });
+            };
+            on_result(one, result);
         }
-        Ok(results)
+        let waiting = RefCell::new(Vec::from_iter(senders.into_iter().map(Some)));
+        let on_end = |position: usize, result| {
+            let sender = waiting.borrow_mut()[position].take();
+            sender.into_iter().zip([result]).for_each(|(one, result)| on_result(one, result));
+        };
+        let results = self.dispatch(current, &requests, &on_end).await?;
+        results.into_iter().enumerate().for_each(|(position, result)| on_end(position, result));
+        Ok(())
     }
 
     /// Waits between tries. For `async_status`, the wait ends as soon as the jobs finish.
@@ -224,6 +250,8 @@ fn apply_conditions(
     }
     if number > retries {
         result.merge(json!({"failed": true, "attempts": retries}));
+        result.is_out_of_retries = true;
+        result.is_pardoned = !task.failed_when.is_empty() && !result.is("failed_when_result");
     }
     Ok(number > retries)
 }

@@ -1,6 +1,6 @@
 //! Where in a play a step is, and what it inherits there.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,12 +8,13 @@ use std::time::Duration;
 use minijinja::Value;
 use tokio::sync::Semaphore;
 
+use crate::Mistake;
 use crate::action::Shape;
-use crate::model::{Keywords, Play, Task};
+use crate::model::{Handler, Keywords, Play, Task};
 use crate::node::Node;
+use crate::role::Exports;
 use crate::template::value::{boolean, is_omit, number};
 use crate::template::{Scope, Vars};
-use crate::{Mistake, Options};
 
 /// The hosts that go through a play together: all of them, or `serial` many.
 pub(super) struct Batch<'a> {
@@ -29,6 +30,20 @@ pub(super) struct Batch<'a> {
     pub caught: RefCell<HashSet<String>>,
     /// Hosts that `meta` has taken out of the play.
     pub ended: &'a RefCell<HashSet<String>>,
+    /// The answers to `vars_prompt`.
+    pub answers: Arc<Vars>,
+    /// What the play's roles export so far, and the variables that name those roles.
+    pub exports: RefCell<(Exports, Arc<Vars>)>,
+    /// The play's handlers so far.
+    pub handlers: RefCell<Vec<Available>>,
+    /// By a role's identity and a host: true once the host has been through it, and false once a task has run.
+    pub roles_run: RefCell<HashMap<(String, String), bool>>,
+    /// Hosts that `meta` has taken out of the role that they are in.
+    pub left_role: RefCell<HashSet<String>>,
+    /// Hosts that have got to the task of `--start-at-task`.
+    pub started: RefCell<HashSet<String>>,
+    /// How often `meta` has cleared the hosts' errors.
+    pub clearings: Cell<usize>,
     /// The hosts that each handler, by its position, must run on.
     pub notified: RefCell<BTreeMap<usize, BTreeSet<String>>>,
     /// A semaphore for each task that has a `throttle`, by its file and line.
@@ -43,6 +58,9 @@ impl Batch<'_> {
     }
 }
 
+/// A handler, with what the includes that brought it have passed in.
+pub(super) type Available = (Handler, Vec<Arc<PerHost>>);
+
 pub(super) type PerHost = HashMap<String, Arc<Vars>>;
 
 #[derive(Clone)]
@@ -52,7 +70,7 @@ pub(super) struct StepContext<'a> {
     pub path: String,
     /// The keywords of the enclosing play, imports and blocks, outermost first.
     pub levels: Vec<Arc<Keywords>>,
-    /// What each `include_tasks` on the way here has passed in.
+    /// What each include on the way here has passed in.
     pub passed: Vec<Arc<PerHost>>,
     pub rescuable: bool,
     /// How many handlers the step is inside. A loop with `flush_handlers` makes it more than one.
@@ -115,28 +133,6 @@ impl<'a> StepContext<'a> {
     /// A time limit, where zero means none.
     pub fn limit(&self, name: &'static str, scope: &Scope) -> Result<Option<Duration>, Mistake> {
         Ok(self.number(name, scope)?.filter(|seconds| *seconds > 0.0).map(Duration::from_secs_f64))
-    }
-
-    /// Whether `--tags` and `--skip-tags` let the step run.
-    pub fn is_selected(&self, options: &Options) -> bool {
-        let tags: Vec<&str> =
-            self.levels.iter().flat_map(|level| &level.tags).map(String::as_str).collect();
-        let (always, never) = (tags.contains(&"always"), tags.contains(&"never"));
-        let wants = |word: &str| match word {
-            "all" => !never,
-            "tagged" => !tags.is_empty() && !never,
-            "untagged" => tags.is_empty(),
-            _ => tags.contains(&word),
-        };
-        let skips = |word: &str| match word {
-            "all" => !always,
-            "tagged" => !tags.is_empty(),
-            _ => wants(word),
-        };
-        let wanted = always
-            || options.tags.iter().any(|word| wants(word))
-            || (options.tags.is_empty() && !never);
-        self.in_handler() || (wanted && !options.skip_tags.iter().any(|word| skips(word)))
     }
 }
 

@@ -105,7 +105,7 @@ impl Run<'_> {
         let ended = async {
             let mut job = detached.job.lock().await;
             while job.row_at(worker).is_some_and(|row| !row.state.is_final())
-                && job.advance().await?
+                && job.advance().await?.is_some()
             {}
             Ok(())
         };

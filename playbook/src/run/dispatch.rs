@@ -11,7 +11,7 @@ use super::{
     Run,
     context::TaskContext,
     fetch::lacks_output,
-    follow::{Absences, FollowedJob},
+    follow::{Absences, FollowedJob, worker_of},
     outcome::{Outcome, ResultForm},
     request::Request,
 };
@@ -24,11 +24,12 @@ const START_WITHIN: Duration = Duration::from_secs(3600);
 type Group = Vec<(usize, String)>;
 
 impl Run<'_> {
-    /// Gives an outcome for each request, in order.
+    /// Gives an outcome for each request, in order. `on_end` gets most of them sooner, with their positions.
     pub(super) async fn dispatch(
         &self,
         current: TaskContext<'_>,
         requests: &[&Request],
+        on_end: &dyn Fn(usize, Outcome),
     ) -> Result<Vec<Outcome>, Error> {
         if requests.is_empty() {
             return Ok(Vec::new());
@@ -55,10 +56,9 @@ impl Run<'_> {
             .filter_map(|position| Some((position, self.worker_at(&requests[position].address)?)));
         let groups = group(requests, workers);
         self.checkpoint.save().await?;
-        let jobs = groups
-            .iter()
-            .enumerate()
-            .map(|(number, group)| self.run_group(current, ctx.key(number), requests, group));
+        let jobs = groups.iter().enumerate().map(|(number, group)| {
+            self.run_group(current, ctx.key(number), requests, group, on_end)
+        });
         for (position, outcome) in try_join_all(jobs).await?.into_iter().flatten() {
             outcomes[position] = outcome;
         }
@@ -80,6 +80,7 @@ impl Run<'_> {
         key: String,
         requests: &[&Request],
         group: &Group,
+        on_end: &dyn Fn(usize, Outcome),
     ) -> Result<Vec<(usize, Outcome)>, Error> {
         use hostq_producer::Error::{Conflict, Invalid, NoMatch};
         let (replay, request, id) =
@@ -105,13 +106,24 @@ impl Run<'_> {
         };
         let (expired, group): (Group, Group) =
             group.iter().cloned().partition(|(_, worker)| has_expired(worker));
-        self.follower.follow(&mut job, request, &mut lost).await?;
         let fetches = |row: &TaskStatus| {
             request.is_read
                 && !request.detaches
                 && row.state.is_final()
                 && lacks_output(row, request.payload.confidential)
         };
+        let positions: HashMap<&String, usize> =
+            group.iter().map(|(at, worker)| (worker, *at)).collect();
+        let on_row = |row: &TaskStatus| {
+            let is_plain = !request.detaches && request.offline_limit.is_none() && !fetches(row);
+            let has_ended = matches!(row.state, State::Succeeded | State::Failed);
+            if let Some(&position) =
+                positions.get(&worker_of(row)).filter(|_| is_plain && has_ended)
+            {
+                on_end(position, with_job(finished(row, requests[position]), id, request));
+            }
+        };
+        self.follower.follow(&mut job, request, &mut lost, &on_row).await?;
         let status = job.rows.values().any(fetches).then(|| job.watch.snapshot());
         let fetching =
             job.rows.iter_mut().filter(|(worker, row)| fetches(row) && !lost.contains_key(*worker));
@@ -145,8 +157,14 @@ impl Run<'_> {
         }
         if !expired.is_empty() {
             outcomes.extend(
-                Box::pin(self.run_group(current, format!("{key} again"), requests, &expired))
-                    .await?,
+                Box::pin(self.run_group(
+                    current,
+                    format!("{key} again"),
+                    requests,
+                    &expired,
+                    on_end,
+                ))
+                .await?,
             );
         }
         Ok(outcomes)
@@ -203,6 +221,9 @@ fn finished(row: &TaskStatus, request: &Request) -> Outcome {
     if request.is_async {
         outcome.set("finished", true);
     } else if row.state == State::TimedOut && !matches!(request.form, ResultForm::Reboot) {
+        // As in Ansible, neither `failed_when` nor `until` gets a say.
+        outcome.has_no_result = true;
+        outcome.set("changed", false);
         outcome.set(
             "timedout",
             json!({"period": request.payload.timeout.map(|limit| limit.as_secs())}),

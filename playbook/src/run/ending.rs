@@ -73,6 +73,7 @@ impl Run<'_> {
             limit: limit::of_failures(self.id, &failures),
             failures,
             hosts: self.tallies.borrow().clone(),
+            stats: self.stats.borrow().clone(),
         }
     }
 }

@@ -1,5 +1,7 @@
 //! Which hosts take which step: lists, blocks and tasks.
 
+use std::cell::RefCell;
+
 use futures_util::future::{LocalBoxFuture, OptionFuture};
 use futures_util::{FutureExt, StreamExt, TryStreamExt, stream};
 
@@ -7,16 +9,15 @@ use super::Run;
 use super::context::{StepContext, TaskContext};
 use crate::action::Action;
 use crate::model::{Block, Step, Task};
+use crate::outline::{is_named, tags_of};
+use crate::role::Role;
 use crate::{Error, Event};
 
 impl Run<'_> {
     pub(super) fn active(&self, ctx: &StepContext, hosts: &[String]) -> Vec<String> {
-        let (halted, ended) = (ctx.batch.halted.borrow(), ctx.batch.ended.borrow());
-        hosts
-            .iter()
-            .filter(|host| !halted.contains(*host) && !ended.contains(*host))
-            .cloned()
-            .collect()
+        let absent =
+            [&ctx.batch.halted, ctx.batch.ended, &ctx.batch.left_role].map(RefCell::borrow);
+        hosts.iter().filter(|host| !absent.iter().any(|set| set.contains(*host))).cloned().collect()
     }
 
     pub(super) fn steps<'s>(
@@ -32,11 +33,47 @@ impl Run<'_> {
                     _ if hosts.is_empty() => break,
                     Step::Task(task) => self.task(task, &ctx.at(index), &hosts).await?,
                     Step::Block(block) => self.block(block, ctx.at(index), &hosts).await?,
+                    Step::Role(role, steps) => {
+                        self.role(role, steps, &ctx.at(index), hosts).await?
+                    }
                 }
             }
             Ok(())
         }
         .boxed_local()
+    }
+
+    /// A host that has been through the same role with the same parameters passes over it.
+    async fn role(
+        &self,
+        role: &Role,
+        steps: &[Step],
+        ctx: &StepContext<'_>,
+        mut hosts: Vec<String>,
+    ) -> Result<(), Error> {
+        let (runs, key) =
+            (&ctx.batch.roles_run, |host: &String| Some((role.identity.clone()?, host.clone())));
+        hosts.retain(|host| key(host).is_none_or(|key| runs.borrow().get(&key) != Some(&true)));
+        self.steps(steps, ctx, &hosts).await?;
+        ctx.batch.left_role.borrow_mut().retain(|host| !hosts.contains(host));
+        for key in self.active(ctx, &hosts).iter().filter_map(key) {
+            runs.borrow_mut().entry(key).and_modify(|is_complete| *is_complete = true);
+        }
+        Ok(())
+    }
+
+    /// Whether the options let a task run for these hosts, which are in step.
+    fn is_selected(&self, task: &Task, ctx: &StepContext, hosts: &[String]) -> bool {
+        let is_gathering = std::ptr::eq(task, &*ctx.batch.play.gathering);
+        if let Some(wanted) = self.start_at.get().filter(|_| !is_gathering && !ctx.in_handler()) {
+            let mut started = ctx.batch.started.borrow_mut();
+            started.extend(hosts.iter().filter(|_| is_named(task, &ctx.levels, wanted)).cloned());
+            if !started.contains(&hosts[0]) {
+                return false;
+            }
+        }
+        let scope = || self.scope(ctx, &hosts[0], &task.at);
+        ctx.in_handler() || self.playbook.options.selects(&tags_of(&ctx.levels, scope))
     }
 
     async fn block(
@@ -73,7 +110,11 @@ impl Run<'_> {
         // These hosts wait for an outer `rescue`, so one inside `work` must not catch them.
         let awaiting_rescue: Vec<String> =
             readmitted.iter().filter_map(|host| caught.borrow_mut().take(host)).collect();
+        let clearings = ctx.batch.clearings.get();
         work.await?;
+        if ctx.batch.clearings.get() > clearings && self.stopped.get().is_none() {
+            return Ok(());
+        }
         halted.borrow_mut().extend(readmitted);
         caught.borrow_mut().extend(
             awaiting_rescue.into_iter().filter(|host| !self.unreachable.borrow().contains(host)),
@@ -89,7 +130,7 @@ impl Run<'_> {
     ) -> LocalBoxFuture<'s, Result<(), Error>> {
         async move {
             let (inner, hosts) = (ctx.clone().under(&task.keywords), self.active(ctx, hosts));
-            let Some(first) = hosts.first().filter(|_| inner.is_selected(&self.playbook.options))
+            let Some(first) = hosts.first().filter(|_| self.is_selected(task, &inner, &hosts))
             else {
                 return Ok(());
             };
@@ -97,7 +138,7 @@ impl Run<'_> {
                 return self.meta(task, &inner, &hosts).await;
             }
             let scope = self.scope(&inner, first, &task.at);
-            let name = self.title(task, &scope);
+            let name = self.title(task, &inner, &scope);
             self.console.show(&Event::Task { name: name.clone(), handler: ctx.in_handler() });
             // Errors are ignored here, because `plan` renders these keywords again and reports
             // them.

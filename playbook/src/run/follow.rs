@@ -36,16 +36,20 @@ impl FollowedJob {
         Self { watch, rows }
     }
 
-    /// Waits for one row to change. Returns false when no more changes can come.
-    pub async fn advance(&mut self) -> Result<bool, Error> {
+    /// Waits for one row to change, and gives it. It gives none when no more changes can come.
+    pub async fn advance(&mut self) -> Result<Option<&TaskStatus>, Error> {
         let row = self.watch.next_change().await?;
-        Ok(row.map(|row| self.rows.insert(worker_of(&row), row)).is_some())
+        Ok(row.map(|row| &*self.rows.entry(worker_of(&row)).insert_entry(row).into_mut()))
     }
 
     /// Takes in what has arrived, without waiting.
     pub fn catch_up(&mut self) -> Result<(), Error> {
-        while tokio::task::unconstrained(self.advance()).now_or_never().transpose()? == Some(true) {
-        }
+        while tokio::task::unconstrained(self.advance())
+            .now_or_never()
+            .transpose()?
+            .flatten()
+            .is_some()
+        {}
         Ok(())
     }
 
@@ -98,6 +102,7 @@ impl Follower<'_> {
         job: &mut FollowedJob,
         request: &Request,
         lost: &mut Absences,
+        on_change: &dyn Fn(&TaskStatus),
     ) -> Result<(), Error> {
         let began = Instant::now();
         let mut polls =
@@ -122,7 +127,12 @@ impl Follower<'_> {
             }
             tokio::select! {
                 biased;
-                more = job.advance() => if more? { continue } else { return Ok(()) },
+                changed = job.advance() => {
+                    let Some(row) = changed? else { return Ok(()) };
+                    // A resumed play would go by the note that this worker was given up on.
+                    Some(row).filter(|row| !lost.contains_key(&worker_of(row))).inspect(|row| on_change(row));
+                    continue;
+                }
                 _ = polls.tick() => {}
             }
             let mut away = HashMap::new();

@@ -1,21 +1,21 @@
 //! Notifying handlers, and running them.
 
-use std::collections::HashSet;
-
-use serde_json::json;
+use std::{collections::HashSet, sync::Arc};
 
 use super::Run;
 use super::attempt::HostItem;
-use super::context::{StepContext, TaskContext};
+use super::context::{Available, PerHost, StepContext, TaskContext};
 use super::outcome::Outcome;
 use crate::action::Shape;
 use crate::load::lint::no_such_handler;
 use crate::model::Handler;
-use crate::template::value::one_or_many;
+use crate::role::role_of;
+use crate::template::finals;
+use crate::template::value::{from_json, one_or_many};
 use crate::{Error, Event, Mistake, Status};
 
-/// Handlers may notify earlier ones, which takes another pass.
-const MOST_PASSES: usize = 50;
+/// Release 1 went through the handlers again when one had notified an earlier one.
+const PASSES_OF_RELEASE_1: usize = 50;
 const DEEPEST_HANDLERS: usize = 8;
 
 impl Run<'_> {
@@ -25,14 +25,14 @@ impl Run<'_> {
             return;
         }
         let mut entries = vec![self.item_scope(current, entry)];
-        // A loop's `notify` may name its item.
-        if let Some(looping) = current.task.looping.as_ref().filter(|_| outcome.is_summary) {
+        // A loop's `notify` may name its item. If any item has changed, all that ran notify.
+        if outcome.is_summary {
             let results = outcome.fields.get("results").and_then(|results| results.as_array());
-            let results = results.into_iter().flatten();
-            let items = results.filter(|result| result["changed"] == true).map(|result| {
-                let item = crate::template::value::from_json(&result[&looping.variable]);
-                entries[0].with(crate::template::finals([(looping.variable.as_str(), item)]).into())
-            });
+            let items =
+                results.into_iter().flatten().filter(|it| it["skipped"] != true).map(|result| {
+                    let name = result["ansible_loop_var"].as_str().unwrap_or_default();
+                    entries[0].with(finals([(name, from_json(&result[name]))]).into())
+                });
             entries = items.collect();
         }
         let notified = entries.iter().try_for_each(|scope| {
@@ -42,24 +42,32 @@ impl Run<'_> {
             })
         });
         if let Err(mistake) = notified {
-            outcome.merge(json!({"failed": true, "msg": mistake.at(&current.task.at).brief()}));
+            outcome.fail(&mistake.at(&current.task.at));
         }
     }
 
     fn notify_topic(&self, ctx: &StepContext, host: &str, topic: &str) -> Result<(), Mistake> {
-        let handlers = &ctx.batch.play.handlers;
-        let names: Vec<Option<String>> =
-            handlers.iter().map(|handler| self.handler_name(ctx, handler, host)).collect();
-        let mut seen = HashSet::new();
-        // Of handlers with one name, only the first counts.
-        let answers = |index: &usize| match &names[*index] {
-            Some(name) if !seen.insert(name) => false,
-            name => {
-                name.as_deref() == Some(topic)
-                    || handlers[*index].task.listen.iter().any(|heard| heard == topic)
-            }
+        let handlers = ctx.batch.handlers.borrow();
+        let names =
+            Vec::from_iter(handlers.iter().map(|handler| self.handler_name(ctx, handler, host)));
+        let mut ranked = Vec::from_iter(0..handlers.len());
+        ranked.sort_by_key(|index| std::cmp::Reverse(handlers[*index].0.list));
+        let is_named = |index: &usize| {
+            let role = role_of(&handlers[*index].0.levels);
+            let in_role = topic
+                .split_once(" : ")
+                .filter(|(own, _)| role.is_some_and(|it| it.name == *own || it.short_name == *own));
+            names[*index]
+                .as_deref()
+                .is_some_and(|name| name == topic || in_role.is_some_and(|it| it.1 == name))
         };
-        let chosen: Vec<usize> = (0..handlers.len()).filter(answers).collect();
+        let mut seen = HashSet::new();
+        let listens = |index: &usize| {
+            handlers[*index].0.task.listen.iter().any(|heard| heard == topic)
+                && names[*index].as_ref().is_none_or(|name| seen.insert(name))
+        };
+        let named = ranked.iter().copied().find(is_named);
+        let chosen = Vec::from_iter(ranked.into_iter().filter(listens).chain(named));
         if chosen.is_empty() {
             return Err(no_such_handler(topic, names.iter().flatten().map(String::as_str)));
         }
@@ -70,8 +78,8 @@ impl Run<'_> {
         Ok(())
     }
 
-    fn handler_name(&self, ctx: &StepContext, handler: &Handler, host: &str) -> Option<String> {
-        let name = handler.task.name.as_ref()?;
+    fn handler_name(&self, ctx: &StepContext, handler: &Available, host: &str) -> Option<String> {
+        let name = handler.0.task.name.as_ref()?;
         let rendered =
             || self.scope(&handler_context(ctx, handler), host, &name.at).render(name).ok();
         let rendered = name.is_templated().then(rendered).flatten();
@@ -89,45 +97,91 @@ impl Run<'_> {
         ctx: StepContext<'_>,
         hosts: &[String],
     ) -> Result<(), Error> {
-        let passes = if ctx.handler_depth < DEEPEST_HANDLERS { MOST_PASSES } else { 0 };
-        for pass in 0..passes {
-            if !self.has_notified(&ctx, hosts) {
-                return Ok(());
-            }
-            for (index, handler) in ctx.batch.play.handlers.iter().enumerate() {
-                let mut due = self.active(&ctx, hosts);
-                match ctx.batch.notified.borrow_mut().get_mut(&index) {
-                    Some(waiting) => due.retain(|host| waiting.remove(host)),
-                    None => due.clear(),
-                }
-                let ctx = handler_context(&ctx, handler).at(format_args!("{pass}.{index}"));
-                self.task(&handler.task, &ctx, &due).await?;
-            }
+        if ctx.handler_depth >= DEEPEST_HANDLERS {
+            let mistake = Mistake::new("the handlers flush each other without end")
+                .fix("break the cycle with `changed_when`");
+            let stuck = self
+                .active(&ctx, hosts)
+                .into_iter()
+                .filter(|host| self.has_notified(&ctx, std::slice::from_ref(host)));
+            Vec::from_iter(stuck)
+                .iter()
+                .for_each(|host| self.fail_outside_tasks(&ctx, host, "handlers", &mistake));
+            return Ok(());
         }
-        let mistake = Mistake::new("the handlers notify each other without end")
-            .fix("break the cycle with `changed_when`");
-        for host in self.active(&ctx, hosts) {
-            if self.has_notified(&ctx, std::slice::from_ref(&host)) {
-                self.fail_outside_tasks(&ctx, &host, "handlers", &mistake);
+        let passes = if self.is_from_release_1 { PASSES_OF_RELEASE_1 } else { 1 };
+        for pass in (0..passes).take_while(|_| self.has_notified(&ctx, hosts)) {
+            let handler_at =
+                |index: usize| Some((index, ctx.batch.handlers.borrow().get(index)?.clone()));
+            for (index, handler) in (0..).map_while(handler_at) {
+                let take_waiting = || {
+                    let mut notified = ctx.batch.notified.borrow_mut();
+                    let Some(waiting) = notified.get_mut(&index) else { return Vec::new() };
+                    self.active(&ctx, hosts)
+                        .into_iter()
+                        .filter(|host| waiting.remove(host))
+                        .collect()
+                };
+                let (due, inner) = (take_waiting(), handler_context(&ctx, &handler));
+                if !due.is_empty() {
+                    self.task(&handler.0.task, &inner.at(format_args!("{pass}.{index}")), &due)
+                        .await?;
+                    // A handler that has notified itself does not run again for that.
+                    take_waiting();
+                }
             }
         }
         Ok(())
+    }
+
+    /// Adds the handlers that an include has brought. One that is there already gets the new variables.
+    pub(super) fn add_handlers(&self, ctx: &StepContext, new: Vec<Handler>) {
+        let mut handlers = ctx.batch.handlers.borrow_mut();
+        let first_list = handlers.iter().map(|it| it.0.list + 1).max().unwrap_or(0);
+        for handler in new {
+            let is_same = |known: &&mut Available| {
+                let (known, own) = (&known.0.task.at, &handler.task.at);
+                (&known.source.path, known.line, known.column)
+                    == (&own.source.path, own.line, own.column)
+            };
+            let known = handlers.iter_mut().rfind(is_same);
+            let mut added =
+                (Handler { list: first_list + handler.list, ..handler }, ctx.passed.clone());
+            match known {
+                Some(known) => {
+                    // Other hosts may have notified it through the earlier include.
+                    let is_needed = |earlier: &&Arc<PerHost>| {
+                        earlier
+                            .keys()
+                            .any(|host| ctx.passed.iter().all(|it| !it.contains_key(host)))
+                    };
+                    added.1.splice(0..0, known.1.iter().filter(is_needed).cloned());
+                    *known = added;
+                }
+                None => handlers.push(added),
+            }
+        }
     }
 
     pub(super) fn name_unrun_handlers(&self, ctx: &StepContext) {
         for (index, hosts) in
             ctx.batch.notified.take().into_iter().filter(|(_, hosts)| !hosts.is_empty())
         {
-            let task = &ctx.batch.play.handlers[index].task;
+            let handler = ctx.batch.handlers.borrow()[index].clone();
+            let (task, ctx) = (&handler.0.task, handler_context(ctx, &handler));
             let hosts: Vec<String> = hosts.into_iter().collect();
             let scope = self.scope(&ctx.clone().under(&task.keywords), &hosts[0], &task.at);
-            self.console.show(&Event::HandlerNotRun { handler: self.title(task, &scope), hosts });
+            self.console
+                .show(&Event::HandlerNotRun { handler: self.title(task, &ctx, &scope), hosts });
         }
     }
 }
 
 /// A handler inherits from the play and its own blocks, not from where it is flushed.
-fn handler_context<'a>(ctx: &StepContext<'a>, handler: &Handler) -> StepContext<'a> {
-    let levels = [&ctx.batch.play.levels[..], &handler.levels].concat();
-    StepContext { levels, handler_depth: ctx.handler_depth + 1, ..ctx.clone() }
+fn handler_context<'a>(ctx: &StepContext<'a>, (handler, passed): &Available) -> StepContext<'a> {
+    let (levels, passed) = (
+        [&ctx.batch.play.levels[..], &handler.levels].concat(),
+        [&passed[..], &ctx.passed].concat(),
+    );
+    StepContext { levels, passed, handler_depth: ctx.handler_depth + 1, ..ctx.clone() }
 }

@@ -1,53 +1,64 @@
-//! `include_tasks`.
+//! `include_tasks` and `include_role`.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
 
 use super::Run;
 use super::context::{PerHost, StepContext, is_set};
-use super::outcome::{Effect, Outcome};
+use super::outcome::{Effect, Included, Outcome};
 use crate::load::Loader;
 use crate::model::{Keywords, Steps, Task};
+use crate::payload::Args;
+use crate::role::search_path;
 use crate::template::Vars;
 use crate::{Error, Event, Mistake};
 
 const DEEPEST_INCLUDES: usize = 100;
 
 impl Run<'_> {
-    /// Runs the included files an item at a time, each for all the hosts that chose it.
+    /// Runs the included files and roles an item at a time, each for all the hosts that chose it.
     pub(super) async fn include(
         &self,
         task: &Task,
         ctx: &StepContext<'_>,
         chosen: Vec<(String, Outcome)>,
     ) -> Result<(), Error> {
-        let mut groups: BTreeMap<(usize, PathBuf), (Vec<String>, PerHost, _)> = BTreeMap::new();
+        let mut groups: BTreeMap<(usize, Included), (Vec<String>, PerHost, _)> = BTreeMap::new();
         for (host, outcome) in chosen {
             for effect in outcome.effects {
-                let Effect::Include { file, index, item, label } = effect else { continue };
+                let Effect::Include { what, index, item, label } = effect else { continue };
                 let (hosts, passed, _) =
-                    groups.entry((index, file)).or_insert((vec![], PerHost::new(), label));
+                    groups.entry((index, what)).or_insert((vec![], PerHost::new(), label));
                 let mut vars = Vars::clone(&task.keywords.vars);
                 vars.extend(Vars::clone(&item));
                 passed.insert(host.clone(), vars.into());
                 hosts.push(host.clone());
             }
         }
-        for (number, ((_, file), (hosts, passed, item))) in groups.into_iter().enumerate() {
+        for (number, ((_, what), (hosts, passed, item))) in groups.into_iter().enumerate() {
             let hosts = self.active(ctx, &hosts);
             let Some(first) = hosts.first() else { continue };
-            let no_log = task.keywords.settings.get("no_log").map(|node| ("no_log", node.clone()));
-            let secrecy =
-                Keywords { settings: no_log.into_iter().collect(), ..Keywords::default() };
+            let kept = ["no_log", "collections"]
+                .map(|name| Some((name, task.keywords.settings.get(name)?.clone())));
+            let kept =
+                Keywords { settings: kept.into_iter().flatten().collect(), ..Keywords::default() };
             let mut inner =
-                ctx.at(format_args!("include{number}")).under(&secrecy.into()).under(&task.apply);
+                ctx.at(format_args!("include{number}")).under(&kept.into()).under(&task.apply);
             inner.passed.push(passed.into());
             let flush =
                 task.looping.as_ref().and_then(|looping| looping.control.get("flush_handlers"));
             let flushes = is_set(flush, "flush_handlers", &self.scope(&inner, first, &task.at));
-            match flushes.and_then(|flushes| Ok((flushes, self.read_tasks(&file, &inner)?))) {
+            match flushes
+                .and_then(|flushes| Ok((flushes, self.read_included(task, &what, &inner)?)))
+            {
                 Ok((flushes, steps)) => {
-                    let file = file.display().to_string();
+                    let file = match &what {
+                        Included::File(file) => file.display().to_string(),
+                        Included::Role(args) => args
+                            .get("name")
+                            .or(args.get("role"))
+                            .map(ToString::to_string)
+                            .unwrap_or_default(),
+                    };
                     self.console.show(&Event::Include { file, hosts: hosts.clone(), item });
                     self.steps(&steps, &inner, &hosts).await?;
                     if flushes == Some(true) {
@@ -65,23 +76,43 @@ impl Run<'_> {
         Ok(())
     }
 
-    fn read_tasks(&self, file: &Path, ctx: &StepContext) -> Result<Steps, Mistake> {
+    fn read_included(
+        &self,
+        task: &Task,
+        what: &Included,
+        ctx: &StepContext,
+    ) -> Result<Steps, Mistake> {
         if ctx.passed.len() > DEEPEST_INCLUDES {
             let mistake =
                 Mistake::new(format!("includes are nested more than {DEEPEST_INCLUDES} deep"));
             return Err(mistake.fix("end the cycle with `when`, or repeat with `until`"));
         }
         let (playbook, play) = (self.playbook, ctx.batch.play);
-        let key = (play.folder.to_path_buf(), file.to_owned());
-        if let Some(steps) = self.task_files.borrow().get(&key) {
-            return Ok(steps.clone());
+        let key = match what {
+            Included::File(file) => Some(search_path(&ctx.levels, file, &play.folder)),
+            Included::Role(_) => None,
+        };
+        if let Some(steps) = key.as_ref().and_then(|key| self.task_files.borrow().get(key).cloned())
+        {
+            return Ok(steps);
         }
+        let (exports, magic) = &mut *ctx.batch.exports.borrow_mut();
+        let passed = Keywords { vars: task.keywords.vars.clone(), ..Keywords::default() };
         let loader =
             Loader::new(&playbook.replay, playbook.extra.clone(), &play.folder, &ctx.levels);
-        let (steps, is_reusable) =
-            loader.included_file(file).map_err(|mut mistakes| mistakes.swap_remove(0))?;
+        let loader = loader.during(play, exports.clone(), passed);
+        let included = match what {
+            Included::File(file) => loader.included_file(file),
+            Included::Role(args) => loader.included_role(task, Args(args.clone())),
+        };
+        let included = included.map_err(|mut mistakes| mistakes.swap_remove(0))?;
         playbook.take_warnings().into_iter().for_each(|warning| self.warn(warning));
-        self.task_files.borrow_mut().extend(is_reusable.then(|| (key, steps.clone())));
-        Ok(steps)
+        *exports = included.exports;
+        *magic = exports.magic().into();
+        self.add_handlers(ctx, included.handlers);
+        self.task_files
+            .borrow_mut()
+            .extend(key.filter(|_| included.is_reusable).map(|key| (key, included.steps.clone())));
+        Ok(included.steps)
     }
 }

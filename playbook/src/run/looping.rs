@@ -1,5 +1,6 @@
 //! A task's loop. Hosts take each item together.
 
+use std::cell::RefCell;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,7 +11,9 @@ use super::Run;
 use super::attempt::{HostItem, skip};
 use super::context::{PerHost, TaskContext, is_set, rendered};
 use super::outcome::{Effect, Outcome};
-use crate::action::{Action, Shape};
+use super::variables::secret_if;
+use crate::action::Shape;
+use crate::load::variables::check_name;
 use crate::model::Loop;
 use crate::template::value::{is_list, number, one_or_many, to_json};
 use crate::template::{Scope, finals};
@@ -19,6 +22,9 @@ use crate::{Error, Mistake, Status};
 /// One host's items, and its results so far.
 struct LoopCursor {
     host: String,
+    /// The names of the variables for the item and for its index.
+    names: (String, Option<String>),
+    has_read_vault: bool,
     items: Vec<Value>,
     all: Value,
     control: Control,
@@ -44,7 +50,14 @@ impl Run<'_> {
         let Some(looping) = &current.task.looping else {
             let entry = |host: &String| HostItem { host: host.clone(), item: Arc::default() };
             let entries: Vec<HostItem> = hosts.iter().map(entry).collect();
-            return Ok(hosts.iter().cloned().zip(self.attempt(current, &entries).await?).collect());
+            let show = |at: usize, _: &Scope, outcome: &mut Outcome| {
+                self.report(current, &hosts[at], outcome, None)
+            };
+            return Ok(hosts
+                .iter()
+                .cloned()
+                .zip(self.attempt(current, &entries, &show).await?)
+                .collect());
         };
         let mut cursors = Vec::new();
         let mut outcomes = Vec::new();
@@ -89,45 +102,49 @@ impl Run<'_> {
     ) -> Result<(), Error> {
         let pause = cursors.iter().map(|cursor| cursor.control.pause).max().filter(|_| index > 0);
         self.checkpoint.sleep_once(current.ctx.key("pause"), pause.unwrap_or_default()).await?;
-        let named: Vec<_> =
-            cursors.iter().map(|cursor| item_variables(looping, cursor, index)).collect();
-        let entry = |(cursor, named): (&&mut LoopCursor, &Vec<(&str, Value)>)| HostItem {
+        let entry = |cursor: &&mut LoopCursor| HostItem {
             host: cursor.host.clone(),
-            item: finals(named.clone()).into(),
+            item: secret_if(cursor.has_read_vault, finals(item_variables(cursor, index))).into(),
         };
-        let entries: Vec<HostItem> = cursors.iter().zip(&named).map(entry).collect();
-        let outcomes = self.attempt(current, &entries).await?;
+        let entries: Vec<HostItem> = cursors.iter().map(entry).collect();
+        let labels = RefCell::new(vec![Json::Null; entries.len()]);
+        let show = |at: usize, scope: &Scope, outcome: &mut Outcome| {
+            let cursor = &*cursors[at];
+            item_variables(cursor, index)
+                .iter()
+                .for_each(|(name, value)| outcome.set(name, to_json(value)));
+            outcome.has_read_vault |= cursor.has_read_vault;
+            let label = looping.control.get("label");
+            let label = label.map(|label| scope.render(label).unwrap_or_else(|_| label.literal()));
+            let label = to_json(label.as_ref().unwrap_or(&cursor.items[index]));
+            let label = if outcome.secret { Json::from(super::results::HIDDEN) } else { label };
+            self.report(current, &cursor.host, outcome, Some(label.clone()));
+            labels.borrow_mut()[at] = label;
+        };
+        let outcomes = self.attempt(current, &entries, &show).await?;
         let mut flushing = PerHost::new();
-        for (((cursor, entry), named), mut outcome) in
-            cursors.iter_mut().zip(&entries).zip(named).zip(outcomes)
+        for (((cursor, entry), label), mut outcome) in
+            cursors.iter_mut().zip(&entries).zip(labels.take()).zip(outcomes)
         {
-            named.iter().for_each(|(name, value)| outcome.set(name, to_json(value)));
             self.apply_effects(current, &entry.host, &outcome);
             let scope = self.item_scope(current, entry);
             let breaks = looping.control.get("break_when").filter(|_| !outcome.has_no_result);
             match breaks.map(|conditions| scope.first_false(conditions.one_or_many())) {
                 Some(Ok(blocker)) => cursor.is_over = blocker.is_none(),
-                Some(Err(mistake)) => {
-                    outcome.merge(json!({"failed": true, "msg": mistake.brief()}))
-                }
+                Some(Err(mistake)) => outcome.fail(&mistake),
                 None => {}
             }
-            let label = looping.control.get("label");
-            let label = label.map(|label| scope.render(label).unwrap_or_else(|_| label.literal()));
-            let label = to_json(label.as_ref().unwrap_or(&cursor.items[index]));
-            let label = if outcome.secret { Json::from(super::results::HIDDEN) } else { label };
             drop(scope);
             for effect in &mut outcome.effects {
                 if let Effect::Include { index: position, item, label: shown, .. } = effect {
                     (*position, *item, *shown) = (index, entry.item.clone(), Some(label.clone()));
                 }
             }
-            let flushes =
-                cursor.control.flushes && current.task.call.action != Action::IncludeTasks;
+            let flushes = cursor.control.flushes && !current.task.call.action.is_include();
             if flushes {
                 self.notify(current, entry, &mut outcome);
             }
-            self.report(current, &entry.host, &outcome, Some(label));
+            self.report(current, &entry.host, &mut outcome, Some(label));
             let stops = outcome.status() == Status::Unreachable
                 || (flushes && outcome.status() == Status::Failed);
             if stops && !outcome.ignored {
@@ -195,8 +212,15 @@ fn begin(
     let pause = Duration::from_secs_f64(pause.as_ref().and_then(number).unwrap_or(0.0));
     let (extended, all_items) = (flag("extended", false)?, flag("extended_allitems", true)?);
     let control = Control { extended, all_items, flushes: flag("flush_handlers", false)?, pause };
+    let name = |key| {
+        let name = rendered(looping.control.get(key), key, Shape::Text, scope).map_err(fail)?;
+        let name = name.map(|name| name.to_string());
+        name.as_deref().map_or(Ok(()), check_name).map(|()| name).map_err(fail)
+    };
     Ok(LoopCursor {
         host: host.into(),
+        names: (name("loop_var")?.unwrap_or("item".into()), name("index_var")?),
+        has_read_vault: scope.origin.has_read_vault(),
         items: one_or_many(&items),
         all: items,
         control,
@@ -205,16 +229,13 @@ fn begin(
     })
 }
 
-fn item_variables<'a>(
-    looping: &'a Loop,
-    cursor: &LoopCursor,
-    index: usize,
-) -> Vec<(&'a str, Value)> {
+fn item_variables(cursor: &LoopCursor, index: usize) -> Vec<(&str, Value)> {
+    let (variable, index_variable) = &cursor.names;
     let mut named = vec![
-        (looping.variable.as_str(), cursor.items[index].clone()),
-        ("ansible_loop_var", looping.variable.as_str().into()),
+        (variable.as_str(), cursor.items[index].clone()),
+        ("ansible_loop_var", variable.into()),
     ];
-    if let Some(name) = &looping.index_variable {
+    if let Some(name) = index_variable {
         named.extend([(name.as_str(), index.into()), ("ansible_index_var", name.into())]);
     }
     if cursor.control.extended {
@@ -252,8 +273,11 @@ fn sum_up(mut results: Vec<Outcome>, has_notified: bool) -> Outcome {
         () if skipped => json!({"msg": "All items skipped"}),
         () => json!({"msg": "All items completed"}),
     });
-    let mut bad =
-        results.iter().filter(|result| result.is("failed") || result.is("unreachable")).peekable();
+    let is_bad =
+        |result: &&Outcome| matches!(result.status(), Status::Failed | Status::Unreachable);
+    let mut bad = results.iter().filter(is_bad).peekable();
+    whole.is_pardoned = bad.peek().is_none();
+    whole.has_read_vault = results.iter().any(|result| result.has_read_vault);
     whole.ignored = bad.peek().is_some() && bad.all(|result| result.ignored);
     whole.secret = results.iter().any(|result| result.secret);
     whole.has_notified = has_notified;

@@ -7,6 +7,7 @@ use super::Run;
 use super::context::StepContext;
 use crate::Error;
 use crate::model::Task;
+use crate::role::role_of;
 
 impl Run<'_> {
     pub(super) async fn meta(
@@ -40,15 +41,25 @@ impl Run<'_> {
                 self.flush_handlers(ctx.at("handlers"), &chosen).await?
             }
             "end_host" => batch.ended.borrow_mut().extend(chosen),
+            "end_role" if role_of(&ctx.levels).is_some() && !ctx.in_handler() => {
+                batch.left_role.borrow_mut().extend(chosen)
+            }
+            "end_role" => {
+                let mistake = task.at.mistake("`end_role` works only among a role's tasks");
+                chosen
+                    .iter()
+                    .for_each(|host| self.fail_outside_tasks(ctx, host, &task.title(), &mistake));
+            }
             "end_batch" if for_all => batch.ended.borrow_mut().extend(batch.hosts.iter().cloned()),
             "end_play" if for_all => {
                 batch.ended.borrow_mut().extend(batch.play_hosts.iter().cloned())
             }
             "clear_facts" => chosen.iter().for_each(|host| {
                 self.change_host(host, |own| own.facts = Arc::default());
-                self.store_facts(host, &Default::default());
+                self.store_facts(host, &Default::default(), false);
             }),
             "clear_host_errors" if for_all => {
+                batch.clearings.set(batch.clearings.get() + 1);
                 let cleared: HashSet<&String> = batch.play_hosts.iter().collect();
                 self.failed.borrow_mut().retain(|host| !cleared.contains(host));
                 self.unreachable.borrow_mut().retain(|host| !cleared.contains(host));

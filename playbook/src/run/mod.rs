@@ -15,6 +15,7 @@ mod flow;
 mod follow;
 mod handlers;
 mod include;
+mod include_vars;
 mod local;
 mod looping;
 mod meta;
@@ -22,14 +23,15 @@ mod outcome;
 mod plan;
 mod play;
 mod presence;
+mod prompts;
 mod request;
 mod results;
 mod start;
 mod variables;
 
-use std::cell::{OnceCell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::{BTreeMap, HashMap, HashSet};
-use std::path::PathBuf;
+use std::path::Path;
 use std::sync::Arc;
 
 use hostq_producer::{Client, JobId};
@@ -52,8 +54,14 @@ struct Run<'a> {
     globals: RefCell<Arc<Globals>>,
     follower: follow::Follower<'a>,
     localhost: tokio::sync::OnceCell<()>,
-    /// The included files read so far, by the playbook's folder and their own path.
-    task_files: RefCell<HashMap<(PathBuf, PathBuf), Steps>>,
+    /// The included files read so far, by their own path and where they look for other files.
+    task_files: RefCell<HashMap<Vec<Arc<Path>>, Steps>>,
+    /// Whether the play began under release 1. It then keeps that release's steps, or it could not resume.
+    is_from_release_1: bool,
+    /// The name in `--start-at-task`, until a batch has got to that task.
+    start_at: Cell<Option<&'a str>>,
+    /// What `set_stats` has been given, by host; `_run` is for the whole run.
+    stats: RefCell<BTreeMap<String, outcome::Fields>>,
     /// Hosts that have failed with no `rescue` to come. Their `always` sections still run.
     failed: RefCell<HashSet<String>>,
     unreachable: RefCell<HashSet<String>>,

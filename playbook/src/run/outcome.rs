@@ -1,10 +1,12 @@
 //! A task's result on one host, in the shape that Ansible registers.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use hostq_producer::{JobId, State, TaskStatus};
 use jiff::Timestamp;
+use minijinja::Value;
 use serde_json::{Value as Json, json};
 
 use crate::payload::SKIPPED;
@@ -21,10 +23,20 @@ pub(super) struct Outcome {
     pub has_no_result: bool,
     pub speaks: bool,
     pub secret: bool,
+    /// It may hold something of a vault's.
+    pub has_read_vault: bool,
     pub ignored: bool,
+    /// Its `until` never came true. That fails the task, unless `failed_when` has said otherwise.
+    pub is_out_of_retries: bool,
+    /// Its fields say `failed`, but the host goes on.
+    pub is_pardoned: bool,
+    /// It has been reported as it is now.
+    pub is_shown: bool,
     /// This is the outcome of a whole loop. Its items' effects have been applied already.
     pub is_summary: bool,
     pub has_notified: bool,
+    /// What `--diff` shows.
+    pub diff: Option<String>,
     pub delegate: Option<String>,
     pub job: Option<JobId>,
 }
@@ -35,17 +47,50 @@ pub(super) enum Effect {
     Set(Vars),
     IncludeVars(Vars),
     Facts(Fields),
-    AddHost { name: String, groups: Vec<String>, vars: Vars },
-    Include { file: PathBuf, index: usize, item: Arc<Vars>, label: Option<Json> },
+    /// `parents` are those of each of the `groups`.
+    AddHost {
+        name: String,
+        groups: Vec<String>,
+        parents: Vec<String>,
+        vars: Vars,
+    },
+    Stats {
+        data: Fields,
+        per_host: bool,
+        aggregate: bool,
+    },
+    Include {
+        what: Included,
+        index: usize,
+        item: Arc<Vars>,
+        label: Option<Json>,
+    },
+}
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Included {
+    File(PathBuf),
+    /// The arguments of an `include_role`.
+    Role(BTreeMap<String, Value>),
 }
 
 /// Which of Ansible's result shapes to make from a job's row.
 #[derive(Clone)]
 pub(super) enum ResultForm {
-    Command { cmd: Json, strips: bool, guarded: bool },
-    Raw { guarded: bool },
+    Command {
+        cmd: Json,
+        strips: bool,
+        guarded: bool,
+    },
+    Raw {
+        guarded: bool,
+    },
     Module,
-    Ping(String),
+    /// A `command` or `script` under `--check`, of which only `creates` and `removes` have run.
+    Guards {
+        is_script: bool,
+    },
+    Ping(Json),
     Reboot,
     Connection,
 }
@@ -71,6 +116,12 @@ impl Outcome {
         Self::void(json!({"unreachable": true, "msg": why}))
     }
 
+    /// Fails it for something that came after its action.
+    pub fn fail(&mut self, mistake: &Mistake) {
+        self.merge(json!({"failed": true, "msg": mistake.brief()}));
+        (self.is_pardoned, self.is_shown) = (false, false);
+    }
+
     pub fn merge(&mut self, fields: Json) {
         if let Json::Object(fields) = fields {
             self.fields.extend(fields);
@@ -94,7 +145,8 @@ impl Outcome {
             ("skipped", Status::Skipped),
             ("changed", Status::Changed),
         ];
-        ranked.into_iter().find(|(name, _)| self.is(name)).map_or(Status::Ok, |(_, status)| status)
+        let counts = |name: &str| self.is(name) && !(name == "failed" && self.is_pardoned);
+        ranked.into_iter().find(|(name, _)| counts(name)).map_or(Status::Ok, |(_, status)| status)
     }
 
     pub fn went_well(&self) -> bool {
@@ -110,6 +162,21 @@ impl Outcome {
                 ResultForm::Command { .. } | ResultForm::Raw { .. },
             ) => process(row, form, &reason),
             (State::Succeeded | State::Failed, ResultForm::Module) => module(row, &reason),
+            (State::Succeeded, ResultForm::Guards { is_script }) => {
+                let (stdout, would_run) = (row.stdout.trim_end(), !row.stdout.starts_with(SKIPPED));
+                let msg =
+                    if would_run { "Command would have run if not in check mode" } else { stdout };
+                let mut outcome = Self::of(
+                    json!({"changed": would_run, "rc": 0, "stdout": stdout, "stderr": "", "msg": msg}),
+                );
+                outcome
+                    .fields
+                    .extend((*is_script && !would_run).then(|| ("skipped".into(), true.into())));
+                outcome
+            }
+            (State::Succeeded, ResultForm::Ping(data)) if data == "crash" => {
+                Self::of(json!({"failed": true, "msg": "boom"}))
+            }
             (State::Succeeded, ResultForm::Ping(data)) => Self::of(json!({"ping": data})),
             (State::Succeeded, ResultForm::Connection) => Self::of(json!({})),
             (State::Succeeded, ResultForm::Reboot) => Self::of(

@@ -8,31 +8,33 @@ use serde_json::json;
 
 use super::Run;
 use super::context::{StepContext, TaskContext};
-use super::local;
 use super::outcome::{Outcome, ResultForm};
 use super::request::{Address, Request};
 use crate::action::{Action, Shape, short_name};
 use crate::inventory::{LOCALHOST, is_localhost};
 use crate::load::call::shape_of;
 use crate::model::Task;
-use crate::node::{Node, has_template};
+use crate::node::{Kind, Node, has_template};
 use crate::payload::{Args, Payload, Program};
 use crate::template::Scope;
 use crate::template::value::{boolean, is_omit, one_or_many, pairs, to_json};
-use crate::{Mistake, source, words};
+use crate::{Mistake, library, source, words};
 
 const TEN_MINUTES: Duration = Duration::from_secs(600);
 
 pub(super) enum Plan {
-    /// The action needs no host, and has run already.
-    Done(Outcome),
+    /// There is nothing to do.
+    Done(Box<Outcome>),
+    /// The action needs no host.
+    Local(Args),
     Remote(Box<Request>),
     Status {
         worker: Address,
         jid: String,
         cleans_up: bool,
     },
-    Pause(Args),
+    /// With its time limit.
+    Pause(Args, Option<Duration>),
 }
 
 pub(super) fn arguments(task: &Task, ctx: &StepContext, scope: &Scope) -> Result<Args, Mistake> {
@@ -82,24 +84,48 @@ impl Run<'_> {
     ) -> Result<Plan, Mistake> {
         let TaskContext { task, ctx, .. } = current;
         ctx.flag("run_once", scope).and(ctx.number("throttle", scope))?;
-        let args = arguments(task, ctx, scope)?;
+        let mut args = arguments(task, ctx, scope)?;
+        if let Some(unjoined) = task.call.unjoined.as_ref().filter(|_| self.is_from_release_1) {
+            args.0.insert("cmd".into(), scope.render(unjoined)?);
+        }
         let action = &task.call.action;
         let checks = ctx.flag("check_mode", scope)?;
-        let json_args =
-            || args.0.iter().map(|(name, value)| (name.clone(), to_json(value))).collect();
         let module = |name: &str, args| Payload::new(Program::Module(name.into(), args));
+        let done = |fields| Ok(Plan::Done(Outcome::of(fields).into()));
         let guarded = args.get("creates").or(args.get("removes")).is_some();
         let own_scope =
             delegate.map(|delegate| self.delegate_scope(current, host, delegate, scope));
         let connection = Connection { scope: own_scope.as_ref().unwrap_or(scope), task };
         let address = connection.address(ctx, scope, delegate.unwrap_or(host))?;
+        if matches!(action, Action::Shell | Action::Raw) && args.get("executable").is_none() {
+            args.0.extend(
+                connection
+                    .variable("ansible_shell_executable")?
+                    .map(|it| ("executable".into(), it)),
+            );
+        }
+        let json_args =
+            || args.0.iter().map(|(name, value)| (name.clone(), to_json(value))).collect();
         let (mut offline_limit, mut delays) = Default::default();
         let (mut payload, form) = match action {
-            Action::Command | Action::Shell | Action::Raw | Action::Script | Action::Reboot
+            Action::Command | Action::Shell | Action::Script if checks && guarded => (
+                Payload::of_guards(&args),
+                ResultForm::Guards { is_script: *action == Action::Script },
+            ),
+            Action::Command
+            | Action::Shell
+            | Action::Raw
+            | Action::Script
+            | Action::WaitForConnection
                 if checks =>
             {
-                let skipped = json!({"skipped": true, "rc": 0, "stdout": "", "stderr": "", "msg": "not run in check mode"});
-                return Ok(Plan::Done(Outcome::of(skipped)));
+                let msg = "Command would have run if not in check mode";
+                return done(
+                    json!({"skipped": true, "rc": 0, "stdout": "", "stderr": "", "stdout_lines": [], "stderr_lines": [], "msg": msg}),
+                );
+            }
+            Action::Reboot if checks => {
+                return done(json!({"changed": true, "elapsed": 0, "rebooted": true}));
             }
             Action::Command | Action::Shell => {
                 let (payload, cmd) = Payload::of_command(action, &args)?;
@@ -116,14 +142,29 @@ impl Run<'_> {
             Action::Script => (script(&args, scope)?, ResultForm::Raw { guarded }),
             Action::Ping => (
                 module("ping", json!({})),
-                ResultForm::Ping(args.text("data").unwrap_or("pong".into())),
+                ResultForm::Ping(
+                    args.get("data").map_or("pong".into(), |data| data.to_string().into()),
+                ),
             ),
             Action::Setup => (module("setup", json_args()), ResultForm::Module),
-            Action::Module(name) => {
-                let mut payload = module(name, json_args());
-                if let (true, Program::Module(_, args)) = (checks, &mut payload.program) {
-                    args["_ansible_check_mode"] = true.into();
+            Action::Module(_) | Action::Library(_) => {
+                let mut args: serde_json::Value = json_args();
+                for (name, is_on) in [
+                    ("_ansible_check_mode", checks),
+                    ("_ansible_diff", ctx.flag("diff", scope)? && !self.is_from_release_1),
+                ] {
+                    args.as_object_mut()
+                        .into_iter()
+                        .filter(|_| is_on)
+                        .for_each(|it| _ = it.insert(name.into(), true.into()));
                 }
+                let mut payload = match action {
+                    Action::Library(file) => {
+                        library::payload(file, args, &self.playbook.replay.inputs)?
+                    }
+                    Action::Module(name) => module(name, args),
+                    _ => unreachable!(),
+                };
                 let python =
                     connection.variable("ansible_python_interpreter")?.map(|path| path.to_string());
                 payload.env.extend(python.map(|path| ("ANSIBLE_PYTHON_INTERPRETER".into(), path)));
@@ -146,27 +187,27 @@ impl Run<'_> {
                 let cleans_up = args.text("mode").as_deref() == Some("cleanup");
                 return Ok(Plan::Status { worker: address, jid, cleans_up });
             }
-            Action::Pause => return Ok(Plan::Pause(args)),
-            _ => {
-                return local::execute(task, host, &args, scope, self.playbook.options.verbosity)
-                    .map(Plan::Done);
-            }
+            Action::Pause => return Ok(Plan::Pause(args, ctx.limit("timeout", scope)?)),
+            _ => return Ok(Plan::Local(args)),
         };
         let limit = ctx.limit("async", scope)?;
         let detaches = limit.is_some() && ctx.number("poll", scope)? == Some(0.0);
         let timeout = ctx.limit("timeout", scope)?.filter(|_| !detaches);
         payload.timeout = [payload.timeout, limit, timeout].into_iter().flatten().min();
-        // A worker's built-ins cannot keep output on the host, so under `no_log` they are not
+        // A worker's built-ins cannot keep output on the host, so with secrets they are not
         // confidential, and get no `environment`.
         let is_built_in =
             matches!(action, Action::Ping | Action::WaitForConnection | Action::Setup);
-        payload.confidential = scope.origin.secret && !is_built_in;
-        if !(is_built_in || *action == Action::Reboot)
-            || (*action == Action::Setup && !scope.origin.secret)
-        {
-            payload.env.extend(environment(current, scope)?);
-            payload.user = connection.user(ctx, scope)?;
+        if !(is_built_in || *action == Action::Reboot) || *action == Action::Setup {
+            let (env, user) = (environment(current, scope)?, connection.user(ctx, scope)?);
+            if !(is_built_in && scope.origin.is_confidential()) {
+                payload.env.extend(env);
+                payload.user = user;
+            }
         }
+        let has_read_vault =
+            scope.origin.has_read_vault() || connection.scope.origin.has_read_vault();
+        payload.confidential = (scope.origin.secret || has_read_vault) && !is_built_in;
         payload
             .job(address.0.last().filter(|name| *name == LOCALHOST).map_or("host", String::as_str))
             .check()
@@ -179,6 +220,7 @@ impl Run<'_> {
         let is_read = has_conditions
             || task.register.is_some()
             || matches!(form, ResultForm::Module)
+            || (has_read_vault && !scope.origin.secret)
             || (guarded && payload.confidential);
         let is_async = limit.is_some();
         Ok(Plan::Remote(
@@ -196,8 +238,9 @@ struct Connection<'a> {
 
 impl Connection<'_> {
     fn variable(&self, name: &str) -> Result<Option<Value>, Mistake> {
-        let value =
-            self.scope.has(name).then(|| self.scope.evaluate(name, &self.task.at)).transpose()?;
+        // The first layer has only what is implied when nothing else is said.
+        let is_set = self.scope.layers[1..].iter().any(|layer| layer.contains_key(name));
+        let value = is_set.then(|| self.scope.evaluate(name, &self.task.at)).transpose()?;
         Ok(value.filter(|value| !value.is_none()))
     }
 
@@ -228,16 +271,25 @@ impl Connection<'_> {
 
 fn environment(current: TaskContext, scope: &Scope) -> Result<BTreeMap<String, String>, Mistake> {
     let mut env = BTreeMap::new();
-    for node in current.ctx.all("environment") {
-        let maps = match scope.render(node) {
-            // `environment` may use the facts that this task is about to gather.
-            Err(unrendered)
-                if unrendered.undefined && current.task.call.action == Action::Setup =>
-            {
-                continue;
+    let render = |node: &Node| match scope.render(node) {
+        // `environment` may use the facts that this task is about to gather.
+        Err(unrendered) if unrendered.undefined && current.task.call.action == Action::Setup => {
+            Ok(None)
+        }
+        rendered => rendered.map(Some),
+    };
+    for node in current.ctx.all("environment").flat_map(Node::one_or_many) {
+        if let Kind::Map(entries) = &node.kind {
+            for (name, value) in entries.iter() {
+                env.extend(
+                    render(value)?
+                        .filter(|it| !is_omit(it))
+                        .map(|it| (name.name(), it.to_string())),
+                );
             }
-            rendered => one_or_many(&rendered?),
-        };
+            continue;
+        }
+        let maps = render(node)?.as_ref().map(one_or_many).unwrap_or_default();
         for map in maps.iter().filter(|map| !map.is_none() && !is_omit(map)) {
             let entries = pairs(map).map_err(|_| node.at.mistake("`environment` must be a map"))?;
             env.extend(entries.iter().map(|(name, value)| (name.to_string(), value.to_string())));

@@ -10,14 +10,15 @@ use super::context::{Batch, StepContext, is_set, rendered};
 use crate::action::Shape;
 use crate::load::variables;
 use crate::model::Play;
+use crate::template::Vars;
 use crate::template::value::one_or_many;
-use crate::template::{Scope, Vars};
 use crate::{Error, Event, Mistake, source};
 
 /// A play's keywords, rendered.
 struct PlaySettings {
     name: String,
     hosts: Vec<String>,
+    answers: Arc<Vars>,
     serial: Vec<String>,
     max_fail_percentage: Option<f64>,
     gathers: bool,
@@ -36,7 +37,8 @@ impl Run<'_> {
         for (index, play) in self.playbook.loaded.plays.iter().enumerate() {
             self.enter_play(play);
             // An earlier play may yet supply a later one's variables or hosts.
-            match pattern(play, &self.play_scope(play)) {
+            match play.pattern(&self.play_scope(play, Arc::default())) {
+                _ if !play.prompts.is_empty() && play.hosts.is_templated() => {}
                 Err(mistake) if index == 0 => return Err(mistake.into()),
                 Ok(pattern)
                     if index == 0
@@ -53,17 +55,13 @@ impl Run<'_> {
         Ok(())
     }
 
-    fn settings(&self, play: &Play) -> Result<PlaySettings, Mistake> {
-        let scope = self.play_scope(play);
+    async fn settings(&self, play: &Play, index: usize) -> Result<PlaySettings, Mistake> {
+        let answers = Arc::new(self.vars_prompt(play, index).await?);
+        let scope = self.play_scope(play, answers.clone());
         let setting = |name| rendered(play.setting(name), name, Shape::Any, &scope);
         let text = |name| Ok::<_, Mistake>(setting(name)?.map(|value| value.to_string()));
-        let pattern = pattern(play, &scope)?;
-        let inventory = self.inventory.borrow();
-        let mut hosts = inventory.select(&pattern, false)?;
-        if let Some(limit) = &self.playbook.limit {
-            let allowed = limit.select(&inventory, false)?;
-            hosts.retain(|host| allowed.contains(host));
-        }
+        let pattern = play.pattern(&scope)?;
+        let mut hosts = self.playbook.hosts_of(&pattern, &self.inventory.borrow())?;
         match text("order")?.as_deref() {
             None | Some("inventory") => {}
             Some("reverse_inventory") => hosts.reverse(),
@@ -80,6 +78,7 @@ impl Run<'_> {
         Ok(PlaySettings {
             name: name.map_or(pattern, |name| name.to_string()),
             hosts,
+            answers,
             serial: setting("serial")?
                 .iter()
                 .flat_map(one_or_many)
@@ -90,14 +89,14 @@ impl Run<'_> {
                 .map_err(|_| "`max_fail_percentage` must be a number".to_owned())?,
             gathers: is_set(play.setting("gather_facts"), "gather_facts", &scope)?.unwrap_or(true),
             forces_handlers: is_set(play.setting("force_handlers"), "force_handlers", &scope)?
-                .unwrap_or(false),
+                .unwrap_or(self.playbook.options.force_handlers),
             in_step: text("strategy")?.is_none_or(|strategy| strategy == "linear"),
         })
     }
 
     pub(super) async fn play(&self, play: &Play, index: usize) -> Result<(), Error> {
         self.enter_play(play);
-        let planned = self.settings(play).and_then(|settings| {
+        let planned = self.settings(play, index).await.and_then(|settings| {
             Ok((batch_sizes(&settings.serial, settings.hosts.len())?, settings))
         });
         let (sizes, settings) = match planned {
@@ -127,6 +126,14 @@ impl Run<'_> {
                 ),
                 caught: Default::default(),
                 ended: &ended,
+                answers: settings.answers.clone(),
+                exports: (play.exports.clone(), play.exports.magic().into()).into(),
+                handlers: Vec::from_iter(play.handlers.iter().map(|it| (it.clone(), Vec::new())))
+                    .into(),
+                roles_run: Default::default(),
+                left_role: Default::default(),
+                started: Default::default(),
+                clearings: Default::default(),
                 notified: Default::default(),
                 semaphores: Default::default(),
             };
@@ -147,6 +154,9 @@ impl Run<'_> {
                 try_join_all(hosts.iter().map(alone)).await?;
             }
             self.name_unrun_handlers(&ctx);
+            if !batch.started.borrow().is_empty() {
+                self.start_at.set(None);
+            }
             let has_more = !waiting.is_empty() || index + 1 < self.playbook.loaded.plays.len();
             if has_more && entering.iter().all(|host| self.is_out(host)) {
                 self.stop("no host is left in this batch");
@@ -209,12 +219,6 @@ impl Run<'_> {
             }
         }
     }
-}
-
-fn pattern(play: &Play, scope: &Scope) -> Result<String, Mistake> {
-    let terms = one_or_many(&scope.render(&play.hosts)?);
-    let terms = terms.iter().flat_map(one_or_many).map(|term| term.to_string());
-    Ok(terms.collect::<Vec<_>>().join(","))
 }
 
 /// The last size repeats. A share is rounded down, but is at least one host; zero is everyone.

@@ -9,9 +9,12 @@ use super::Run;
 use super::attempt::HostItem;
 use super::context::{StepContext, TaskContext};
 use super::outcome::{Effect, Outcome};
+use super::variables::secret_if;
 use crate::action::{Action, short_name};
 use crate::inventory::{LOCALHOST, is_localhost};
 use crate::model::Task;
+use crate::outline::qualified;
+use crate::role::role_of;
 use crate::template::value::from_fields;
 use crate::template::{Scope, finals};
 use crate::{Event, Mistake, Report, Status};
@@ -19,11 +22,14 @@ use crate::{Event, Mistake, Report, Status};
 pub(super) const HIDDEN: &str = "(hidden by no_log)";
 
 impl Run<'_> {
-    /// The task's name, with as much of it rendered as can be. Under `no_log` it stays as written.
-    pub(super) fn title(&self, task: &Task, scope: &Scope) -> String {
+    /// The task's name, with as much of it rendered as can be. It names the task's jobs in the history,
+    /// so under `no_log`, or with something of a vault's in it, it stays as written.
+    pub(super) fn title(&self, task: &Task, ctx: &StepContext, scope: &Scope) -> String {
         let name = task.name.as_ref().filter(|_| !scope.origin.secret);
-        let rendered = name.and_then(|name| scope.render(name).ok());
-        rendered.map_or_else(|| task.title(), |name| name.to_string())
+        let rendered = name
+            .and_then(|name| scope.render(name).ok())
+            .filter(|_| !scope.origin.has_read_vault());
+        qualified(rendered.map_or_else(|| task.title(), |name| name.to_string()), &ctx.levels)
     }
 
     /// Applies the outcomes, and returns those that include a file. With `is_once`, one host ran
@@ -52,9 +58,9 @@ impl Run<'_> {
                     self.apply_effects(current, sharer, &outcome);
                 }
             }
-            self.report(current, &host, &outcome, None);
+            self.report(current, &host, &mut outcome, None);
             self.tally(current.ctx, &host, &outcome);
-            if outcome.went_well() && current.task.call.action == Action::IncludeTasks {
+            if outcome.went_well() && current.task.call.action.is_include() {
                 includes.push((host, outcome));
             } else if !outcome.went_well()
                 && !outcome.ignored
@@ -97,7 +103,8 @@ impl Run<'_> {
 
     fn register(&self, current: TaskContext, host: &str, outcome: &Outcome) {
         if let Some(name) = &current.task.register {
-            self.set_variables(host, finals([(name.as_str(), from_fields(&outcome.fields))]));
+            let vars = finals([(name.as_str(), from_fields(&outcome.fields))]);
+            self.set_variables(host, secret_if(outcome.has_read_vault, vars));
         }
     }
 
@@ -112,34 +119,58 @@ impl Run<'_> {
         let owner = delegate.map_or(host, |name| if is_localhost(name) { LOCALHOST } else { name });
         for effect in outcome.effects.iter().filter(|_| outcome.went_well() || outcome.is_summary) {
             match effect {
-                Effect::Set(vars) => self.set_variables(owner, vars.clone()),
+                Effect::Set(vars) => {
+                    self.set_variables(owner, secret_if(outcome.has_read_vault, vars.clone()))
+                }
                 Effect::IncludeVars(vars) => {
                     self.change_host(owner, |own| {
                         Arc::make_mut(&mut own.included).extend(vars.clone())
                     });
                 }
-                Effect::Facts(facts) => self.store_facts(owner, facts),
-                Effect::AddHost { name, groups, vars } => {
+                Effect::Facts(facts) => self.store_facts(owner, facts, outcome.has_read_vault),
+                Effect::AddHost { name, groups, parents, vars } => {
                     let mut inventory = self.inventory.borrow_mut();
-                    inventory.add_host("all", name, vars.clone());
-                    groups
-                        .iter()
-                        .for_each(|group| inventory.add_host(group, name, Default::default()));
+                    inventory.add_host(
+                        "all",
+                        name,
+                        secret_if(outcome.has_read_vault, vars.clone()),
+                    );
+                    for group in groups {
+                        inventory.add_host(group, name, Default::default());
+                        let added = parents
+                            .iter()
+                            .try_for_each(|it| inventory.add_child(it, group, &current.task.at));
+                        added.unwrap_or_else(|cycle| self.warn(cycle.brief()));
+                    }
                 }
-                Effect::Include { .. } => {}
+                Effect::Stats { data, per_host, aggregate } if !outcome.secret => {
+                    let mut stats = self.stats.borrow_mut();
+                    let own =
+                        stats.entry(if *per_host { host } else { "_run" }.into()).or_default();
+                    for (name, value) in data {
+                        let earlier = own.get(name).filter(|_| *aggregate);
+                        own.insert(
+                            name.clone(),
+                            earlier.map_or(value.clone(), |earlier| sum(earlier, value)),
+                        );
+                    }
+                }
+                Effect::Stats { .. } | Effect::Include { .. } => {}
             }
         }
         self.register(current, host, outcome);
     }
 
+    /// Shows an outcome, unless it has been shown as it is.
     pub(super) fn report(
         &self,
         current: TaskContext,
         host: &str,
-        outcome: &Outcome,
+        outcome: &mut Outcome,
         item: Option<Json>,
     ) {
-        if current.task.call.action != Action::IncludeTasks || !outcome.went_well() {
+        let is_silent = current.task.call.action.is_include() && outcome.went_well();
+        if !std::mem::replace(&mut outcome.is_shown, true) && !is_silent {
             self.show_result(
                 current.name,
                 short_name(&current.task.call.written),
@@ -182,11 +213,17 @@ impl Run<'_> {
             job: outcome.job,
             result,
             speaks: outcome.speaks && !outcome.secret,
+            diff: outcome.diff.clone().filter(|diff| !outcome.secret && !diff.is_empty()),
+            out_of_retries: outcome.is_out_of_retries,
             summary: outcome.is_summary,
         }));
     }
 
     fn tally(&self, ctx: &StepContext, host: &str, outcome: &Outcome) {
+        let role = role_of(&ctx.levels).filter(|_| outcome.status() != Status::Skipped);
+        if let Some(identity) = role.and_then(|role| role.identity.clone()) {
+            ctx.batch.roles_run.borrow_mut().entry((identity, host.into())).or_insert(false);
+        }
         let mut tallies = self.tallies.borrow_mut();
         let tally = tallies.entry(host.into()).or_default();
         match outcome.status() {
@@ -220,7 +257,7 @@ impl Run<'_> {
         let task = Value::from_pairs([("name", task), ("action", action)]);
         let result = from_fields(&outcome.fields);
         let vars = finals([("ansible_failed_task", task), ("ansible_failed_result", result)]);
-        self.set_variables(host, vars);
+        self.set_variables(host, secret_if(outcome.has_read_vault, vars));
     }
 
     /// Fails a host for something that is not an action's result.
@@ -260,5 +297,23 @@ impl Run<'_> {
             batch.caught.borrow_mut().clear();
         }
         self.update_host_lists(batch);
+    }
+}
+
+/// As `set_stats` adds to a value. One of another type changes nothing.
+fn sum(earlier: &Json, more: &Json) -> Json {
+    match (earlier, more) {
+        (Json::Number(a), Json::Number(b)) => {
+            match a.as_i64().zip(b.as_i64()).and_then(|(a, b)| a.checked_add(b)) {
+                Some(whole) => whole.into(),
+                None => a.as_f64().zip(b.as_f64()).map(|(a, b)| a + b).into(),
+            }
+        }
+        (Json::String(a), Json::String(b)) => format!("{a}{b}").into(),
+        (Json::Array(a), Json::Array(b)) => [&a[..], b].concat().into(),
+        (Json::Object(a), Json::Object(b)) => {
+            Json::Object(a.clone().into_iter().chain(b.clone()).collect())
+        }
+        _ => earlier.clone(),
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{pin::pin, sync::Arc};
 
-use hostq_producer::{Client, Host, JobId};
+use hostq_producer::{Client, JobId};
 
 use super::{Run, checkpoint::Checkpoint, follow::Follower, presence};
 use crate::{Console, Error, Event, Playbook, Recap, inventory::RosterEntry, template::Globals};
@@ -34,12 +34,11 @@ impl Playbook {
         };
         let (hosts, checkpoint) = unless(&mut interrupt, opening).await?;
         let playbook = &self;
+        let is_from_release_1 = replay.get::<Vec<RosterEntry>>("roster").is_some()
+            && replay.get::<bool>("single pass of handlers").is_none();
         let roster: Vec<RosterEntry> = replay.get("roster").unwrap_or_else(|| {
-            let entry = |host: &Host| RosterEntry {
-                name: host.name.to_string(),
-                labels: host.labels.clone(),
-            };
-            let roster: Vec<RosterEntry> = hosts.iter().map(entry).collect();
+            let roster = RosterEntry::all(&hosts);
+            replay.note("single pass of handlers".into(), true.into());
             replay.note("roster".into(), serde_json::json!(roster));
             roster
         });
@@ -64,6 +63,9 @@ impl Playbook {
             },
             localhost: Default::default(),
             task_files: Default::default(),
+            is_from_release_1,
+            start_at: playbook.options.start_at_task.as_deref().into(),
+            stats: Default::default(),
             failed: Default::default(),
             unreachable: Default::default(),
             failed_at: Default::default(),
@@ -98,7 +100,7 @@ impl Run<'_> {
     async fn until_cancelled(&self) -> Result<Recap, Error> {
         let plays = async {
             for (index, play) in self.playbook.loaded.plays.iter().enumerate() {
-                if self.stopped.get().is_none() {
+                if self.stopped.get().is_none() && index >= self.playbook.first_play {
                     self.play(play, index).await?;
                 }
             }

@@ -7,8 +7,11 @@ use minijinja::Value;
 use super::Run;
 use super::context::{Batch, StepContext, TaskContext};
 use super::outcome::Fields;
-use crate::model::Play;
+use crate::inventory::is_localhost;
+use crate::model::{Keywords, Play};
+use crate::node::Node;
 use crate::place::Place;
+use crate::role::{role_of, search_path};
 use crate::template::value::{from_json, pairs};
 use crate::template::{HostVars, Origin, Scope, Var, Vars, finals};
 
@@ -22,22 +25,21 @@ const NOT_FROM_A_HOST: [&str; 6] = [
     "ansible_facts",
 ];
 
-impl Run<'_> {
-    fn origin(&self, play: &Play, host: &str, at: &Place) -> Origin {
-        Origin::new(&self.playbook.replay, host, vec![at.folder().into(), play.folder.clone()])
+fn marked(var: Var, is_secret: bool) -> Var {
+    match var {
+        Var::Final(value) if is_secret => Var::Secret(value),
+        other => other,
     }
+}
 
-    /// For the keywords of a play, which belong to no host.
-    pub(super) fn play_scope(&self, play: &Play) -> Scope {
-        let written = play.levels.iter().map(|level| &level.vars).chain([&play.known_vars_files]);
-        let origin = self.origin(play, "", &play.hosts.at);
-        Scope::new(
-            self.globals.borrow().clone(),
-            "",
-            written.cloned().collect(),
-            Vec::new(),
-            origin,
-        )
+/// Values that were made from a vault's must be kept out of the history as those are.
+pub(super) fn secret_if(is_secret: bool, vars: Vars) -> Vars {
+    vars.into_iter().map(|(name, var)| (name, marked(var, is_secret))).collect()
+}
+
+impl Run<'_> {
+    pub(super) fn play_scope(&self, play: &Play, answers: Arc<Vars>) -> Scope {
+        play.scope(self.globals.borrow().clone(), &self.playbook.replay, answers)
     }
 
     pub(super) fn scope(&self, ctx: &StepContext, host: &str, at: &Place) -> Scope {
@@ -64,17 +66,33 @@ impl Run<'_> {
         host: &str,
         at: &Place,
     ) -> Scope {
-        let play = ctx.batch.play;
-        let mut written: Vec<Arc<Vars>> =
-            ctx.levels.iter().map(|level| level.vars.clone()).collect();
-        if let Some(from_files) = ctx.batch.vars_files.borrow().get(host) {
-            written.insert(play.levels.len(), from_files.clone());
-        }
-        let passed = ctx.passed.iter().filter_map(|passed| passed.get(host).cloned()).collect();
-        let origin = self.origin(play, host, at);
-        let mut scope = Scope::new(self.globals.borrow().clone(), owner, written, passed, origin);
-        // A task sees this default, and `hostvars` does not.
-        scope.layers.insert(0, finals([("ansible_host", owner.into())]).into());
+        let (batch, role) = (ctx.batch, role_of(&ctx.levels));
+        let (of_play, inner) = ctx.levels.split_at(batch.play.levels.len());
+        let (exports, role_names) = &*batch.exports.borrow();
+        let vars = |level: &Arc<Keywords>| level.vars.clone();
+        let written = (of_play.iter().map(vars))
+            .chain([batch.answers.clone()])
+            .chain(batch.vars_files.borrow().get(host).cloned())
+            .chain([exports.vars.clone(), role_names.clone()])
+            .chain(role.map(|role| role.vars.clone()))
+            .chain(inner.iter().map(vars));
+        let passed = ctx.passed.iter().filter_map(|passed| passed.get(host).cloned());
+        let passed = role.map(|role| role.params.clone()).into_iter().chain(passed).collect();
+        let folders = search_path(&ctx.levels, at.folder(), &batch.play.folder);
+        let as_text = Value::from_iter(folders.iter().map(|folder| folder.display().to_string()));
+        let origin = Origin::new(&self.playbook.replay, host, folders);
+        let mut scope =
+            Scope::new(self.globals.borrow().clone(), owner, written.collect(), passed, origin);
+        // A task sees these defaults, and `hostvars` does not.
+        let connection =
+            ctx.all("connection").next_back().and_then(Node::plain_text).unwrap_or("ssh");
+        let implicit = finals([
+            ("ansible_host", owner.into()),
+            ("ansible_connection", if is_localhost(owner) { "local" } else { connection }.into()),
+            ("ansible_search_path", as_text),
+        ]);
+        let defaults = [implicit.into(), exports.defaults.clone()].into_iter();
+        scope.layers.splice(0..0, defaults.chain(role.map(|role| role.defaults.clone())));
         // If `no_log` cannot be rendered, take it as true, so that no secret is shown.
         scope.origin.secret = ctx.flag("no_log", &scope).unwrap_or(true);
         scope
@@ -89,12 +107,14 @@ impl Run<'_> {
         self.change_host(host, |own| Arc::make_mut(&mut own.set).extend(vars));
     }
 
-    pub(super) fn store_facts(&self, host: &str, facts: &Fields) {
+    /// With `is_secret`, they were made from a vault's values.
+    pub(super) fn store_facts(&self, host: &str, facts: &Fields, is_secret: bool) {
         self.change_host(host, |own| {
             let known = Arc::make_mut(&mut own.facts);
-            let mut all = match known.get("ansible_facts") {
-                Some(Var::Final(all)) => pairs(all).unwrap_or_default(),
-                _ => Vec::new(),
+            let (mut all, were_secret) = match known.get("ansible_facts") {
+                Some(Var::Final(all)) => (pairs(all).unwrap_or_default(), false),
+                Some(Var::Secret(all)) => (pairs(all).unwrap_or_default(), true),
+                _ => (Vec::new(), false),
             };
             for (name, value) in
                 facts.iter().filter(|(name, _)| !NOT_FROM_A_HOST.contains(&name.as_str()))
@@ -102,9 +122,12 @@ impl Run<'_> {
                 let value = from_json(value);
                 let short = name.strip_prefix("ansible_").filter(|short| *short != "local");
                 all.push((short.unwrap_or(name).into(), value.clone()));
-                known.insert(name.clone(), Var::Final(value));
+                known.insert(name.clone(), marked(Var::Final(value), is_secret));
             }
-            known.insert("ansible_facts".into(), Var::Final(Value::from_pairs(all)));
+            known.insert(
+                "ansible_facts".into(),
+                marked(Var::Final(Value::from_pairs(all)), is_secret || were_secret),
+            );
         });
     }
 
@@ -118,7 +141,7 @@ impl Run<'_> {
         let (inventory, options) = (self.inventory.borrow(), &self.playbook.options);
         for (host, (vars, magic)) in inventory.variables() {
             self.change_host(&host, |own| (own.inventory, own.magic) = (vars.into(), magic.into()));
-            self.store_facts(&host, &Fields::new());
+            self.store_facts(&host, &Fields::new(), false);
         }
         let version =
             [("major", 2), ("minor", 19), ("revision", 0)].map(|(part, n)| (part, Value::from(n)));
@@ -127,8 +150,13 @@ impl Run<'_> {
         let tags = if options.tags.is_empty() { vec!["all".into()] } else { options.tags.clone() };
         self.set_magic([
             ("groups", inventory.groups()),
-            ("ansible_check_mode", false.into()),
-            ("ansible_diff_mode", false.into()),
+            ("ansible_check_mode", options.check.into()),
+            ("ansible_diff_mode", options.diff.into()),
+            (
+                "ansible_config_file",
+                self.playbook.config_file.as_ref().map(|file| file.display().to_string()).into(),
+            ),
+            ("ansible_inventory_sources", options.inventories.clone().into()),
             ("ansible_verbosity", options.verbosity.into()),
             ("ansible_version", Value::from_pairs(version)),
             ("ansible_run_tags", tags.into()),

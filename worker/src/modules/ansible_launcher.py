@@ -9,6 +9,7 @@
 
 from __future__ import annotations
 
+import base64
 import importlib.util
 import io
 import json
@@ -16,14 +17,20 @@ import os
 import re
 import runpy
 import select
+import shlex
 import shutil
 import signal
+import subprocess
 import sys
+import tempfile
 from collections import deque
 from pathlib import Path
 from typing import Any, NoReturn
 
 BUILTIN = "ansible.builtin"
+# Stands for a module from a playbook's `library`, whose source is among its arguments.
+LIBRARY = "hostq.fleet.library"
+JSON_ARGS = b"<<INCLUDE_ANSIBLE_MODULE_JSON_ARGS>>"
 PACKAGE_MANAGERS = {
     "apt-get": "apt",
     "dnf": "dnf",
@@ -64,6 +71,8 @@ class Installation:
 
     def resolve(self, name: str) -> str:
         """The name to import. A LookupError says why there is none."""
+        if name == LIBRARY:
+            return name
         for _ in range(MOST_REDIRECTS):
             collection, _, short = name.replace("ansible.legacy.", "").rpartition(".")
             collection = collection or BUILTIN
@@ -190,6 +199,10 @@ def choose_backend(module: str, args: dict[str, Any]) -> str:
 def run(installation: Installation, module: str, asked: str, no_log: bool) -> None:
     """Does what the module's plugin on the controller would, and then runs the module."""
     args = json.load(sys.stdin)
+    if module == LIBRARY:
+        with tempfile.TemporaryDirectory() as folder:
+            run_sent(args, Path(folder), no_log)
+        return
     if module == "ansible.modules.service":
         module = installation.resolve(choose_service(args))
     elif asked == "package" and args.get("use", "auto") != "auto":
@@ -206,14 +219,42 @@ def run(installation: Installation, module: str, asked: str, no_log: bool) -> No
             why = f"skipped, since {creates} exists"
             print(json.dumps({"changed": False, "skipped": True, "msg": why}))
             return
-    if no_log:
-        args["_ansible_no_log"] = True
-    args["_ansible_module_name"] = asked
-    request = json.dumps({"ANSIBLE_MODULE_ARGS": args}).encode()
-    sys.argv, sys.stdin = [module], io.TextIOWrapper(io.BytesIO(request))
+    pass_arguments(args, asked, no_log)
     # A module that needs another Python, as apt does for python3-apt, starts it from these.
     restart = {"_module_fqn": module, "_modlib_path": str(installation.package.parent)}
     runpy.run_module(module, init_globals=restart, run_name="__main__", alter_sys=True)
+
+
+def pass_arguments(args: dict[str, Any], name: str, no_log: bool) -> None:
+    """Puts them where a Python module of Ansible's will look."""
+    if no_log:
+        args["_ansible_no_log"] = True
+    args["_ansible_module_name"] = name
+    request = json.dumps({"ANSIBLE_MODULE_ARGS": args}).encode()
+    sys.argv, sys.stdin = [name], io.TextIOWrapper(io.BytesIO(request))
+
+
+def run_sent(sent: dict[str, Any], folder: Path, no_log: bool) -> None:
+    """Runs a module from a `library`, in whichever of Ansible's styles it is written."""
+    source, args = base64.b64decode(sent["source"]), sent["args"]
+    module, file = folder / "module", folder / "args"
+    module.write_bytes(source.replace(JSON_ARGS, json.dumps(args).encode()))
+    if b"ansible.module_utils" in source or b"ansible_collections." in source:
+        for name, content in sent["utils"].items():
+            (folder / "utils" / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / "utils" / name).write_bytes(base64.b64decode(content))
+        utils = importlib.import_module("ansible.module_utils")
+        utils.__path__ = [str(folder / "utils"), *utils.__path__]
+        pass_arguments(args, sent["name"], no_log)
+        runpy.run_path(str(module), run_name="__main__")
+    elif args.get("_ansible_check_mode"):
+        print(json.dumps({"skipped": True, "msg": "the module may lack a check mode"}))
+    else:
+        wants_json = b"WANT_JSON" in source or b"\0" in source[:1024]
+        words = " ".join(f"{k}={shlex.quote(str(v))}" for k, v in args.items())
+        file.write_text(json.dumps(args) if wants_json else words)
+        module.chmod(0o700)
+        sys.exit(subprocess.call([str(module), str(file)]))
 
 
 def fork_and_report(no_log: bool) -> None:

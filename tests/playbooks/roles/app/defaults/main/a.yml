@@ -1,0 +1,2 @@
+colour: app default
+over_default: app default

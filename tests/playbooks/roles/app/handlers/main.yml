@@ -1,0 +1,1 @@
+- {name: restart, set_fact: {trail: "{{ trail + ['app restart'] }}"}}

@@ -1,0 +1,1 @@
+under_role_vars: app vars

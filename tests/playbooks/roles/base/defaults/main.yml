@@ -1,0 +1,2 @@
+colour: base default
+size: base default

@@ -1,0 +1,2 @@
+- set_fact:
+    trail: "{{ trail + [role_name ~ suffix | default('')] }}"

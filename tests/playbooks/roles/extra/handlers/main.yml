@@ -1,0 +1,1 @@
+- {name: hear, listen: finish, set_fact: {trail: "{{ trail + ['extra heard ' ~ last_count] }}"}}

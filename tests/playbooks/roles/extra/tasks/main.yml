@@ -1,0 +1,1 @@
+- include_role: {name: app, tasks_from: nested, handlers_from: none}

@@ -1,0 +1,3 @@
+- set_fact:
+    trail: "{{ trail + ['extra ' ~ count] }}"
+    last_count: "{{ count }}"
