@@ -10,7 +10,6 @@ use std::{
 };
 
 use fastrand::Rng;
-use hostq_producer::JobId;
 use hostq_tests::{Fleet, Postgres, eventually, private_broker, psql};
 
 use super::{start_trusting_workers, with_own_key};
@@ -33,30 +32,36 @@ enum Kill {
 }
 
 struct Node {
-    id: JobId,
+    id: Option<String>,
     round: usize,
     parents: Vec<usize>,
 }
 
 fn draw_graph(random: &mut Rng, rounds: usize) -> Vec<Node> {
     let node = |index: usize| Node {
-        id: JobId::generate(),
+        id: None,
         round: index * rounds / JOBS,
         parents: random.choose_multiple(index.saturating_sub(6)..index, 1 + index % 3),
     };
     (0..JOBS).map(node).collect()
 }
 
-/// A submit that breaks off is repeated under the same ID, as a script would.
-fn submit_round(fleet: &Fleet, graph: &[Node], round: usize) {
-    for (index, node) in graph.iter().enumerate().filter(|(_, node)| node.round == round) {
-        let words = format!("web{} -d --each - --env LOG=graph --id {}", 1 + index % 2, node.id);
+/// A submit that breaks off is repeated under the ID that it printed, as a script would.
+fn submit_round(fleet: &Fleet, graph: &mut [Node], round: usize) {
+    for index in Vec::from_iter((0..JOBS).filter(|index| graph[*index].round == round)) {
+        let after = |parent: &usize| format!("--after={}", graph[*parent].id.as_ref().unwrap());
+        let parents = Vec::from_iter(graph[index].parents.iter().map(after));
+        let (words, id) = (
+            format!("web{} -d --json --each - --env LOG=graph", 1 + index % 2),
+            &mut graph[index].id,
+        );
         eventually("the server has the job", || {
-            let parents =
-                node.parents.iter().map(|parent| format!("--after={}", graph[*parent].id));
-            let output =
-                shell(fleet, &words, TASK).args(parents).stdin(format!("{index} {round}")).run();
+            let call = shell(fleet, &words, TASK)
+                .args(&parents)
+                .args(id.iter().flat_map(|id| ["--id", id]));
+            let output = call.stdin(format!("{index} {round}")).run();
             assert!(matches!(output.code, 0 | 5), "{output}");
+            *id = output.json()["job"].as_str().map(String::from);
             output.code == 0
         });
     }
@@ -141,8 +146,8 @@ fn through_kills(mut postgres: Option<Postgres>) {
     fleet.write("items", items.collect::<String>());
     let rollout =
         detach(&fleet, &format!("web2 --each items --env LOG=rollout --serial {WINDOW}"), TASK);
-    let graph = draw_graph(&mut random, rounds);
-    submit_round(&fleet, &graph, 0);
+    let mut graph = draw_graph(&mut random, rounds);
+    submit_round(&fleet, &mut graph, 0);
 
     let (began, mut runs, mut counts) = (Instant::now(), Runs::new(), BTreeMap::<_, usize>::new());
     let mut order = [Kill::Server, Kill::Database, Kill::Server, Kill::Broker, Kill::AllServers];
@@ -162,7 +167,7 @@ fn through_kills(mut postgres: Option<Postgres>) {
         let [before, during] = [300, 2500].map(|most| Duration::from_millis(random.u64(..most)));
         println!("{:.1?}: {kill:?}", began.elapsed());
         thread::scope(|scope| {
-            scope.spawn(|| submit_round(&fleet, &graph, round + 1));
+            scope.spawn(|| submit_round(&fleet, &mut graph, round + 1));
             fleet.write(&format!("go.{round}"), "");
             thread::sleep(before);
             match kill {
@@ -184,11 +189,7 @@ fn through_kills(mut postgres: Option<Postgres>) {
     }
     fleet.write(&format!("go.{kills}"), "");
 
-    fleet
-        .hostq(["wait", &rollout])
-        .args(graph.iter().map(|node| node.id.to_string()))
-        .run()
-        .success();
+    fleet.hostq(["wait", &rollout]).args(graph.iter().flat_map(|node| &node.id)).run().success();
     let in_window =
         |task, running: &BTreeSet<_>, _: &_| assert!(running.len() <= WINDOW, "at {task}");
     assert_eq!(each_start(&fleet.read("rollout"), in_window), ROLLOUT_TASKS);
