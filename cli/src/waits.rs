@@ -90,7 +90,8 @@ impl Waits {
         }
         let held = status.tasks.iter().find(|task| task.state == State::Held);
         if let Some(why) = held.and_then(|task| task.reason.as_ref()) {
-            return Some(format!("job {job} is held: {why}"));
+            let is_approval = why == hostq_shared::wire::HELD_FOR_APPROVAL;
+            return is_approval.then(|| format!("`hostq approve {job}` lets the rollout go on"));
         }
         let is_paused = is_held_up && watch.count(State::Running) + watch.count(State::Queued) == 0;
         (is_paused && !is_submitter).then(|| {

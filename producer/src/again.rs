@@ -156,6 +156,12 @@ impl Client {
                 text::counted(retries.len(), "task")
             );
         }
+        if work.waits.as_ref().is_some_and(|waits| waits.parents().next().is_some()) {
+            tracing::warn!(
+                "job {} waited for others; its retry does not, and gets no results of theirs",
+                fold.id()
+            );
+        }
         let is_rollout = work.waits.as_ref().is_none_or(|waits| !waits.all_at_once);
         let (rollout, has_each_args) = (record.rollout.filter(|_| is_rollout), work.each_args);
         let base = JobSpec::from_work(record.target.clone(), work);

@@ -132,8 +132,10 @@ def _field(name: str, value: Any) -> Any:
     if name in _PARENTS:
         parents = value if isinstance(value, Iterable) and not isinstance(value, str) else [value]
         return [str(getattr(parent, "id", parent)) for parent in parents]
-    if name == "start_at" and isinstance(value, datetime):
-        return value.astimezone(timezone.utc).isoformat()
+    if name == "start_at":
+        is_text = isinstance(value, str)
+        moment = datetime.fromisoformat(value.replace("Z", "+00:00")) if is_text else value
+        return moment.astimezone(timezone.utc).isoformat()
     if name in ("since", "until") and isinstance(value, (datetime, timedelta)):
         moment = datetime.now(timezone.utc) - value if isinstance(value, timedelta) else value
         return moment.astimezone(timezone.utc).isoformat()

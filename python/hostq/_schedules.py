@@ -69,10 +69,10 @@ class Schedules:
     def add_schedule(
         self,
         name: str,
+        /,
         cron: str,
         target: str,
         command: Sequence[str | os.PathLike[str]] | None = None,
-        /,
         *,
         tz: str | None = None,
         overlap: Overlap = "skip",

@@ -133,6 +133,8 @@ class Task(Generic[P, Returned, R]):
         return await drive(self._map(arguments))
 
     def _map(self, arguments: Iterable[Any]) -> Steps[list[Call[R]]]:
+        if "unique" in self._options:
+            raise TypeError("map cannot take unique, since the job with that key has other calls")
         each_args = [
             self._encode_call(args if type(args) is tuple else (args,), {}, index)
             for index, args in enumerate(arguments)

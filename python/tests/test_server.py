@@ -41,6 +41,8 @@ def test_a_unique_call_is_shared_until_it_has_ended(service):
     tomorrow = datetime.now(timezone.utc) + timedelta(days=1)
     first = service.add.options(unique="sum", start_at=tomorrow).submit(1, 2)
     assert service.add.options(unique="sum").submit(3, 4).id == first.id
+    with pytest.raises(TypeError, match="unique"):
+        service.add.options(unique="sum").map([(1, 2)])
     first.cancel()
     with pytest.raises(hostq.TaskFailed):
         first.result()

@@ -261,10 +261,15 @@ pub fn why_not_retried(
     let host = status.host.as_ref().filter(|_| job.pool.is_none());
     // The steps of release 1 name their play only in a tag.
     let is_step = job.tags.get("play").is_some_and(|play| play.parse::<JobId>().is_ok());
+    let begins = |start| status.reason.as_ref().is_some_and(|why| why.starts_with(start));
+    let is_unwanted =
+        [crate::wire::SKIPPED_FOR_PARENT, crate::wire::SKIPPED_FOR_OVERLAP].into_iter().any(begins);
     if status.retried_by.is_some() {
         Some("retried already")
     } else if job.playbook.is_some() || is_step {
         Some("part of a play, which `hostq play --limit` runs again")
+    } else if status.state == State::Skipped && is_unwanted {
+        Some("skipped for a parent's outcome or an overlap; `hostq retry JOB` runs it all the same")
     } else if status.state == State::Cancelled && !states.contains(&State::Cancelled) {
         Some("cancelled on purpose; filtering by the state `cancelled` picks such tasks")
     } else if host.is_some_and(|host| host.as_str() == "localhost") {

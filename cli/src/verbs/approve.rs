@@ -17,6 +17,8 @@ pub async fn main(Args { job }: Args, settings: &Settings) -> Result<Exit> {
     let client = settings.signer()?.connect().await?;
     let approved = client.approve(job).await;
     lookup::close(client, approved).await?;
-    Stdout::print(format_args!("approved; `hostq wait {job}` shows the outcome"))?;
+    Stdout::print(format_args!(
+        "approved; it goes on unless it is paused, and `hostq wait {job}` shows the outcome"
+    ))?;
     Ok(Exit::SUCCESS)
 }

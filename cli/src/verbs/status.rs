@@ -3,6 +3,7 @@
 use anyhow::Result;
 use hostq_producer::{Client, JobFilter, JobStatus, State};
 use hostq_shared::listing::{Filter, FromFilter};
+use hostq_shared::wire::HELD_FOR_APPROVAL;
 
 use crate::{
     exit::Exit,
@@ -45,11 +46,16 @@ pub async fn main(Args { jobs, json }: Args, settings: &Settings) -> Result<Exit
                 if status.playbook.is_some() && !json {
                     print_steps(&client, &status).await?;
                 }
-                if status.tasks.iter().any(|task| task.state == State::Held) {
-                    let job = status.job;
-                    show::note(format!(
-                        "if the rollout's submitter has left, `hostq resume {job}` goes on with it"
-                    ));
+                let (job, held) =
+                    (status.job, status.tasks.iter().find(|it| it.state == State::Held));
+                match held.map(|task| task.reason.as_deref()) {
+                    Some(None) => show::note(format!(
+                        "if nobody drives the rollout, `hostq resume {job}` goes on with it"
+                    )),
+                    Some(Some(HELD_FOR_APPROVAL)) => {
+                        show::note(format!("`hostq approve {job}` lets it go on"))
+                    }
+                    _ => {}
                 }
                 exit
             }

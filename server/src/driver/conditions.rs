@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use hostq_shared::{
     JobOrTask, State,
-    wire::{Condition, is_failure},
+    wire::{Condition, SKIPPED_FOR_PARENT, is_failure},
 };
 use jiff::Timestamp;
 
@@ -36,7 +36,7 @@ pub(super) fn judge(
         };
         if !is_met {
             return Verdict::Skip(format!(
-                "it waited for {parent}, which did not {}",
+                "{SKIPPED_FOR_PARENT} {parent}, which did not {}",
                 condition.verb()
             ));
         }

@@ -14,7 +14,7 @@ use hostq_shared::{
     schedule::{Overlap, ScheduledRun, run_of},
     spec::{DurationText, JobSpec},
     trust::Trust,
-    wire::{self, Outcome, Record},
+    wire::{self, Outcome, Record, SKIPPED_FOR_OVERLAP},
 };
 use hostq_store::{Intake, KeptSchedule, NewDriven, OpenRun, StoreError};
 use jiff::Timestamp;
@@ -168,10 +168,7 @@ impl Driver<'_> {
                 ));
             } else {
                 let skip = |(job, tasks): (JobId, Vec<u32>)| {
-                    (
-                        tasks.into_iter().collect(),
-                        format!("the host has not finished the earlier run {job}"),
-                    )
+                    (tasks.into_iter().collect(), format!("{SKIPPED_FOR_OVERLAP} {job}"))
                 };
                 held.kept.skipped = overlaps.into_iter().map(skip).collect();
             }

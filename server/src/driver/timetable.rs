@@ -40,15 +40,21 @@ impl Timetable {
     /// The error names the cause: a bad expression or zone, or a date that never comes.
     pub fn new(expression: &str, zone: Option<&str>) -> Result<Self, String> {
         let shown = quoted(expression);
-        let parser =
-            CronParser::builder().seconds(Seconds::Optional).year(Year::Disallowed).build();
-        let fields = expression.split_whitespace().count();
+        let words = Vec::from_iter(expression.split_whitespace().rev());
+        // As in cron, a day or a weekday is enough only if neither of the two fields begins with `*`.
+        let needs_both =
+            [0, 2].iter().any(|at| words.get(*at).is_some_and(|it| it.starts_with('*')));
+        let parser = CronParser::builder().seconds(Seconds::Optional).year(Year::Disallowed);
+        let (parser, fields) = (parser.dom_and_dow(needs_both).build(), words.len());
         if !(5..=6).contains(&fields) && !expression.starts_with('@') {
             return Err(format!(
                 "{shown} has {fields} fields; cron has five (minute, hour, day, month, weekday), or six with seconds first"
             ));
         }
-        let cron = parser.parse(expression).map_err(|why| format!("{shown} is not cron: {why}"))?;
+        let cron = parser.parse(expression).map_err(|why| match fields {
+            1 => format!("{shown} is not @hourly, @daily, @weekly, @monthly or @yearly"),
+            _ => format!("{shown} is not cron (minute 0-59, hour 0-23, day 1-31, month 1-12, weekday 0-7): {why}"),
+        })?;
         let zone = match zone {
             None | Some("UTC") => TimeZone::UTC,
             Some(name) => {
@@ -145,10 +151,18 @@ mod tests {
     }
 
     #[test]
+    fn a_day_or_a_weekday_is_enough_unless_one_begins_with_a_star() {
+        let days = |cron| times(cron, "UTC", "2026-12-31T12:00Z", 2);
+        assert_eq!(days("0 0 1 * 1"), ["01 00:00+0000", "04 00:00+0000"]);
+        assert_eq!(days("0 0 */2 * 1"), ["11 00:00+0000", "25 00:00+0000"]);
+    }
+
+    #[test]
     fn what_cannot_run_is_refused_with_its_cause() {
         for (cron, zone, cause) in [
             ("* * * *", "UTC", "has 4 fields"),
             ("0 0 0 1 1 * 2030", "UTC", "has 7 fields"),
+            ("@reboot", "UTC", "is not @hourly"),
             ("61 * * * *", "UTC", "is not cron"),
             ("*/0 * * * *", "UTC", "is not cron"),
             ("0 0 30 2 *", "UTC", "never comes"),

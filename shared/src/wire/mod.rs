@@ -38,5 +38,8 @@ pub use server::{
     Ask, Handover, Outcome, RolloutChange, ScheduleChange, ServerAnswer, ServerRequest,
 };
 pub use time::{later, milliseconds, now, sortable_time, sortable_time_if_any};
-pub use waits::{Condition, Gate, Parent, Waits, parent_of, why_held};
+pub use waits::{
+    Condition, Gate, HELD_FOR_APPROVAL, Parent, SKIPPED_FOR_OVERLAP, SKIPPED_FOR_PARENT, Waits,
+    parent_of, why_held,
+};
 pub use work::{Action, Check, EACH_ARGS, EVEN_IF_DRAINED, EXACT_NUMBERS, Reboot, Work};

@@ -7,6 +7,13 @@ use serde::{Deserialize, Serialize};
 use super::{Json, Record, State, Work, is_default, now};
 use crate::{Author, HostName, JobOrTask, PublicKey, TaskId, text::some_of};
 
+/// How the reason begins for a task that is skipped because of how a parent has ended.
+pub const SKIPPED_FOR_PARENT: &str = "it waited for";
+/// The same for a task of a schedule's run, whose host is still at an earlier one.
+pub const SKIPPED_FOR_OVERLAP: &str = "the host has not finished the earlier run";
+/// The reason of a task that is held for want of an approval.
+pub const HELD_FOR_APPROVAL: &str = "it waits for an approval";
+
 /// How a parent must end.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -110,10 +117,11 @@ pub fn why_held(
     let waits = waits?;
     let is_unreleased =
         |state: &State| matches!(state, State::Held | State::Skipped | State::Cancelled);
-    if !states.iter().all(is_unreleased) {
+    let lacks_approval = waits.approval && gate.is_none_or(|gate| gate.approved_by.is_none());
+    // A task that was cancelled is most likely the canary, which has been released.
+    if !states.iter().all(is_unreleased) || (lacks_approval && states.contains(&State::Cancelled)) {
         let is_idle = states.iter().all(|state| state.is_final() || *state == State::Held);
-        let lacks_approval = waits.approval && gate.is_none_or(|gate| gate.approved_by.is_none());
-        return (is_idle && lacks_approval).then(|| "it waits for an approval".into());
+        return (is_idle && lacks_approval).then(|| HELD_FOR_APPROVAL.into());
     }
     let parents: Vec<_> =
         waits.parents().map(|(id, it)| format!("{id} to {}", it.verb())).collect();

@@ -54,6 +54,7 @@ fn each_condition_releases_or_skips_and_a_skip_reaches_those_that_wait_behind_it
         for unknown in [JobId::generate().to_string(), format!("{parent}/2")] {
             shell(&fleet, &format!("web1 -d --after {unknown}"), "true").run().exits(4);
         }
+        fleet.run(["retry", "--state", "skipped", "--yes"]).success().says("nothing to retry");
         assert_eq!(fleet.run(["jobs", "--json"]).json_lines().len(), 10);
     });
 }
