@@ -62,11 +62,19 @@ pub async fn run(request: &Request, params: RunParams) -> Result<JobStatus> {
     request.wait(params.timeout, started(request, job_of(params.spec)?).await?.finish()).await
 }
 
-following_params!(StartParams { spec: JobSpec });
+following_params!(StartParams {
+    spec: JobSpec,
+    /// Keeps the work out of the history, and the output on the host, where `logs` can fetch it.
+    confidential: Option<bool>,
+});
 
 pub async fn start(request: &Request, params: StartParams) -> Result<Finished> {
     let following = params.following();
-    following.follow(request, started(request, job_of(params.spec)?).await?).await
+    let spec = JobSpec { confidential: params.confidential == Some(true), ..params.spec };
+    if spec.confidential && spec.needs_server() {
+        return Err(Kind::Invalid.because("the server cannot hold a confidential job"));
+    }
+    following.follow(request, started(request, job_of(spec)?).await?).await
 }
 
 fn select(id: JobOrTask, host: Option<HostName>, tasks: Option<Vec<u32>>) -> Result<Selection> {

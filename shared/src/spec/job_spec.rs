@@ -124,8 +124,8 @@ pub struct JobSpec {
     pub reboot_if: Option<String>,
     /// A W3C trace context for the tasks. A malformed one is dropped.
     pub traceparent: Option<String>,
-    /// Keeps the work and its items out of the history, and the output on the host. Only a play
-    /// sets it, for `no_log`, so JSON has no such field.
+    /// Keeps the work and its items out of the history, and the output on the host. A play sets it
+    /// for `no_log`, and rpc's `start` has a parameter for it. JSON has no such field.
     #[serde(skip)]
     pub confidential: bool,
     /// Has the server hold the job even if it has nothing to wait for but its delay.
