@@ -1,0 +1,2 @@
+- name: Reload the service
+  shell: echo reloaded >> {{ (service_home ~ '/reloads') | quote }}
