@@ -20,13 +20,14 @@ use crate::report::Row;
 
 type Group = fn() -> Result<Vec<Row>>;
 
-const GROUPS: [(&str, Group); 12] = [
+const GROUPS: [(&str, Group); 13] = [
     ("pools", rows::pools::measure),
     ("python", rows::python::measure),
     ("throughput", rows::throughput::measure),
     ("spawn", rows::spawn::measure),
     ("latency", rows::latency::measure),
     ("ansible", rows::ansible::measure),
+    ("files", rows::files::measure),
     ("memory", rows::memory::measure),
     ("growth", rows::growth::measure),
     ("store", rows::store::measure),

@@ -98,6 +98,8 @@ fn work_lines(found: &DryRun) -> Result<Vec<String>> {
         }
         Action::Module { name, .. } if work.each_args => format!("module: {name}"),
         Action::Module { name, args } => format!("module: {name} {}", args.as_str()),
+        Action::Copy { to, .. } => format!("{}: {}", work.summary(), Json::of(to).as_str()),
+        Action::Fetch { .. } => work.summary(),
     };
     let options: BTreeMap<String, Json> = serde_json::from_str(found.work_json())?;
     let options = options.iter().filter_map(|(name, value)| match (name.as_str(), &work.stdin) {

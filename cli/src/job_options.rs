@@ -1,4 +1,4 @@
-//! The options that describe a job, which `run` and `schedule add` share.
+//! The options that describe a job, which `run`, `schedule add`, `copy` and `fetch` share.
 
 use std::{path::PathBuf, time::Duration};
 
@@ -23,20 +23,42 @@ pub struct JobOptions {
     /// The program and its arguments, run with no shell; or the arguments of --script
     #[arg(last = true, value_name = "PROGRAM ARG")]
     argv: Vec<String>,
-    /// A name to find the job by
-    #[arg(long, value_name = "TEXT")]
-    name: Option<String>,
-    /// A tag to find the job by; repeatable
-    #[arg(long, value_name = "K=V", value_parser = pair)]
-    tag: Vec<(String, String)>,
+    #[command(flatten)]
+    labels: Labels,
     #[command(flatten)]
     action: Action,
+    #[command(flatten)]
+    process: Process,
+    /// Send this file as standard input; - is your own
+    #[arg(long, value_name = "FILE", help_heading = "The process")]
+    stdin: Option<PathBuf>,
+    #[command(flatten)]
+    timing: Timing,
+    #[command(flatten)]
+    rollout: Rollout,
+}
+
+// The options of `run` that do not say what to run.
+#[derive(clap::Args)]
+pub struct TransferOptions {
+    #[command(flatten)]
+    labels: Labels,
     #[command(flatten)]
     process: Process,
     #[command(flatten)]
     timing: Timing,
     #[command(flatten)]
     rollout: Rollout,
+}
+
+#[derive(clap::Args)]
+struct Labels {
+    /// A name to find the job by
+    #[arg(long, value_name = "TEXT")]
+    name: Option<String>,
+    /// A tag to find the job by; repeatable
+    #[arg(long, value_name = "K=V", value_parser = pair)]
+    tag: Vec<(String, String)>,
 }
 
 #[derive(clap::Args)]
@@ -80,9 +102,6 @@ struct Process {
     /// The user to run as
     #[arg(long, value_name = "NAME")]
     user: Option<String>,
-    /// Send this file as standard input; - is your own
-    #[arg(long, value_name = "FILE")]
-    stdin: Option<PathBuf>,
 }
 
 #[derive(clap::Args)]
@@ -156,28 +175,33 @@ impl JobOptions {
             );
         }
         let lists = self.action.each.iter().chain(&self.action.each_args);
-        let files = lists.chain(&self.action.script).chain(&self.process.stdin);
+        let files = lists.chain(&self.action.script).chain(&self.stdin);
         let readers = files.filter(|path| input::is_stdin(path)).count();
         ensure!(readers <= 1, "stdin can be read only once, and {readers} options name it as -");
 
-        let Self { target, argv, action, process, timing, rollout, .. } = self;
+        let Self { target, argv, labels, action, process, stdin, timing, rollout, .. } = self;
         // `-m shell` and its kin can set a folder, a shell and stdin, which the flags override.
         let base = action.spec(&target, argv)?;
         let each = (!action.each.is_empty()).then(|| input::items(&action.each)).transpose()?;
+        let stdin = stdin.as_deref().map(input::payload).transpose()?;
+        let base = JobSpec { target, each, stdin: stdin.map(Content::from).or(base.stdin), ..base };
+        TransferOptions { labels, process, timing, rollout }.add_to(base)
+    }
+}
+
+impl TransferOptions {
+    pub fn add_to(self, base: JobSpec) -> Result<JobSpec> {
+        let Self { labels, process, timing, rollout } = self;
         let secret_env = process.secret_env.into_iter().map(secret).collect::<Result<_>>()?;
-        let stdin = process.stdin.as_deref().map(input::payload).transpose()?;
         let has_check = rollout.until.is_some();
         Ok(JobSpec {
-            target,
-            each,
-            name: self.name,
-            tags: self.tag.into_iter().collect(),
+            name: labels.name,
+            tags: labels.tag.into_iter().collect(),
             executable: process.executable.or(base.executable),
             env: base.env.into_iter().chain(process.env).collect(),
             secret_env,
             cwd: process.cwd.or(base.cwd),
             user: process.user.or(base.user),
-            stdin: stdin.map(Content::from).or(base.stdin),
             timeout: timing.timeout.map(DurationText).or(base.timeout),
             start_within: timing.start_within.map(DurationText),
             start_after: timing.start_after.map(DurationText),

@@ -75,8 +75,9 @@ pub async fn run(client: &Client, picking: &Picking, after_submit: AfterSubmit) 
             }
         };
         exit = exit.max(match watch {
-            Ok(watch) => {
-                submit::follow_submitted(watch, waited, after_submit.json, &mut interrupt).await?
+            Ok(mut watch) => {
+                submit::follow_submitted(&mut watch, waited, after_submit.json, &mut interrupt)
+                    .await?
             }
             Err(error) => report(job, error.into())?,
         });

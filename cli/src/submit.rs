@@ -1,10 +1,10 @@
-//! Submitting a job, for `run` and `retry`: from fixing its ID to its report.
+//! Submitting a job, for `run`, `copy`, `fetch` and `retry`: from fixing its ID to its report.
 
-use std::{path::Path, time::Duration};
+use std::{future::Ready, path::Path, time::Duration};
 
 use anyhow::{Result, ensure};
 use hostq_admin::localhost::Localhost;
-use hostq_producer::{Client, ClientBuilder, Error, Job, JobId, Watch};
+use hostq_producer::{Client, ClientBuilder, Error, Job, JobId, JobStatus, Watch};
 use hostq_shared::JobExt;
 
 use crate::{
@@ -13,7 +13,7 @@ use crate::{
     interrupt::Interrupt,
     lookup,
     settings::Settings,
-    show::{self, Stdout},
+    show::{self, Stdout, TransferBar},
 };
 
 /// After Ctrl-C, a submit that is under way gets this long to end cleanly.
@@ -44,6 +44,19 @@ pub async fn submit(
     chosen_id: Option<JobId>,
     after_submit: AfterSubmit,
 ) -> Result<Exit> {
+    let nothing = None::<fn(&Client, JobStatus) -> Ready<Result<Exit>>>;
+    submit_then(settings, connection, job, chosen_id, after_submit, nothing).await
+}
+
+/// As [`submit`]. After the report, `then` gets the job while the worker of `localhost` still runs.
+pub async fn submit_then(
+    settings: &Settings,
+    connection: Connection,
+    job: Job,
+    chosen_id: Option<JobId>,
+    after_submit: AfterSubmit,
+    then: Option<impl AsyncFnOnce(&Client, JobStatus) -> Result<Exit>>,
+) -> Result<Exit> {
     let id = chosen_id.unwrap_or_else(JobId::generate);
     let job = if chosen_id.is_some() { job.id(id) } else { job.fresh_id(id) };
     check(&job, after_submit).map_err(nothing_submitted)?;
@@ -66,6 +79,7 @@ pub async fn submit(
         (job, None)
     };
     let sending = async {
+        let job = with_upload_bar(job);
         if after_submit.detach && (!after_submit.json || job.spec().serial.is_some()) {
             let job = client.submit(job).await?;
             // The job has gone out, so a failure to read it back must not look like that of a submit.
@@ -85,14 +99,34 @@ pub async fn submit(
         ));
     }
     let exit = match sent {
-        Ok((_, Some(watch))) if !after_submit.detach => {
-            follow_submitted(watch, Duration::ZERO, after_submit.json, &mut interrupt).await
+        Ok((_, Some(mut watch))) if !after_submit.detach => {
+            let json = after_submit.json;
+            match (follow_submitted(&mut watch, Duration::ZERO, json, &mut interrupt).await, then) {
+                (Ok(exit), Some(then)) => tokio::select! {
+                    biased;
+                    () = interrupt.comes() => {
+                        show::note(format_args!("interrupted; to go on, repeat it with `--id {id}`"));
+                        Ok(Exit::UNFINISHED)
+                    }
+                    later = then(&client, watch.snapshot()) => later.map(|later| later.max(exit)),
+                },
+                (exit, _) => exit,
+            }
         }
         Ok((job, watch)) => print_detached(job, watch),
         Err(error) => Err(failed(error, id, after_submit)),
     };
     clean_up_unless_resumable(localhost, &exit);
     lookup::close(client, exit).await
+}
+
+/// The bar goes when the upload ends, and the client lets go of it.
+fn with_upload_bar(job: Job) -> Job {
+    if job.spec().transfer.is_none() {
+        return job;
+    }
+    let bar = TransferBar::new("sending");
+    job.on_upload(move |done, total| bar.draw(done, total))
 }
 
 /// A job that was left unfinished, or half sent, may need its temporary worker's journal again.
@@ -137,13 +171,13 @@ pub async fn unless_interrupted<T>(
 
 /// Names the job first, so that whoever kills this process can still come back to it.
 pub async fn follow_submitted(
-    mut watch: Watch,
+    watch: &mut Watch,
     waited: Duration,
     json: bool,
     interrupt: &mut Interrupt,
 ) -> Result<Exit> {
     show::note(format_args!("job {} has {}", watch.id(), show::counted(watch.total(), "task")));
-    follow(&mut watch, Vec::new(), Role::Submitter { waited }, json, interrupt).await
+    follow(watch, Vec::new(), Role::Submitter { waited }, json, interrupt).await
 }
 
 pub fn print_detached(job: JobId, watch: Option<Watch>) -> Result<Exit> {

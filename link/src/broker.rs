@@ -103,7 +103,8 @@ impl Broker {
     }
 
     /// The size past which the history drops its oldest results; 8 GiB by default. It applies
-    /// only when this program is the one that creates the history.
+    /// only when this program is the one that creates the history. The stream that holds large
+    /// copies has the same size and age.
     pub fn history_bytes(mut self, bytes: u64) -> Self {
         self.history_bytes = bytes;
         self
@@ -130,6 +131,8 @@ pub trait BrokerSettings: Sized {
     fn names(&self) -> &Namespace;
     /// How long the history keeps results.
     fn retention(&self) -> Duration;
+    /// The size past which the stream of files drops its oldest chunks.
+    fn files_bytes(&self) -> u64;
     /// The broker user of the first address.
     fn user(&self) -> &str;
     /// The virtual host of the first address.
@@ -161,6 +164,10 @@ impl BrokerSettings for Broker {
 
     fn retention(&self) -> Duration {
         self.retention
+    }
+
+    fn files_bytes(&self) -> u64 {
+        self.history_bytes
     }
 
     fn user(&self) -> &str {

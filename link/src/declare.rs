@@ -131,7 +131,7 @@ impl Link {
         self.bind_all(&layout).await
     }
 
-    /// Declares one of the streams that only pools need.
+    /// Declares one of the streams that only pools or large copies need.
     pub async fn declare_stream(&self, stream: Stream) -> Result<(), BrokerError> {
         let layout = Layout::of_stream(&self.broker, stream);
         let created = self.declare_queue(&layout).await?;

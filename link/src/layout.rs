@@ -41,7 +41,7 @@ impl Layout {
     pub fn of_stream(broker: &Broker, stream: Stream) -> Self {
         let retention = broker.retention.as_secs();
         let (seconds, bytes, segment) = match stream {
-            Stream::History => {
+            Stream::History | Stream::Files => {
                 let bytes = broker.history_bytes;
                 (retention, bytes, (bytes / 16).clamp(1, LARGEST_SEGMENT))
             }

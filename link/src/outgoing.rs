@@ -2,7 +2,11 @@
 
 use std::{sync::Arc, time::Duration};
 
-use hostq_shared::{Key, Seal, Signing, topology::Exchange, wire::Message};
+use hostq_shared::{
+    Key, Seal, Signing,
+    topology::{Exchange, FILES_KEY},
+    wire::Message,
+};
 use lapin::{
     BasicProperties,
     types::{AMQPValue, FieldTable},
@@ -86,8 +90,10 @@ impl Outgoing {
         for (name, value) in &self.headers {
             headers.insert((*name).into(), value.clone());
         }
+        let is_chunk = self.key == FILES_KEY && !self.body.starts_with(b"{");
+        let content_type = if is_chunk { "application/octet-stream" } else { "application/json" };
         let mut properties = BasicProperties::default()
-            .with_content_type("application/json".into())
+            .with_content_type(content_type.into())
             .with_delivery_mode(if self.exchange == Exchange::Replies { 1 } else { 2 })
             .with_timestamp(jiff::Timestamp::now().as_second().unsigned_abs());
         if !headers.inner().is_empty() {

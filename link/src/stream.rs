@@ -18,7 +18,8 @@ use crate::{
 };
 
 const PREFETCH: u16 = 256;
-const ACK_EVERY: u16 = 64;
+/// Each message of the stream of files has half a mebibyte.
+const FILES_PREFETCH: u16 = 8;
 /// The broker's `consumer_timeout` cuts off a stream's reader too, however quiet the stream.
 const ACK_WITHIN: Duration = Duration::from_millis(250);
 /// A stream that has said nothing for this long is taken to be empty.
@@ -54,6 +55,7 @@ impl From<Delivery> for Entry {
 pub struct StreamReader {
     name: String,
     inbox: Inbox,
+    ack_every: u16,
     unacknowledged: Option<Unacknowledged>,
     acks: watch::Sender<Option<Receipt>>,
     replica_lost: BoxFuture<'static, BrokerError>,
@@ -66,7 +68,12 @@ struct Unacknowledged {
 }
 
 impl StreamReader {
-    fn new(name: String, inbox: Inbox, replica_lost: BoxFuture<'static, BrokerError>) -> Self {
+    fn new(
+        name: String,
+        inbox: Inbox,
+        prefetch: u16,
+        replica_lost: BoxFuture<'static, BrokerError>,
+    ) -> Self {
         let (acks, mut due) = watch::channel(None::<Receipt>);
         // One task sends them all: the broker closes the channel if an ack passes an earlier one.
         tokio::spawn(async move {
@@ -77,7 +84,8 @@ impl StreamReader {
                 }
             }
         });
-        Self { name, inbox, unacknowledged: None, acks, replica_lost }
+        let ack_every = prefetch.min(PREFETCH) / 4;
+        Self { name, inbox, ack_every, unacknowledged: None, acks, replica_lost }
     }
 
     /// The next message, however long that takes. It is safe to drop this future.
@@ -114,7 +122,7 @@ impl StreamReader {
         let (now, earlier) = (Instant::now(), self.unacknowledged.take());
         let (count, due) = earlier.map_or((1, now + ACK_WITHIN), |run| (run.count + 1, run.due));
         self.unacknowledged = Some(Unacknowledged { count, last: delivery.receipt.clone(), due });
-        if count == ACK_EVERY || now >= due {
+        if count == self.ack_every || now >= due {
             self.acknowledge();
         }
         delivery.into()
@@ -138,7 +146,8 @@ impl Link {
             }
             Position::Time(time) => AMQPValue::Timestamp(time.as_second().try_into().unwrap_or(0)),
         };
-        self.attach(stream, offset, PREFETCH).await
+        let prefetch = if stream == Stream::Files { FILES_PREFETCH } else { PREFETCH };
+        self.attach(stream, offset, prefetch).await
     }
 
     /// Passes on all that `stream` holds now, and gives the reader for what comes after.
@@ -205,6 +214,6 @@ impl Link {
         let name = stream.name(self.namespace());
         let (connection, inbox) = self.consume_replica(&name, offset, prefetch).await?;
         let lost = replica::lost(connection, stream, name.clone()).fuse().boxed();
-        Ok(StreamReader::new(name, inbox, lost))
+        Ok(StreamReader::new(name, inbox, prefetch, lost))
     }
 }

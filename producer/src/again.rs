@@ -12,11 +12,11 @@ use hostq_shared::{
     spec::{Amount, DurationText, JobSpec, Serial},
     target::Announced,
     text,
-    wire::{Json, Record, Work},
+    wire::{Action, Json, Record, Work},
 };
 
 use crate::{
-    Client, Error, Job, Selection, Watch,
+    Client, Error, Job, Selection, Source, Watch,
     each_args::{self, EachArgs},
     gone::Enqueued,
     job::Retry,
@@ -68,7 +68,8 @@ impl Client {
     ) -> Result<Payload, Error> {
         // A server may resume only its own jobs, since a resume cannot name another key in their work.
         self.require_own_if_server(fold)?;
-        let (record, work, parsed, secrets) = self.recorded_work(fold, secret)?;
+        let (record, work, parsed, mut secrets) = self.recorded_work(fold, secret)?;
+        self.add_contents(&mut secrets, Source::named_in(&parsed.action), None).await?;
         let mut each_args = parsed.each_args.then(|| EachArgs::new(parsed, Vec::new()));
         if let Some(each) = &mut each_args {
             each.find_able_hosts(self, record).await?;
@@ -222,6 +223,18 @@ impl Client {
         let mut work: Work = encoded.parse().map_err(|_| cannot("its work needs a later hostq"))?;
         if self.identity.is_server {
             work.requested_by = self.requester_of(fold, &work)?;
+        }
+        match work.action {
+            // It would read its own machine's file at that path.
+            Action::Copy { .. } if self.identity.is_server => {
+                return Err(cannot("the server does not have its source; use `hostq retry`"));
+            }
+            Action::Copy { source: None, .. } => {
+                return Err(cannot(
+                    "its content came from a program or a play, and no record keeps it",
+                ));
+            }
+            _ => {}
         }
         let are_args =
             |all: &Vec<String>| all.iter().all(|item| each_args::of_item(item).is_some());

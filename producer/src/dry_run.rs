@@ -53,6 +53,8 @@ impl Client {
     /// and so cannot tell whether the hosts trust yours.
     pub async fn dry_run(&self, mut job: Job) -> Result<DryRun, Error> {
         self.needs_server(&mut job);
+        // Reading a large source would put it on the broker.
+        job.source = None;
         let is_rollout = job.spec.serial.is_some();
         let (id, checked) = (job.spec.id.unwrap_or_else(JobId::generate), job.checked()?);
         let even_if_drained = job.spec.even_if_drained;

@@ -182,7 +182,7 @@ impl Ledger {
             return client.start(job).await;
         };
         let work = job.checked()?.work;
-        let prepared = client.prepare_again(job, work, fold)?;
+        let prepared = client.prepare_again(job, work, fold).await?;
         client.send(&prepared).await?;
         Ok(Watch::new(client.clone(), prepared.fold, live, None))
     }

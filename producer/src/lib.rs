@@ -29,6 +29,7 @@ mod driver_lock;
 mod dry_run;
 mod each_args;
 mod error;
+mod files;
 mod gone;
 mod history;
 mod hosts;
@@ -56,6 +57,7 @@ pub use cancel::Selection;
 pub use client::{Client, ClientBuilder};
 pub use dry_run::DryRun;
 pub use error::Error;
+pub use files::{Fetched, Source};
 pub use hostq_link::{Broker, BrokerError, BrokerErrorKind, SettingsError};
 pub use hostq_shared::{
     Author, HostName, JobId, JobIdError, JobOrTask, Key, KeyError, NameError, PoolName, Rate,
@@ -63,7 +65,7 @@ pub use hostq_shared::{
     fold::{AttemptError, Start, TaskStatus, Unavailable},
     listing::{JobSummary, TaskRow},
     schedule::{ScheduleStatus, ScheduledRun},
-    wire::{OutputStream, TaskProgress},
+    wire::{OutputStream, Placement, TaskProgress},
 };
 pub use hosts::Host;
 pub use jiff::Timestamp;

@@ -38,6 +38,16 @@ pub enum LogPiece {
     Incomplete(String),
 }
 
+/// What a host said when it was asked for part of an output.
+pub(crate) enum HostAnswer {
+    /// There are none if the output ends or has a gap there.
+    Bytes(Vec<u8>),
+    /// It will not give the output, for this reason.
+    Refusal(String),
+    /// It did not answer, for this reason, and may later.
+    None(String),
+}
+
 type SharedWatch = OnceCell<tokio::sync::Mutex<Watch>>;
 
 /// Where to send requests for one worker, and the queue on which it answers.
@@ -114,6 +124,21 @@ impl Logs {
             }
         }
         Ok(self.pieces.pop_front())
+    }
+
+    /// Asks the host for the output of the last attempt from `offset`, whatever the result holds.
+    pub(crate) async fn read_on_host(&mut self, offset: u64) -> Result<HostAnswer, Error> {
+        self.attempt = self.task.starts.last().map_or(0, |start| start.attempt);
+        self.offset = offset;
+        Ok(match self.ask_host().await? {
+            Ok(chunk) if (chunk.attempt, chunk.offset) == (self.attempt, offset) => {
+                HostAnswer::Bytes(chunk.data.0)
+            }
+            Ok(_) => HostAnswer::Bytes(Vec::new()),
+            // The inbox is kept only after an answer.
+            Err(why) if self.answers.is_some() => HostAnswer::Refusal(why),
+            Err(why) => HostAnswer::None(why),
+        })
     }
 
     fn held_by_result(&self) -> &str {

@@ -10,8 +10,8 @@ use hostq_shared::{
     text::some_of,
     topology::Topic,
     wire::{
-        self, Announcement, EVEN_IF_DRAINED, EXACT_NUMBERS, Json, Message, Record, RecordedHost,
-        Retried,
+        self, Announcement, EVEN_IF_DRAINED, EXACT_NUMBERS, FILES, Json, Message, Record,
+        RecordedHost, Retried,
     },
 };
 
@@ -50,18 +50,18 @@ impl Client {
         self.prepare_checked(id, job, checked).await
     }
 
-    /// All the checks that need the broker. It sends nothing.
+    /// All the checks that need the broker. It sends nothing but the chunks of a large copy.
     pub(crate) async fn prepare_checked(
         &self,
         id: JobId,
-        job: Job,
+        mut job: Job,
         Checked { target, work, exact_numbers }: Checked,
     ) -> Result<Prepared, Error> {
         let (skip_offline, may_repeat) = (job.spec.skip_offline, job.may_exist);
         if job.may_exist
             && let Some(fold) = self.read_if_known(id).await?
         {
-            return self.with_hosts_features(self.prepare_again(job, work, fold)?).await;
+            return self.with_hosts_features(self.prepare_again(job, work, fold).await?).await;
         }
         let places = match target {
             Target::Pool(pool) => (Vec::new(), Some(self.existing_pool(pool).await?)),
@@ -74,10 +74,17 @@ impl Client {
                 places.0.len()
             )));
         }
-        let needs = [(exact_numbers, LARGE_NUMBER), (job.spec.even_if_drained, DRAINED_HOST)];
+        let needs = [
+            (exact_numbers, LARGE_NUMBER),
+            (job.spec.even_if_drained, DRAINED_HOST),
+            (job.spec.transfer.is_some(), TRANSFER),
+        ];
         for (_, need) in needs.iter().filter(|(is_needed, _)| *is_needed) {
             self.inner.roster.look_up(self.link(), |roster| need.require(roster, &places)).await?;
         }
+        // Before the record is dated, so that a long upload uses up none of the time to start.
+        self.add_contents(&mut job.spec.secret_env, job.source.take(), job.on_upload.take())
+            .await?;
         let retried = job.retry.as_ref().map(|retry| (retry.of, retry.tasks.clone()));
         let (mut record, payload) = job.into_record(self, id, work, places)?;
         record.batched = self.sends_batches(&record, &payload).await?;
@@ -105,9 +112,9 @@ impl Client {
     }
 
     /// Prepares a job whose ID was submitted before. `fold` is what the history holds of it.
-    pub(crate) fn prepare_again(
+    pub(crate) async fn prepare_again(
         &self,
-        job: Job,
+        mut job: Job,
         work: Json,
         fold: JobFold,
     ) -> Result<Prepared, Error> {
@@ -116,12 +123,14 @@ impl Client {
         if job.retry.as_ref().is_some_and(|retry| Some(&retry.picks) != earlier.picks.as_ref()) {
             return Err(Error::Conflict(id));
         }
-        let (record, payload) =
+        let (source, on_upload) = (job.source.take(), job.on_upload.take());
+        let (record, mut payload) =
             job.into_record(self, id, work, (earlier.hosts.clone(), earlier.pool.clone()))?;
         if !is_same_work(earlier, &record) {
             return Err(Error::Conflict(id));
         } else if !fold.is_finished() {
             self.require_trusted_record(&fold)?;
+            self.add_contents(&mut payload.secrets, source, on_upload).await?;
         }
         Ok(Prepared {
             fold,
@@ -171,6 +180,11 @@ const LARGE_NUMBER: Need = Need {
 const DRAINED_HOST: Need = Need {
     feature: EVEN_IF_DRAINED,
     because: "the job is to run even on drained hosts",
+    way_out: "leave those hosts out of the target",
+};
+const TRANSFER: Need = Need {
+    feature: FILES,
+    because: "the job copies or fetches files",
     way_out: "leave those hosts out of the target",
 };
 

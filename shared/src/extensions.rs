@@ -3,7 +3,11 @@
 //! `hostq-producer` and `hostq-worker` implement these traits and do not export them, so a program
 //! that depends on those two alone cannot call them.
 
-use std::{path::PathBuf, pin::Pin};
+use std::{
+    path::{Path, PathBuf},
+    pin::Pin,
+    sync::atomic::AtomicU64,
+};
 
 use crate::{
     HostName, JobId, PublicKey, TaskId,
@@ -30,6 +34,8 @@ pub trait JobExt {
     fn local_scope(self, scope: JobId) -> Self;
     /// Makes it a step of `play`.
     fn step_of(self, play: JobId) -> Self;
+    /// While a large copy is submitted, `tell` gets the bytes that the broker has, and all there are.
+    fn on_upload(self, tell: impl Fn(u64, u64) + Send + Sync + 'static) -> Self;
 }
 
 /// For `ClientBuilder`.
@@ -163,4 +169,20 @@ pub trait ServerExt {
         job: &HeldJob,
         parents: Vec<Parent>,
     ) -> impl Future<Output = Result<(), Self::Error>> + Send;
+}
+
+/// For `Client`: a download whose progress can be shown.
+pub trait DownloadExt {
+    /// A job's status.
+    type Status;
+    /// What came of it.
+    type Outcome;
+    /// As `Client::download`, and adds to `received` as bytes arrive.
+    fn download_counting(
+        &self,
+        job: &Self::Status,
+        task: u32,
+        folder: &Path,
+        received: &AtomicU64,
+    ) -> impl Future<Output = Self::Outcome> + Send;
 }

@@ -5,7 +5,7 @@ use crate::{
     wire::{Action, Work},
 };
 
-/// The name by which a trust line allows commands, shell text, scripts and checks.
+/// The name by which a trust line allows commands, shell text, scripts, checks, copies and fetches.
 const COMMAND: &str = "command";
 
 /// What one key may do. `None` is no limit.
@@ -49,7 +49,9 @@ impl Grant {
         };
         // With LD_PRELOAD or the like, whoever sets a process's variables or folder chooses its code.
         let steers = !work.env.is_empty() || !work.secret_env.is_empty() || work.cwd.is_some();
-        if !allows(&self.modules, module) {
+        if !allows(&self.modules, module) && work.action.is_transfer() {
+            return Err("the key may not run commands, so it may not copy or fetch files".into());
+        } else if !allows(&self.modules, module) {
             return Err(format!("the key may not run the module {}", quoted(module)));
         } else if work.reboot.is_some() {
             return Err("a key with limits may not reboot the host".into());

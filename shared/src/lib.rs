@@ -6,6 +6,7 @@
 mod author;
 mod entry;
 mod extensions;
+pub mod files;
 pub mod fold;
 pub mod glob;
 mod grant;
@@ -30,8 +31,8 @@ pub mod wire;
 pub use author::{Author, author};
 pub use entry::{Content, Decoded, Entry, Signer};
 pub use extensions::{
-    CallerExt, ConnectLater, FinalStatus, JobExt, JobStatusExt, LocalWorker, OpenLedger, PoolsExt,
-    ScheduleExt, ServerExt, WatchExt,
+    CallerExt, ConnectLater, DownloadExt, FinalStatus, JobExt, JobStatusExt, LocalWorker,
+    OpenLedger, PoolsExt, ScheduleExt, ServerExt, WatchExt,
 };
 pub use job_id::{JobId, JobIdError, derive_id, id_at};
 pub use key::{Key, KeyError, PublicKey, Seal, Signing, digest};

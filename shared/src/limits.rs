@@ -33,6 +33,8 @@ pub const BATCH_TASKS: usize = 1000;
 pub const RECORD_PARTS: u32 = 8192;
 /// Bytes in the JSON that a module or handler returns.
 pub const RESULT: usize = MIB;
+/// Files, folders and links in one copy.
+pub const COPY_ITEMS: usize = 50_000;
 /// Jobs and tasks that one job waits for.
 pub const PARENTS: usize = 1000;
 /// Further attempts after the first.

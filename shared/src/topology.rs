@@ -18,6 +18,8 @@ pub const CANCELS_KEY: &str = "cancels";
 pub const REMAINDERS_KEY: &str = "remainder";
 /// The key, on the tasks exchange, of the stream of pools' pauses and rates.
 pub const CONTROLS_KEY: &str = "controls";
+/// The key, on the tasks exchange, of the stream of large copies' chunks.
+pub const FILES_KEY: &str = "files";
 /// The key, on the replies exchange, that collectors answer.
 pub const LOOKUP_KEY: &str = "lookup";
 /// The key, on the replies exchange, that the leading server answers.
@@ -123,10 +125,12 @@ pub enum Stream {
     Remainders,
     /// Pools' pauses and rates. It is the only one that drops nothing for its age.
     Controls,
+    /// The encrypted chunks of large copies.
+    Files,
 }
 
 impl Stream {
-    /// Those that every namespace has. The others come with its first pool.
+    /// Those that every namespace has. The others come with its first pool or large copy.
     pub const ALL: [Self; 3] = [Self::History, Self::Roster, Self::Cancels];
 
     /// Its name on the broker.
@@ -137,6 +141,7 @@ impl Stream {
             Self::Cancels => "cancels",
             Self::Remainders => "remainders",
             Self::Controls => "controls",
+            Self::Files => "files",
         };
         format!("{namespace}.{suffix}")
     }
@@ -149,6 +154,7 @@ impl Stream {
             Self::Cancels => (Exchange::Tasks, CANCELS_KEY),
             Self::Remainders => (Exchange::Tasks, "remainder.#"),
             Self::Controls => (Exchange::Tasks, CONTROLS_KEY),
+            Self::Files => (Exchange::Tasks, FILES_KEY),
         }
     }
 
@@ -159,6 +165,7 @@ impl Stream {
             Self::Cancels => CANCELS_KEY,
             Self::Remainders => REMAINDERS_KEY,
             Self::Controls => CONTROLS_KEY,
+            Self::Files => FILES_KEY,
         }
     }
 }

@@ -5,3 +5,4 @@
 pub mod machine;
 pub mod monitor;
 pub mod signals;
+pub mod tree;

@@ -68,7 +68,7 @@ fn ephemeral_workers_that_come_and_go_leave_one_announcement_and_no_host() {
     let body: Value = serde_json::from_slice(&announced[0].data).unwrap();
     assert_eq!(
         body["features"],
-        json!(["exact_numbers", "even_if_drained", "each_args", "pool_controls"])
+        json!(["exact_numbers", "even_if_drained", "each_args", "pool_controls", "files"])
     );
     assert!(!fleet.run(["doctor"]).stdout.contains("import it again"));
     fleet.set_url(&admin);

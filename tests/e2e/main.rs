@@ -16,6 +16,7 @@ mod examples;
 mod failover;
 mod features;
 mod feed;
+mod files;
 mod fleet;
 mod formats;
 mod full_queues;

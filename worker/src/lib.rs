@@ -25,6 +25,7 @@ mod disk;
 mod engine;
 mod engine_thread;
 mod error;
+mod files;
 mod handler;
 mod health;
 mod instance;

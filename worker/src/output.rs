@@ -70,6 +70,11 @@ impl Output {
         (if bytes.is_empty() { offset.max(self.size) } else { from }, bytes)
     }
 
+    /// Whether every byte that was printed is kept.
+    pub(crate) fn is_whole(&self) -> bool {
+        self.segments.iter().map(|(start, end, _)| end - start).sum::<u64>() == self.size
+    }
+
     /// All of it, unless it is longer than `most` or has a gap.
     pub(crate) fn whole(&self, most: usize) -> Option<Vec<u8>> {
         let bytes = (self.size <= most as u64).then(|| self.read(0, most).1);

@@ -1,8 +1,12 @@
 //! Checking a message from a task queue: what it asks, and whether its signer may ask it.
 
+use std::collections::BTreeSet;
+
 use hostq_link::BrokerSettings;
 use hostq_shared::{
-    JobId, PublicKey, digest, limits,
+    JobId, PublicKey, digest,
+    files::CONTENTS_SECRET,
+    limits,
     topology::Route,
     trust::Trust,
     wire::{
@@ -248,7 +252,9 @@ fn permitted(
         })?;
     permission::check(trust, signer, &work, &instance.modules)?;
     let for_hosts = work.lock.is_some() || work.priority != 0 || work.reboot.is_some();
-    if !order.secrets.keys().eq(work.secret_env.iter().collect::<std::collections::BTreeSet<_>>()) {
+    let contents = matches!(work.action, Action::Copy { .. }).then_some(CONTENTS_SECRET);
+    let named: BTreeSet<_> = work.secret_env.iter().map(String::as_str).chain(contents).collect();
+    if !order.secrets.keys().eq(named) {
         Err("its secrets are not those that its work names".into())
     } else if matches!(order.target, Route::Pool(_))
         && (!(1..=most_in_a_pool).contains(&order.tasks.len()) || for_hosts)

@@ -16,6 +16,8 @@ pub(crate) struct OrderSpec {
     pub(crate) signer: Option<PublicKey>,
     pub(crate) work: Work,
     pub(crate) secrets: BTreeMap<String, String>,
+    /// The files of a copy. The order has them among its secrets, though they are no variable.
+    pub(crate) contents: Option<String>,
     pub(crate) traceparent: Option<String>,
     /// In milliseconds since the epoch, as all the journal's times are.
     pub(crate) deadline: i64,

@@ -3,7 +3,7 @@
 use hostq_link::{BrokerError, BrokerErrorKind, BrokerSettings, Link, Outgoing, Position};
 use hostq_shared::{
     HostName, JobId,
-    topology::{Exchange, REMAINDERS_KEY, RosterKey, Route, Stream, reply_key},
+    topology::{Exchange, FILES_KEY, REMAINDERS_KEY, RosterKey, Route, Stream, reply_key},
     wire::Marker,
 };
 use uuid::Uuid;
@@ -44,6 +44,19 @@ pub fn if_allowed<T>(outcome: Result<T, BrokerError>) -> Result<Option<T>, Broke
     }
 }
 
+/// The broker checks the permission first, so this works before the first large copy has made the stream.
+async fn may_read_files(link: &Link) -> Result<bool, BrokerError> {
+    let name = Stream::Files.name(link.namespace());
+    let reading = match if_allowed(link.inspect(&name).await)? {
+        Some(Some(_)) => link.read(Stream::Files, Position::Next).await.map(drop),
+        _ => link.consume(&name, 1).await.map(drop),
+    };
+    match reading {
+        Err(error) if error.kind() == BrokerErrorKind::Missing => Ok(true),
+        reading => Ok(if_allowed(reading)?.is_some()),
+    }
+}
+
 pub struct Access {
     pub reads: bool,
     pub submits: bool,
@@ -55,6 +68,8 @@ pub struct Access {
     announces: bool,
     /// False for a user that may send or take a pool's single orders, but not its batches.
     batches: bool,
+    /// False for a user that may send or take tasks, but not the chunks of large copies.
+    files: bool,
     /// The host that these settings are for, and whether the user may be its worker.
     host: Option<(HostName, bool)>,
 }
@@ -90,7 +105,14 @@ impl Access {
             true => link.may_send_batches().await?,
             false => !serves_pools || may_send(Exchange::Tasks, REMAINDERS_KEY.into()).await?,
         };
+        let takes_tasks = serves_pools || host.as_ref().is_some_and(|(_, may_work)| *may_work);
+        let files = match (submits, takes_tasks) {
+            (true, _) => may_send(Exchange::Tasks, FILES_KEY.into()).await?,
+            (_, true) => may_read_files(link).await?,
+            _ => true,
+        };
         Ok(Self {
+            files,
             announces,
             batches,
             reads: history && may_read(Stream::Roster).await?,
@@ -141,6 +163,11 @@ impl Access {
             _ if !self.batches => Finding::warning(
                 "permissions",
                 format!("{may}, but not use batches, so pools are slower"),
+                "run `hostq permissions` for this user, and import it again",
+            ),
+            _ if !self.files => Finding::warning(
+                "permissions",
+                format!("{may}, but not use the stream of files, so only small copies work"),
                 "run `hostq permissions` for this user, and import it again",
             ),
             _ => Finding::ok("permissions", may),

@@ -42,7 +42,11 @@ pub async fn check(link: &Link, hosts: &[Host]) -> Result<Vec<Finding>, BrokerEr
     let routes = hosts.iter().map(|host| Route::Host(host.name.clone()));
     let routes = routes.chain(pools.into_iter().map(Route::Pool));
     let streams = Stream::ALL.map(|stream| Layout::of_stream(broker, stream));
-    let layouts = streams.into_iter().chain(routes.map(|route| Layout::of_route(broker, &route)));
+    // The first large copy makes this one, so it may be missing.
+    let files = Layout::of_stream(broker, Stream::Files);
+    let has_files = is_missing(link, &files.name).await? == Some(false);
+    let streams = streams.into_iter().chain(has_files.then_some(files));
+    let layouts = streams.chain(routes.map(|route| Layout::of_route(broker, &route)));
 
     let (mut findings, mut missing, mut same, mut unseen) = (Vec::new(), Vec::new(), 0, 0);
     let mut dropping = Vec::new();

@@ -10,8 +10,8 @@ use hostq_link::{
 use hostq_shared::{
     HostName, Namespace, PoolName,
     topology::{
-        CANCELS_KEY, CONTROLS_KEY, EPHEMERAL_SUFFIX, Exchange, LOOKUP_KEY, MARKER_KEY, PoolQueue,
-        REMAINDERS_KEY, ROLL_CALL_KEY, Route, SERVER_KEY, Stream,
+        CANCELS_KEY, CONTROLS_KEY, EPHEMERAL_SUFFIX, Exchange, FILES_KEY, LOOKUP_KEY, MARKER_KEY,
+        PoolQueue, REMAINDERS_KEY, ROLL_CALL_KEY, Route, SERVER_KEY, Stream,
     },
 };
 
@@ -92,9 +92,11 @@ impl Role {
         let (host, pools) = match self {
             Self::Host(name, pools) => (Some(Route::Host(name.clone())), pools),
             Self::Ephemeral(pools) => (None, pools),
+            Self::Submitter(_) => return vec![Layout::of_stream(broker, Stream::Files)],
             _ => return Vec::new(),
         };
         let mut layouts = Vec::from_iter(host.map(|route| Layout::of_route(broker, &route)));
+        layouts.push(Layout::of_stream(broker, Stream::Files));
         for pool in pools {
             let queues =
                 [PoolQueue::Orders, PoolQueue::Lease].into_iter().chain(PoolQueue::FOR_BATCHES);
@@ -153,6 +155,7 @@ impl Grants {
     fn work(&mut self, route: &str, lock: &str, name: &str) {
         self.publish_to(route);
         self.read.push(route.into());
+        self.read.push(FILES_KEY.into());
         self.lock(&format!("{lock}(:[0-9a-f]+)*"));
         self.publish.push((Exchange::Results, format!(r"{ID}\.{name}")));
         self.publish.push((Exchange::Replies, format!(r"reply\.{ID}\.{name}")));
@@ -163,6 +166,7 @@ impl Grants {
         self.publish_to(&format!(r"(pool|batch|returned|lease|(batch)?wait\.[0-9]+)\.{pool}"));
         self.read.push(format!(r"(pool|batch|returned|lease|workers)\.{pool}"));
         self.publish.push((Exchange::Tasks, format!(r"{REMAINDERS_KEY}\.{pool}")));
+        self.read.push(FILES_KEY.into());
         self.read_stream("remainders", Exchange::Tasks, REMAINDERS_KEY);
         self.read_stream("cancels", Exchange::Tasks, CANCELS_KEY);
         self.read_stream("controls", Exchange::Tasks, CONTROLS_KEY);
@@ -190,7 +194,9 @@ impl Grants {
         self.publish.push((Exchange::Tasks, format!(r"(host|pool|batch)\..+|{CANCELS_KEY}")));
         self.publish.push((Exchange::Results, ID.into()));
         self.lock(&format!(r"driver\.{ID}(:[0-9]+)?"));
-        // `hostq logs`
+        // `hostq copy`
+        self.read_stream("files", Exchange::Tasks, FILES_KEY);
+        // `hostq logs` and `hostq fetch`
         self.bind.push((Exchange::Replies, format!(r"reply\.{ID}\..+")));
         // `hostq hosts forget`
         self.configure.push(r"host\..+".into());

@@ -2,6 +2,7 @@
 
 pub mod ansible;
 pub mod driver;
+pub mod files;
 pub mod fleet;
 pub mod growth;
 pub mod latency;

@@ -15,6 +15,7 @@ mod stdout;
 mod table;
 mod tally;
 mod task;
+mod transfer;
 
 pub use self::csv::TaskCsv;
 pub use hostq_shared::text::counted;
@@ -29,6 +30,7 @@ pub use stderr::{note, write_log, write_stderr};
 pub use stdout::{Stdout, StdoutError};
 pub use table::table;
 pub use task::label;
+pub use transfer::TransferBar;
 
 /// Labels or tags, as `a=1,b=2`.
 pub fn pairs(map: &std::collections::BTreeMap<String, String>) -> String {

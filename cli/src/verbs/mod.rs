@@ -4,7 +4,9 @@ mod approve;
 mod cancel;
 mod collect;
 mod completions;
+mod copy;
 mod doctor;
+mod fetch;
 mod hosts;
 mod id;
 mod jobs;
@@ -43,6 +45,8 @@ use crate::{
 #[derive(clap::Subcommand)]
 pub enum Verb {
     Run(Box<run::Args>),
+    Copy(Box<copy::Args>),
+    Fetch(Box<fetch::Args>),
     Status(status::Args),
     Wait(wait::Args),
     Logs(logs::Args),
@@ -78,6 +82,8 @@ impl Verb {
     pub fn run(self, flags: Overrides, command: fn() -> clap::Command) -> Result<Exit> {
         match self {
             Self::Run(args) => short(flags, *args, run::main),
+            Self::Copy(args) => short(flags, *args, copy::main),
+            Self::Fetch(args) => short(flags, *args, fetch::main),
             Self::Status(args) => short(flags, args, status::main),
             Self::Wait(args) => short(flags, args, wait::main),
             Self::Logs(args) => short(flags, args, logs::main),

@@ -60,8 +60,8 @@ pub async fn main(Args { job, detach, json, trust }: Args, settings: &Settings) 
     };
     let resuming = client.resume(job, submit::secret);
     let exit = match submit::unless_interrupted(resuming, job, &mut interrupt).await {
-        Some(Ok(watch)) => {
-            submit::follow_submitted(watch, Duration::ZERO, json, &mut interrupt).await
+        Some(Ok(mut watch)) => {
+            submit::follow_submitted(&mut watch, Duration::ZERO, json, &mut interrupt).await
         }
         Some(Err(error)) => fail(error),
         None => Ok(Exit::UNFINISHED),

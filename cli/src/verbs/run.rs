@@ -36,6 +36,17 @@ hostq run TARGET [OPTIONS] -- PROGRAM [ARG]...
        hostq run TARGET [OPTIONS] -m MODULE [-a ARGS | --each-args FILE]")]
 pub struct Args {
     #[command(flatten)]
+    sending: Sending,
+    #[command(flatten)]
+    job: JobOptions,
+    #[command(flatten)]
+    waits: Waits,
+}
+
+// How to send a job, which `run` and `copy` share.
+#[derive(clap::Args)]
+pub(super) struct Sending {
+    #[command(flatten)]
     after_submit: AfterSubmit,
     /// Check the job, print its hosts and its work, and send nothing
     #[arg(long)]
@@ -43,15 +54,11 @@ pub struct Args {
     /// Use this ID, from `hostq id`, so that repeating the submit runs nothing twice
     #[arg(long, value_name = "JOB")]
     id: Option<JobId>,
-    #[command(flatten)]
-    job: JobOptions,
-    #[command(flatten)]
-    waits: Waits,
 }
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Waiting, which needs `hostq serve`")]
-struct Waits {
+pub(super) struct Waits {
     /// Start once this job, or JOB/TASK, has succeeded; repeatable
     #[arg(long, value_name = "JOB")]
     after: Vec<JobOrTask>,
@@ -69,27 +76,26 @@ struct Waits {
     unique: Option<String>,
 }
 
-pub async fn main(args: Args, settings: &Settings) -> Result<Exit> {
-    let (id, after_submit) = (args.id, args.after_submit);
-    if args.dry_run {
-        let job = Job::from_spec(args.into_spec().map_err(submit::nothing_submitted)?);
-        return dry_run::main(settings, job, id, after_submit).await;
-    }
-    let prepare = || Ok((Job::from_spec(args.into_spec()?), settings.signer()?));
-    let (job, client) = prepare().map_err(submit::nothing_submitted)?;
-    submit::submit(
-        settings,
-        Connection::New(client.into()),
-        submit::with_traceparent(job),
-        id,
-        after_submit,
-    )
-    .await
+pub async fn main(Args { sending, job, waits }: Args, settings: &Settings) -> Result<Exit> {
+    sending.send(job.into_spec().map(|spec| waits.add_to(spec)), settings).await
 }
 
-impl Args {
-    fn into_spec(self) -> Result<JobSpec> {
-        let Waits { after, after_failure, after_any, start_at, unique } = self.waits;
-        Ok(JobSpec { after, after_failure, after_any, start_at, unique, ..self.job.into_spec()? })
+impl Sending {
+    pub(super) async fn send(self, spec: Result<JobSpec>, settings: &Settings) -> Result<Exit> {
+        let Self { after_submit, dry_run, id } = self;
+        let job = Job::from_spec(spec.map_err(submit::nothing_submitted)?);
+        if dry_run {
+            return dry_run::main(settings, job, id, after_submit).await;
+        }
+        let client = settings.signer().map_err(|error| submit::nothing_submitted(error.into()))?;
+        let (connection, job) = (Connection::New(client.into()), submit::with_traceparent(job));
+        submit::submit(settings, connection, job, id, after_submit).await
+    }
+}
+
+impl Waits {
+    pub(super) fn add_to(self, spec: JobSpec) -> JobSpec {
+        let Self { after, after_failure, after_any, start_at, unique } = self;
+        JobSpec { after, after_failure, after_any, start_at, unique, ..spec }
     }
 }

@@ -4,18 +4,18 @@ mod record;
 #[cfg(test)]
 mod tests;
 
-use std::{fmt, str::FromStr, time::Duration};
+use std::{fmt, str::FromStr, sync::Arc, time::Duration};
 
 use hostq_shared::{
     HostName, JobExt, JobId, JobOrTask, limits,
     spec::{self, Checked, DurationText, JobSpec, Serial},
-    wire::{Json, TaskSet},
+    wire::{Action, Json, TaskSet},
 };
 use jiff::Timestamp;
 use serde::Serialize;
 
 pub(crate) use self::record::is_traceparent;
-use crate::Error;
+use crate::{Error, Source, files::OnUpload};
 
 /// Work for a target: one task for each host, or for each host and item.
 ///
@@ -35,6 +35,9 @@ pub struct Job {
     pub(crate) retry: Option<Retry>,
     /// Set by a caller, whose calls are the tasks: the trace context of each.
     pub(crate) calls: Option<Vec<Option<String>>>,
+    /// What a copy sends, until it has been read.
+    pub(crate) source: Option<Source>,
+    pub(crate) on_upload: Option<OnUpload>,
     unencodable_args: Option<String>,
 }
 
@@ -397,6 +400,8 @@ impl JobExt for Job {
         Self {
             item_bytes: spec.each.iter().flatten().map(String::len).chain(all_args).sum(),
             may_exist: spec.id.is_some(),
+            source: spec.transfer.as_ref().and_then(Source::named_in),
+            on_upload: None,
             spec,
             local_scope: None,
             step_of: None,
@@ -423,8 +428,16 @@ impl JobExt for Job {
         Self { local_scope: Some(scope), ..self }
     }
 
-    fn step_of(self, play: JobId) -> Self {
+    fn step_of(mut self, play: JobId) -> Self {
+        // A play that is resumed from another folder must still submit the same work.
+        if let Some(Action::Copy { source, .. }) = &mut self.spec.transfer {
+            *source = None;
+        }
         Self { step_of: Some(play), ..self }
+    }
+
+    fn on_upload(self, tell: impl Fn(u64, u64) + Send + Sync + 'static) -> Self {
+        Self { on_upload: Some(Arc::new(tell)), ..self }
     }
 }
 

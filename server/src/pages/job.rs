@@ -193,7 +193,7 @@ pub(super) fn work(job: &JobDetail, work: Option<&Work>) -> Markup {
             "the module " code { (printable(name)) }
             @if !each_args && !["null", "{}"].contains(&args.as_str()) { (json_block(args.as_str())) }
         },
-        None => {
+        None | Some((Action::Copy { .. } | Action::Fetch { .. }, _)) => {
             html! { (printable(job.summary.work.as_deref().unwrap_or("unknown: its record has not come"))) }
         }
     }

@@ -12,7 +12,7 @@ use futures_util::{StreamExt, stream};
 use hostq_producer::{JobId, LogPiece, Logs, OutputStream, TaskId};
 use serde_json::{Value, json};
 
-use super::{ansi::Decoder, live::event_stream, task::find};
+use super::{ansi::Decoder, job::work_of, live::event_stream, task::find};
 use crate::{
     app::App,
     input::Path,
@@ -27,7 +27,11 @@ type Address = Path<(JobId, u32, OutputStream)>;
 async fn open(app: &App, Path((job, task, stream)): Address) -> Result<Logs> {
     let id = TaskId { job, task };
     // The host would give this to the server's key, and so to every token.
-    if !find(app, id).await?.0.has_work {
+    let (detail, _) = find(app, id).await?;
+    if work_of(&detail).is_some_and(|work| work.action.is_transfer()) {
+        let why = "the output of a copy or a fetch holds files, so it stays on the host";
+        return Err(Problem::new(StatusCode::FORBIDDEN, why));
+    } else if !detail.has_work {
         let why =
             "the work is confidential, or its record is missing, so its output stays on the host";
         return Err(Problem::new(StatusCode::FORBIDDEN, why));

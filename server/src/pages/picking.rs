@@ -8,7 +8,7 @@ use std::{
 use hostq_producer::{HostName, JobId, State, TaskRow};
 use hostq_shared::{
     listing::{Filter, why_not_retried},
-    wire::{Listed, STATES},
+    wire::{Action, Listed, STATES},
 };
 use hostq_store::PageStart;
 use serde::Deserialize;
@@ -119,8 +119,12 @@ impl<'a> Picker<'a> {
     /// No record keeps their values, and a page does not ask for them.
     pub(super) async fn leave_out_jobs_with_secrets(&mut self) -> Result<()> {
         for job in Vec::from_iter(self.picked.keys().copied()) {
-            if work_of(&self.app.job(job).await?).is_some_and(|work| !work.secret_env.is_empty()) {
-                let why = "it needs its secrets again, which `hostq retry` and the API take";
+            let why = work_of(&self.app.job(job).await?).and_then(|work| match work.action {
+                Action::Copy { .. } => Some("it needs its source again, which `hostq retry` reads"),
+                _ if work.secret_env.is_empty() => None,
+                _ => Some("it needs its secrets again, which `hostq retry` and the API take"),
+            });
+            if let Some(why) = why {
                 *self.left_out.entry(why).or_default() +=
                     self.picked.remove(&job).map_or(0, |it| it.len());
             }

@@ -6,6 +6,7 @@ use super::{
     values::{Amount, SpecError},
 };
 use crate::{
+    files::Excludes,
     limits,
     target::Target,
     text::quoted,
@@ -82,6 +83,17 @@ impl JobSpec {
                 within("the module's name", name.len(), limits::LABEL)?;
                 require(work.stdin.is_none(), || "a module's stdin is its arguments".into())?;
                 within("the module's input", args.as_str().len(), limits::PAYLOAD)
+            }
+            Action::Copy { exclude, to, .. } => {
+                require(to.temporary || !to.dest.is_empty(), || "the destination is empty".into())?;
+                require(work.stdin.is_none(), || "a copy takes no stdin".into())?;
+                Excludes::new(exclude).map_err(SpecError)?;
+                fit_for_exec("the destination", &to.dest)
+            }
+            Action::Fetch { path, .. } => {
+                require(!path.is_empty(), || "the path to fetch is empty".into())?;
+                require(work.stdin.is_none(), || "a fetch takes no stdin".into())?;
+                fit_for_exec("the path to fetch", path)
             }
         }
     }

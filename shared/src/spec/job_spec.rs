@@ -16,7 +16,7 @@ use super::{
 use crate::{
     JobId, JobOrTask, PublicKey, limits,
     target::Target,
-    wire::{Json, Waits},
+    wire::{Action, Json, Waits},
 };
 
 /// A job to submit. It has exactly one of `command`, `shell`, `script` and `module`.
@@ -128,6 +128,10 @@ pub struct JobSpec {
     /// sets it, for `no_log`, so JSON has no such field.
     #[serde(skip)]
     pub confidential: bool,
+    /// A copy or a fetch, in place of the four other actions. A copy names a path for its submitter
+    /// to read, so JSON has no such field.
+    #[serde(skip)]
+    pub transfer: Option<Action>,
     /// Has the server hold the job even if it has nothing to wait for but its delay.
     #[serde(skip)]
     pub held: bool,

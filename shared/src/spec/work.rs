@@ -47,6 +47,9 @@ impl JobSpec {
 
     fn action(&self) -> Result<Action, SpecError> {
         let refuse = |why: &str| Err(SpecError(why.into()));
+        if let Some(transfer) = &self.transfer {
+            return Ok(transfer.clone());
+        }
         match (&self.command, &self.shell, &self.script, &self.module) {
             (_, _, None, None) if self.args.is_some() => refuse("args is for a module or a script"),
             (Some(argv), None, None, None) => Ok(Action::Command(argv.clone())),
@@ -100,6 +103,9 @@ impl JobSpec {
                 (spec.script, spec.args) = (Some(content.0.into()), Some(Json::of(&args)));
             }
             Action::Module { name, args } => (spec.module, spec.args) = (Some(name), Some(args)),
+            transfer @ (Action::Copy { .. } | Action::Fetch { .. }) => {
+                spec.transfer = Some(transfer)
+            }
         }
         spec
     }

@@ -7,6 +7,7 @@ use uuid::Uuid;
 use super::{
     control::*,
     event::*,
+    files::FILES,
     json::{self, Json, is_default},
     order::*,
     parts::*,
@@ -22,7 +23,7 @@ use crate::{JobId, digest, limits, text};
 /// The format that this hostq writes, and the newest that it reads.
 pub const VERSION: u32 = 1;
 /// Every feature that this hostq understands in a message's `requires`, and that its workers announce.
-pub const FEATURES: &[&str] = &[EXACT_NUMBERS, EVEN_IF_DRAINED, EACH_ARGS, POOL_CONTROLS];
+pub const FEATURES: &[&str] = &[EXACT_NUMBERS, EVEN_IF_DRAINED, EACH_ARGS, POOL_CONTROLS, FILES];
 
 /// Why a body is not a message that this hostq knows.
 #[derive(Debug, thiserror::Error)]

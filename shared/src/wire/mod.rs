@@ -2,6 +2,7 @@
 
 mod control;
 mod event;
+mod files;
 mod json;
 mod message;
 mod order;
@@ -18,6 +19,7 @@ mod work;
 
 pub use control::{Cancel, Drain, LogRequest, Marker, OutputStream, TaskSet};
 pub use event::{Event, Events, NewJournal, Rejection, STATES, State, is_failure};
+pub use files::{FILES, Placement, SourcePath};
 pub(crate) use json::is_default;
 pub use json::{Bytes, Json};
 pub use message::{DecodeError, FEATURES, Message, VERSION, Versioned, split};

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Bytes, Json, Parent, Waits, is_default};
+use super::{Bytes, Json, Parent, Placement, SourcePath, Waits, is_default};
 use crate::PublicKey;
 
 /// The feature of passing on a module's numbers as they are written, however many digits they have.
@@ -117,6 +117,32 @@ pub enum Action {
         #[serde(default)]
         args: Json,
     },
+    /// Puts a file or a folder on the host. The order's `secrets` have it, as `=contents`.
+    Copy {
+        /// Where the submitter read it, unless it came from memory or is a step of a play.
+        #[serde(default, skip_serializing_if = "is_default")]
+        source: Option<SourcePath>,
+        /// Globs of what was left out of a folder. The host deletes nothing that matches one.
+        #[serde(default, skip_serializing_if = "is_default")]
+        exclude: Vec<String>,
+        /// Where it goes, and how.
+        to: Box<Placement>,
+    },
+    /// Prints a file or a folder. That output stays on the host, until a `log_request` asks for it.
+    Fetch {
+        /// Its path, in which the host expands `~` and `$VAR`.
+        path: String,
+        /// Whether it may be a folder.
+        #[serde(default, skip_serializing_if = "is_default")]
+        folders: bool,
+    },
+}
+
+impl Action {
+    /// Whether it is a copy or a fetch, and so needs the feature [`FILES`](super::FILES).
+    pub fn is_transfer(&self) -> bool {
+        matches!(self, Self::Copy { .. } | Self::Fetch { .. })
+    }
 }
 
 /// Shell text that is tried until it exits 0.
@@ -176,6 +202,12 @@ impl Work {
             Action::Shell(text) => text.trim().replace('\n', "; "),
             Action::Script { content, .. } => format!("a script of {} bytes", content.0.len()),
             Action::Module { name, .. } => format!("-m {name}"),
+            Action::Copy { source, to, .. } => {
+                let source = source.as_ref().map_or(String::new(), |it| format!(" {}", it.path));
+                let dest = if to.temporary { "a temporary folder" } else { &to.dest };
+                format!("copy{source} to {dest}")
+            }
+            Action::Fetch { path, .. } => format!("fetch {path}"),
         };
         crate::text::shortened(&whole, 200).into()
     }

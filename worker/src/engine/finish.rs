@@ -121,11 +121,9 @@ impl Turn<'_> {
     }
 
     pub(super) fn count_task_finished(&mut self, task: &Task) {
-        self.count_finished(
-            task.spec.row,
-            1,
-            !task.spec.secrets.is_empty() || task.spec.work.confidential,
-        );
+        let spec = &task.spec;
+        let has_secrets = !spec.secrets.is_empty() || spec.contents.is_some();
+        self.count_finished(spec.row, 1, has_secrets || spec.work.confidential);
     }
 
     /// Logs, counts and reports the end of an attempt, and gives the event as encoded.

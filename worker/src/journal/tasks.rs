@@ -1,7 +1,10 @@
 //! Orders and tasks. Each change of state is guarded by the state that it starts from.
 
+use std::collections::BTreeMap;
+
 use hostq_shared::{
     JobId, PublicKey,
+    files::CONTENTS_SECRET,
     topology::Route,
     wire::{Event, Json, Order},
 };
@@ -119,13 +122,15 @@ impl Journal {
     pub(crate) fn spec(&self, order: i64) -> Result<OrderSpec> {
         let sql = "SELECT job, job_size, signer, work, secrets, traceparent, deadline, in_pool, pool FROM orders WHERE id = ?";
         required(self.first(sql, [order], |row| {
+            let mut secrets: BTreeMap<String, String> = json(row, 4)?.unwrap_or_default();
             Ok(OrderSpec {
                 row: order,
                 job: required(parsed(row, 0))?,
                 job_size: row.get(1)?,
                 signer: parsed(row, 2)?,
                 work: required(json(row, 3))?,
-                secrets: json(row, 4)?.unwrap_or_default(),
+                contents: secrets.remove(CONTENTS_SECRET),
+                secrets,
                 traceparent: row.get(5)?,
                 deadline: row.get(6)?,
                 in_pool: row.get(7)?,

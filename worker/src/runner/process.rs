@@ -21,6 +21,7 @@ use uuid::Uuid;
 use super::slots::{self, RunOutcome, Slots};
 use crate::{
     disk,
+    files::{self, Relay},
     instance::{Instance, MOST_CONCURRENCY},
     modules::executable,
     output::{self, Output, STREAMS},
@@ -122,6 +123,8 @@ impl Processes {
                 let input = if args.as_str() == "null" { "{}" } else { args.as_str() };
                 (Program::Argv(module.unwrap_or_default()), Some(Bytes(input.into())))
             }
+            // `files::configure` fills these in.
+            (Step::Action, Action::Copy { .. } | Action::Fetch { .. }) => Default::default(),
             (Step::RebootCheck, _) => {
                 (in_shell(work.reboot.as_ref().and_then(|r| r.only_if.as_ref())), None)
             }
@@ -142,7 +145,7 @@ impl Processes {
         // The reboot command is the worker's own, and takes nothing from the job.
         let of_job = (run.progress.step != Step::Reboot).then_some(work);
         let jobs_env = of_job.into_iter().flat_map(|work| work.env.iter().chain(&spec.secrets));
-        Launch {
+        let mut launch = Launch {
             run: run.progress.run,
             program,
             stdin,
@@ -158,7 +161,11 @@ impl Processes {
             output_cap: settings.output_limit(),
             reserve: self.instance.state_dir.reserve(),
             secrets: spec.secrets.values().cloned().collect(),
+        };
+        if files::is_transfer(run) {
+            files::configure(&mut launch, run, settings);
         }
+        launch
     }
 
     async fn wait_for(
@@ -170,6 +177,7 @@ impl Processes {
         // During a check, the action's output is still that of a running task.
         let of_action = self.instance.state_dir.outputs().join(run.task.output_name());
         self.writing().extend([folder.clone(), of_action.clone()]);
+        let _chunks = Relay::start(&self.instance, run);
         let outcome = tokio::select! {
             biased;
             outcome = outcome => outcome,
@@ -211,7 +219,8 @@ impl Processes {
         };
         let is_action = run.progress.step == Step::Action;
         let is_module = is_action && matches!(run.task.spec.work.action, Action::Module { .. });
-        if printed == Some([0, 0]) && !is_module {
+        let is_transfer = files::is_transfer(run);
+        if printed == Some([0, 0]) && !is_module && !is_transfer {
             return Some(event.into());
         }
         self.has_written.store(true, Ordering::Relaxed);
@@ -221,6 +230,9 @@ impl Processes {
             let outputs = [0, 1].map(|index| {
                 Output::open(&folder, STREAMS[index], printed.unwrap_or_default()[index])
             });
+            if is_transfer {
+                return files::conclude(event, &outputs, &spec, &folder);
+            }
             output::excerpt_into(&mut event, &outputs, room);
             if !is_action {
                 let _ = fs::remove_dir_all(folder);

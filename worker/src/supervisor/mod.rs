@@ -31,7 +31,7 @@ pub(crate) use resident::COMMAND_VARIABLE;
 pub(crate) use slot_file::{SlotFile, SlotRecord};
 pub(crate) use spool::Spool;
 
-/// Set in a supervisor's environment, and in no other.
+/// Set in the environment of a supervisor and of the process for files, and in no other.
 pub(crate) const MODE_VARIABLE: &str = "HOSTQ_SUPERVISOR";
 
 /// The loader calls this before `main`, so that a program which embeds a worker needs no hook of
@@ -41,9 +41,13 @@ pub(crate) const MODE_VARIABLE: &str = "HOSTQ_SUPERVISOR";
 static ENTRY: extern "C" fn() = enter;
 
 extern "C" fn enter() {
-    if std::env::var_os(MODE_VARIABLE).is_some() {
+    if let Some(mode) = std::env::var_os(MODE_VARIABLE) {
         // In a set-user-ID program, a supervisor would run any command for whoever set the variable.
         let outcome = program::check(enter as *const _).and_then(|()| {
+            if mode == crate::files::MODE {
+                // SAFETY: as below.
+                unsafe { libc::_exit(crate::files::run()) }
+            }
             std::env::var_os(COMMAND_VARIABLE).map_or_else(serve, |it| resident::serve(&it))
         });
         if let Err(error) = &outcome {
