@@ -207,7 +207,7 @@ impl Action {
             | Self::Fetch
             | Self::Synchronize
             | Self::Template
-            | Self::Unarchive => return None,
+            | Self::Unarchive => return crate::files::parameters(self),
             Self::ImportTasks => &[("file", Text)],
             Self::IncludeTasks => &[("file", Text), ("apply", Any)],
             Self::IncludeVars => &[
@@ -276,6 +276,12 @@ impl Action {
             Self::IncludeVars => (&["file", "dir"], true),
             Self::ImportRole | Self::IncludeRole => (&["name", "role"], true),
             Self::SetStats => (&["data"], true),
+            Self::Assemble
+            | Self::Copy
+            | Self::Fetch
+            | Self::Synchronize
+            | Self::Template
+            | Self::Unarchive => (&["dest"], true),
             Self::Meta => (&["free_form"], true),
             Self::Debug => (&["msg", "var"], false),
             Self::Pause => (&["seconds", "minutes"], false),

@@ -10,6 +10,7 @@ mod config;
 mod diff;
 mod error;
 mod event;
+mod files;
 mod installed;
 mod inventory;
 mod library;

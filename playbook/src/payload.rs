@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use hostq_producer::Job;
+use hostq_producer::{Job, Placement, Source};
 use hostq_shared::JobExt;
 use minijinja::Value;
 
@@ -44,6 +44,8 @@ pub(crate) enum Program {
     Shell(String),
     Script(Arc<[u8]>, Vec<String>),
     Module(String, serde_json::Value),
+    Copy(Source, Box<Placement>),
+    Fetch(String),
     /// Holds the command that must succeed after the reboot.
     Reboot(Option<String>),
 }
@@ -76,6 +78,8 @@ impl Payload {
             Program::Shell(text) => Job::shell(target, text),
             Program::Script(content, args) => Job::script(target, &**content, args),
             Program::Module(name, args) => Job::module(target, name, args),
+            Program::Copy(source, to) => Job::copy(target, source.clone(), (**to).clone()),
+            Program::Fetch(path) => Job::fetch_file(target, path),
             Program::Reboot(None) => Job::command(target, ["true"]).reboot(),
             Program::Reboot(Some(check)) => {
                 let tries = self.timeout.map_or(1, |limit| limit.as_secs().clamp(1, 86_400) as u32);

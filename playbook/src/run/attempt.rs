@@ -172,7 +172,8 @@ impl Run<'_> {
             let sender = waiting.borrow_mut()[position].take();
             sender.into_iter().zip([result]).for_each(|(one, result)| on_result(one, result));
         };
-        let results = self.dispatch(current, &requests, &on_end).await?;
+        let mut results = self.dispatch(current, &requests, &on_end).await?;
+        self.follow_up(current, &requests, &mut results).await?;
         results.into_iter().enumerate().for_each(|(position, result)| on_end(position, result));
         Ok(())
     }

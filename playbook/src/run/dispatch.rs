@@ -114,8 +114,15 @@ impl Run<'_> {
         };
         let positions: HashMap<&String, usize> =
             group.iter().map(|(at, worker)| (worker, *at)).collect();
+        let has_more_to_do = |row: &TaskStatus| {
+            let own = positions.get(&worker_of(row)).map(|position| requests[*position]);
+            own.is_some_and(|own| own.then.is_some() || matches!(own.form, ResultForm::Fetch(_)))
+        };
         let on_row = |row: &TaskStatus| {
-            let is_plain = !request.detaches && request.offline_limit.is_none() && !fetches(row);
+            let is_plain = !request.detaches
+                && request.offline_limit.is_none()
+                && !has_more_to_do(row)
+                && !fetches(row);
             let has_ended = matches!(row.state, State::Succeeded | State::Failed);
             if let Some(&position) =
                 positions.get(&worker_of(row)).filter(|_| is_plain && has_ended)
@@ -140,7 +147,20 @@ impl Run<'_> {
                 (None, Some(_)) if request.detaches => {
                     Outcome::of(json!({"changed": true, "finished": false}))
                 }
-                (None, Some(row)) => finished(row, requests[*position]),
+                (None, Some(row)) => match &requests[*position].form {
+                    ResultForm::Fetch(wanted)
+                        if matches!(row.state, State::Succeeded | State::Failed) =>
+                    {
+                        self.download(
+                            format!("{key} {worker} fetched"),
+                            &job.watch.snapshot(),
+                            row.task,
+                            wanted,
+                        )
+                        .await?
+                    }
+                    _ => finished(row, requests[*position]),
+                },
                 (None, None) => Outcome::unreachable("the job has no task for this host"),
             };
             let message = outcome.fields.get("msg").and_then(|message| message.as_str());

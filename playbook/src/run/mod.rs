@@ -27,6 +27,7 @@ mod prompts;
 mod request;
 mod results;
 mod start;
+mod transfers;
 mod variables;
 
 use std::cell::{Cell, OnceCell, RefCell};

@@ -9,6 +9,7 @@ use jiff::Timestamp;
 use minijinja::Value;
 use serde_json::{Value as Json, json};
 
+use crate::files::{Fetching, Sent};
 use crate::payload::SKIPPED;
 use crate::template::Vars;
 use crate::{Mistake, Status};
@@ -86,6 +87,12 @@ pub(super) enum ResultForm {
         guarded: bool,
     },
     Module,
+    /// `has_checksums` is false if nothing will read them, since they cost a reading of the source.
+    Copy {
+        sent: Sent,
+        has_checksums: bool,
+    },
+    Fetch(Fetching),
     /// A `command` or `script` under `--check`, of which only `creates` and `removes` have run.
     Guards {
         is_script: bool,
@@ -162,6 +169,14 @@ impl Outcome {
                 ResultForm::Command { .. } | ResultForm::Raw { .. },
             ) => process(row, form, &reason),
             (State::Succeeded | State::Failed, ResultForm::Module) => module(row, &reason),
+            (State::Succeeded | State::Failed, ResultForm::Copy { sent, has_checksums }) => {
+                let mut outcome = module(row, &reason);
+                sent.complete_diffs(&mut outcome.fields);
+                if let Some([sha1, md5]) = has_checksums.then(|| sent.checksums()).flatten() {
+                    outcome.merge(json!({"checksum": sha1, "md5sum": md5}));
+                }
+                outcome
+            }
             (State::Succeeded, ResultForm::Guards { is_script }) => {
                 let (stdout, would_run) = (row.stdout.trim_end(), !row.stdout.starts_with(SKIPPED));
                 let msg =

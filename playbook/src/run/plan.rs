@@ -11,13 +11,14 @@ use super::context::{StepContext, TaskContext};
 use super::outcome::{Outcome, ResultForm};
 use super::request::{Address, Request};
 use crate::action::{Action, Shape, short_name};
+use crate::files::{self, Afterwards, Sending, Transfer};
 use crate::inventory::{LOCALHOST, is_localhost};
 use crate::load::call::shape_of;
 use crate::model::Task;
 use crate::node::{Kind, Node, has_template};
 use crate::payload::{Args, Payload, Program};
-use crate::template::Scope;
 use crate::template::value::{boolean, is_omit, one_or_many, pairs, to_json};
+use crate::template::{Origin, Scope};
 use crate::{Mistake, library, source, words};
 
 const TEN_MINUTES: Duration = Duration::from_secs(600);
@@ -88,7 +89,10 @@ impl Run<'_> {
         if let Some(unjoined) = task.call.unjoined.as_ref().filter(|_| self.is_from_release_1) {
             args.0.insert("cmd".into(), scope.render(unjoined)?);
         }
-        let action = &task.call.action;
+        let as_module = files::is_remote(&task.call.action, &args).then(|| {
+            Action::Module(task.call.written.trim_start_matches("ansible.legacy.").into())
+        });
+        let action = as_module.as_ref().unwrap_or(&task.call.action);
         let checks = ctx.flag("check_mode", scope)?;
         let module = |name: &str, args| Payload::new(Program::Module(name.into(), args));
         let done = |fields| Ok(Plan::Done(Outcome::of(fields).into()));
@@ -106,7 +110,16 @@ impl Run<'_> {
         }
         let json_args =
             || args.0.iter().map(|(name, value)| (name.clone(), to_json(value))).collect();
-        let (mut offline_limit, mut delays) = Default::default();
+        let (mut offline_limit, mut delays, mut then) = Default::default();
+        let has_conditions = [&task.until, &task.changed_when, &task.failed_when]
+            .iter()
+            .any(|list| !list.is_empty());
+        let is_used = has_conditions || task.register.is_some();
+        // A file's content never enters the history, so what it has of a vault's is noted apart.
+        let mut content_scope = scope.clone();
+        content_scope.origin =
+            Origin::new(&scope.origin.replay, host, scope.origin.folders.clone());
+        content_scope.origin.secret = scope.origin.is_confidential();
         let (mut payload, form) = match action {
             Action::Command | Action::Shell | Action::Script if checks && guarded => (
                 Payload::of_guards(&args),
@@ -170,6 +183,48 @@ impl Run<'_> {
                 payload.env.extend(python.map(|path| ("ANSIBLE_PYTHON_INTERPRETER".into(), path)));
                 (payload, ResultForm::Module)
             }
+            Action::Fetch if checks => {
+                return done(
+                    json!({"skipped": true, "msg": "check mode not (yet) supported for this module"}),
+                );
+            }
+            Action::Synchronize if delegate.is_some() => {
+                return Err(Mistake::new("`synchronize` does not support `delegate_to`")
+                    .fix("remove it: the source is on this machine"));
+            }
+            Action::Assemble
+            | Action::Copy
+            | Action::Fetch
+            | Action::Synchronize
+            | Action::Template
+            | Action::Unarchive => {
+                match files::transfer(
+                    action,
+                    &args,
+                    &content_scope,
+                    host,
+                    (checks, ctx.flag("diff", scope)?),
+                )? {
+                    Transfer::Fetch(program, wanted) => {
+                        (Payload::new(program), ResultForm::Fetch(wanted))
+                    }
+                    Transfer::Send(sending) => {
+                        let Sending { source, to, sent, then: afterwards } = *sending;
+                        then = afterwards;
+                        if let (true, Some(Afterwards::Unpack(args))) = (checks, &mut then) {
+                            args["_ansible_check_mode"] = true.into();
+                        }
+                        // The old text, or what a validator says, must stay on the host if it can quote a secret.
+                        let confidential = to.diff
+                            || (to.validate.is_some() && content_scope.origin.has_read_vault());
+                        let payload = Payload {
+                            confidential,
+                            ..Payload::new(Program::Copy(source, to.into()))
+                        };
+                        (payload, ResultForm::Copy { sent, has_checksums: is_used })
+                    }
+                }
+            }
             Action::Reboot => {
                 offline_limit = args.seconds("reboot_timeout").or(Some(TEN_MINUTES));
                 let delay = |name| args.seconds(name).unwrap_or_default();
@@ -207,25 +262,35 @@ impl Run<'_> {
         }
         let has_read_vault =
             scope.origin.has_read_vault() || connection.scope.origin.has_read_vault();
-        payload.confidential = (scope.origin.secret || has_read_vault) && !is_built_in;
+        payload.confidential |= (scope.origin.secret || has_read_vault) && !is_built_in;
         payload
             .job(address.0.last().filter(|name| *name == LOCALHOST).map_or("host", String::as_str))
             .check()
             .map_err(|e| e.to_string())?;
-        let has_conditions = [&task.until, &task.changed_when, &task.failed_when]
-            .iter()
-            .any(|list| !list.is_empty());
         // Only the output shows that `creates` or `removes` skipped the command, and under `no_log`
         // it must be fetched from the host.
-        let is_read = has_conditions
-            || task.register.is_some()
-            || matches!(form, ResultForm::Module)
+        let is_read = is_used
+            || matches!(form, ResultForm::Module | ResultForm::Copy { .. })
             || (has_read_vault && !scope.origin.secret)
             || (guarded && payload.confidential);
-        let is_async = limit.is_some();
+        let (is_async, is_read) =
+            (limit.is_some(), is_read && !matches!(form, ResultForm::Fetch(_)));
+        if content_scope.origin.has_read_vault() {
+            scope.origin.note_vault();
+        }
         Ok(Plan::Remote(
-            Request { address, payload, form, is_async, detaches, offline_limit, delays, is_read }
-                .into(),
+            Request {
+                address,
+                payload,
+                form,
+                is_async,
+                detaches,
+                offline_limit,
+                delays,
+                then,
+                is_read,
+            }
+            .into(),
         ))
     }
 }

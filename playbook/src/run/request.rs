@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::outcome::ResultForm;
+use crate::files::Afterwards;
 use crate::payload::Payload;
 
 /// The names that a host's worker may go by, best first.
@@ -20,6 +21,7 @@ pub(super) struct Request {
     /// How long the host may be offline, for `reboot` and `wait_for_connection`.
     pub offline_limit: Option<Duration>,
     pub delays: (Duration, Duration),
+    pub then: Option<Afterwards>,
     /// Whether anything will look at the output.
     pub is_read: bool,
 }

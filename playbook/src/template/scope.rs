@@ -89,6 +89,10 @@ impl Origin {
         self.has_read_vault.fetch_or(source.is_secret, Relaxed);
     }
 
+    pub fn note_vault(&self) {
+        self.has_read_vault.store(true, Relaxed);
+    }
+
     pub fn has_read_vault(&self) -> bool {
         self.has_read_vault.load(Relaxed)
     }

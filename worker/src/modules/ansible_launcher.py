@@ -40,7 +40,7 @@ PACKAGE_MANAGERS = {
     "pacman": "community.general.pacman",
 }
 # Half of each of these is a plugin on the controller.
-NEED_A_CONTROLLER = {"copy", "assemble", "async_wrapper", "async_status"}
+NEED_A_CONTROLLER = {"async_wrapper", "async_status"}
 NOT_FOR_SYSTEMD = ("pattern", "runlevel", "sleep", "arguments", "args")
 DNF_BACKENDS = {"dnf": "dnf", "dnf4": "dnf", "yum4": "dnf", "dnf5": "dnf5"}
 MOST_REDIRECTS = 10
@@ -213,6 +213,8 @@ def run(installation: Installation, module: str, asked: str, no_log: bool) -> No
         module = choose_backend(module, args)
     elif module == "ansible.modules.dnf5":
         args.pop("use_backend", None)
+    elif module == "ansible.modules.copy" and not args.get("remote_src"):
+        fail("this module needs remote_src; `hostq copy` sends a file to a host")
     elif module == "ansible.modules.unarchive" and args.get("creates"):
         creates = os.path.expanduser(str(args["creates"]))
         if os.path.exists(creates):

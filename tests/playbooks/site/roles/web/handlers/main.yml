@@ -1,0 +1,2 @@
+- name: Restart
+  shell: echo restarted >>{{ root }}/restarts
