@@ -34,7 +34,7 @@ fn read(name: &str, text: &str) -> Result<Inventory, String> {
 fn variable(inventory: &Inventory, host: &str, name: &str) -> String {
     match &inventory.variables()[host].0[name] {
         Var::Written(node) => format!("{:?}", node.literal()),
-        Var::Final(value) => format!("{value:?}"),
+        Var::Final(value) | Var::Secret(value) => format!("{value:?}"),
     }
 }
 

@@ -49,7 +49,6 @@ fn each_kind_of_mistake_in_a_task_is_caught_with_its_fix() {
         ("{name: x}", "add one"),
         ("{debug: 'msg={{ x | defualt(1) }}'}", "did you mean `default`?"),
         ("{debug: \"msg={{ x | map('uper') }}\"}", "did you mean `upper`?"),
-        ("{debug: 'msg={{ x | community.general.json_query(1) }}'}", "lists the ones"),
         ("{ping: , when: first is faild}", "did you mean `failed`?"),
         ("{ping: , when: first | failed}", "write `is failed`"),
         ("{ping: , when: x = 1}", "compare with `==`"),

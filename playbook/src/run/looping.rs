@@ -171,7 +171,10 @@ fn begin(
 ) -> Result<LoopCursor, Box<Outcome>> {
     let fail = |mistake: Mistake| Box::new(Outcome::error(&mistake));
     let items = match &looping.lookup {
-        Some(name) => scope.look_up(name, &looping.items).map(Value::from),
+        Some(name) => scope
+            .for_action(&current.task.call.written)
+            .look_up(name, &looping.items)
+            .map(Value::from),
         None => scope.render(&looping.items),
     };
     let items = items.map_err(|unrendered| {

@@ -1,26 +1,25 @@
-//! Jinja as Ansible speaks it, on minijinja.
+//! Jinja as Ansible speaks it.
+//!
+//! minijinja parses a template (`syntax`), and `eval` walks the tree, because the values must behave
+//! as Python's do (`python`). What `builtin` and `lookups` cannot answer exactly is `borrowed`.
 
 mod borrowed;
-mod call;
+mod builtin;
 pub(crate) mod check;
-mod collections;
-mod dump;
-mod engine;
-mod evaluation;
-mod lexer;
-pub(crate) mod lookups;
-mod methods;
-mod numbers;
-mod predicates;
-mod regex;
+#[cfg(test)]
+mod differential;
+mod eval;
+mod file;
+mod limits;
+mod lookups;
+mod python;
 mod render;
-mod rewrite;
 mod scope;
-mod strings;
+mod syntax;
 #[cfg(test)]
 mod tests;
 pub(crate) mod value;
 
 pub(crate) use self::borrowed::Ansible;
-pub(crate) use self::regex::compile as compile_regex;
+pub(crate) use self::python::regex::compile as compile_regex;
 pub(crate) use self::scope::{Globals, HostVars, Origin, Scope, Var, Vars, finals};

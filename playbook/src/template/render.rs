@@ -1,14 +1,17 @@
 //! Renders YAML values and conditions in a scope.
 
-use std::{collections::BTreeMap, path::Path, sync::Arc};
+use std::sync::Arc;
 
 use minijinja::{Error, Value, value::ValueKind};
 
-use super::evaluation::{describe, is_undefined, reset_limits};
-use super::value::{is_omit, materialize};
-use super::{Scope, rewrite};
-use crate::node::{Kind, Node, has_template};
+use super::eval::Interpreter;
+use super::syntax::{self, Syntax};
+use super::value::{Answer, defined, describe, is_omit, is_undefined, materialize};
+use super::{Scope, limits};
+use crate::node::{Kind, Node};
 use crate::{Mistake, place::Place};
+
+const IN_VARIABLE: &str = ", in the variable at ";
 
 /// Whether a condition was written inside `{{ }}`, which Ansible still accepts.
 pub(super) fn is_wrapped(condition: &str) -> bool {
@@ -30,25 +33,52 @@ impl From<Unrendered> for Mistake {
 }
 
 impl Scope {
+    /// Runs one evaluation from the top, with a new budget, and makes plain data of its result.
     pub(super) fn evaluation(
         &self,
-        source: &str,
+        evaluate: impl FnOnce(&Arc<Self>) -> Answer,
+    ) -> Result<Value, Error> {
+        limits::reset();
+        let answer = evaluate(&Arc::new(self.clone())).and_then(|value| materialize(&value));
+        self.origin.replay.inputs.ansible.note_answers(&self.origin);
+        answer
+    }
+
+    pub(super) fn evaluation_at(
+        &self,
         at: &Place,
-        evaluate: impl FnOnce(&Arc<Self>) -> Result<Value, Error>,
+        evaluate: impl FnOnce(&Arc<Self>) -> Answer,
     ) -> Result<Value, Unrendered> {
-        reset_limits();
-        evaluate(&Arc::new(self.clone())).map_err(|error| Unrendered {
-            mistake: at.mistake(describe(&error, source)),
+        self.evaluation(evaluate).map_err(|error| Unrendered {
+            mistake: at.mistake(describe(&error)),
             undefined: is_undefined(&error),
         })
+    }
+
+    /// The value of a template that is written in YAML.
+    pub(super) fn inline(self: &Arc<Self>, text: &str) -> Answer {
+        Interpreter::new(self, Vec::new()).render(text, None, Syntax::inline())
+    }
+
+    /// The value of a variable that was written as `text`.
+    pub(super) fn variable(self: &Arc<Self>, text: &Arc<str>, at: &Place) -> Answer {
+        if !syntax::is_template(text) {
+            return Ok(text.clone().into());
+        }
+        self.inline(text).and_then(|value| defined(&value).cloned()).map_err(
+            |error| match describe(&error) {
+                problem if problem.contains(IN_VARIABLE) => error,
+                problem => Error::new(error.kind(), format!("{problem}{IN_VARIABLE}{at}")),
+            },
+        )
     }
 
     /// Renders every template under `node`. Only the result itself can be `omit`.
     pub fn render(&self, node: &Node) -> Result<Value, Unrendered> {
         self.origin.note_read(&node.at.source);
         match &node.kind {
-            Kind::Text { text, .. } if has_template(text) => {
-                self.evaluation(text, &node.at, |scope| scope.native(text))
+            Kind::Text { text, .. } if syntax::is_template(text) => {
+                self.evaluation_at(&node.at, |scope| scope.inline(text))
             }
             Kind::Fixed(_) | Kind::Text { .. } => Ok(node.literal()),
             Kind::List(items) => {
@@ -67,21 +97,8 @@ impl Scope {
 
     /// The value of a bare expression.
     pub fn evaluate(&self, code: &str, at: &Place) -> Result<Value, Unrendered> {
-        self.evaluation(code, at, |scope| {
-            let expression = self.env.compile_expression_owned(rewrite::expression(code))?;
-            materialize(&expression.eval(Value::from_dyn_object(scope.clone()))?)
-        })
-    }
-
-    /// The text of a template file, as the `template` action renders it. `options` has that action's
-    /// arguments, such as `trim_blocks`, `newline_sequence` and `dest`.
-    pub fn render_file(
-        &self,
-        path: &Path,
-        _options: &BTreeMap<String, Value>,
-    ) -> Result<String, Mistake> {
-        let source = self.origin.replay.inputs.text(path)?;
-        Ok(self.render(&Node::new_text(&source.text, &Place::line_of(&source, 1)))?.to_string())
+        self.origin.note_read(&at.source);
+        self.evaluation_at(at, |scope| Interpreter::new(scope, Vec::new()).condition(code))
     }
 
     /// The first of `conditions` that is false.

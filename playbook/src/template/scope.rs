@@ -3,14 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::path::Path;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 
+use minijinja::Value;
 use minijinja::value::{Enumerator, Object, ObjectRepr};
-use minijinja::{Environment, Error, State, Value};
 
-use super::evaluation::{SELF, native, variable};
-use super::value::{Omit, invalid};
+use super::python::objects::Omit;
+use super::value::deferred;
 use crate::node::{Kind, Node};
 use crate::place::Source;
 use crate::replay::ReplayLog;
@@ -50,11 +50,12 @@ pub(crate) struct Globals {
 
 #[derive(Clone)]
 pub(crate) struct Scope {
-    pub(super) env: &'static Environment<'static>,
     pub globals: Arc<Globals>,
     /// Weakest first.
     pub layers: Vec<Arc<Vars>>,
     pub origin: Origin,
+    /// The action of the task whose `with_NAME` is being evaluated.
+    pub(super) action: Option<Arc<str>>,
 }
 
 /// The host and the file that a template is rendered for, which lookups need to know.
@@ -99,15 +100,10 @@ impl Origin {
     }
 }
 
-pub(super) fn scope_of(state: &State) -> Result<Arc<Scope>, Error> {
-    let scope = state.lookup(SELF).and_then(|scope| scope.downcast_object());
-    scope.ok_or_else(|| invalid("variables are not available here"))
-}
-
 impl Scope {
     /// Puts the variables of `host`, `written` and `passed` in Ansible's order of precedence.
-    pub(super) fn layered(
-        env: &'static Environment<'static>,
+    /// `written` has the variables of the play and its tasks; `passed` has those of its includes.
+    pub fn new(
         globals: Arc<Globals>,
         host: &str,
         written: Vec<Arc<Vars>>,
@@ -120,11 +116,12 @@ impl Scope {
         layers.extend([own.included, own.set]);
         layers.extend(passed);
         layers.extend([globals.extra.clone(), globals.magic.clone(), own.magic]);
-        Self { env, globals, layers, origin }
+        Self { globals, layers, origin, action: None }
     }
 
-    pub(super) fn native(self: &Arc<Self>, text: &str) -> Result<Value, Error> {
-        native(self.env, text, Value::from_dyn_object(self.clone()))
+    /// This scope for the `with_NAME` of a task. `first_found` picks its subfolder by the action.
+    pub fn for_action(&self, action: &str) -> Self {
+        Self { action: Some(action.into()), ..self.clone() }
     }
 
     /// This scope with `vars` above everything else.
@@ -151,15 +148,13 @@ impl Scope {
     }
 
     /// A written value, whose templates are rendered only when they are reached.
-    fn lazily(self: &Arc<Self>, node: &Node) -> Value {
+    pub(super) fn lazily(self: &Arc<Self>, node: &Node) -> Value {
         self.origin.note_read(&node.at.source);
         match &node.kind {
             Kind::Fixed(value) => value.clone(),
-            Kind::Text { text, .. } => {
-                let scope = Value::from_dyn_object(self.clone());
-                variable(self.env, text, &node.at, scope).unwrap_or_else(Value::from)
-            }
-            _ => Value::from_object(Lazy { node: node.clone(), scope: self.clone() }),
+            Kind::Text { text, .. } => deferred(self.variable(text, &node.at)),
+            Kind::List(items) => Lazy::value(node, self, items.len()),
+            Kind::Map(entries) => Lazy::value(node, self, entries.len()),
         }
     }
 }
@@ -183,7 +178,7 @@ impl Object for Scope {
             None => match name {
                 "hostvars" => Some(Value::from_object(AllHosts(self.clone()))),
                 "omit" => Some(Value::from_object(Omit)),
-                "vars" | SELF => Some(Value::from_dyn_object(self.clone())),
+                "vars" => Some(Value::from_dyn_object(self.clone())),
                 _ => None,
             },
         }
@@ -199,9 +194,9 @@ struct AllHosts(Arc<Scope>);
 
 impl Object for AllHosts {
     fn get_value(self: &Arc<Self>, key: &Value) -> Option<Value> {
-        let Scope { env, globals, origin, .. } = &*self.0;
+        let Scope { globals, origin, .. } = &*self.0;
         let host = key.as_str().filter(|host| globals.hosts.contains_key(*host))?;
-        let scope = Scope::layered(env, globals.clone(), host, vec![], vec![], origin.clone());
+        let scope = Scope::new(globals.clone(), host, vec![], vec![], origin.clone());
         Some(Value::from_object(scope))
     }
 
@@ -216,6 +211,26 @@ impl Object for AllHosts {
 struct Lazy {
     node: Node,
     scope: Arc<Scope>,
+    /// Each member is rendered at most once.
+    members: Vec<OnceLock<Value>>,
+}
+
+impl Lazy {
+    fn value(node: &Node, scope: &Arc<Scope>, length: usize) -> Value {
+        let members = vec![OnceLock::new(); length];
+        Value::from_object(Self { node: node.clone(), scope: scope.clone(), members })
+    }
+}
+
+/// Whether the value is a view of all of a host's variables, or of all hosts.
+pub(super) fn is_view(value: &Value) -> bool {
+    value.downcast_object_ref::<Scope>().is_some()
+        || value.downcast_object_ref::<AllHosts>().is_some()
+}
+
+/// Whether reading the value's members may render templates.
+pub(super) fn is_lazy(value: &Value) -> bool {
+    is_view(value) || value.downcast_object_ref::<Lazy>().is_some()
 }
 
 impl Object for Lazy {
@@ -224,11 +239,14 @@ impl Object for Lazy {
     }
 
     fn get_value(self: &Arc<Self>, key: &Value) -> Option<Value> {
-        let node = match &self.node.kind {
-            Kind::Map(entries) => &entries.iter().find(|(name, _)| name.literal() == *key)?.1,
-            _ => self.node.one_or_many().get(key.as_usize()?)?,
+        let (index, node) = match &self.node.kind {
+            Kind::Map(entries) => {
+                let index = entries.iter().position(|(name, _)| name.literal() == *key)?;
+                (index, &entries[index].1)
+            }
+            _ => (key.as_usize()?, self.node.one_or_many().get(key.as_usize()?)?),
         };
-        Some(self.scope.lazily(node))
+        Some(self.members[index].get_or_init(|| self.scope.lazily(node)).clone())
     }
 
     fn enumerate(self: &Arc<Self>) -> Enumerator {

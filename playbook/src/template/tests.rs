@@ -1,5 +1,6 @@
 //! What the playbooks under `tests/playbooks` cannot show: errors, and the limits on a template.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -10,16 +11,33 @@ use crate::place::{Place, Source};
 use crate::source::Inputs;
 use crate::yaml;
 
-fn render(vars: &str, template: &str) -> Result<String, String> {
+/// A scope with the variables in `vars`, and with `output` as if from a host.
+pub(super) fn scope_in(folder: &Path, vars: &str) -> Scope {
     let source = Source::inline("vars.yml", vars);
-    let vars = variables::from_map(&yaml::parse(&source, &Inputs::default()).unwrap()).unwrap();
+    let inputs = Inputs::default();
+    let vars = variables::from_map(&yaml::parse(&source, &inputs).unwrap(), &inputs).unwrap();
     let output = finals([("output", "{{ 6 * 7 }}".into())]);
-    let folders = [Path::new(".").into(), Path::new(".").into()];
-    let origin = Origin::new(&Arc::default(), "h", Vec::from(folders));
-    let scope = Scope::new(Arc::default(), "h", vec![vars.into(), output.into()], vec![], origin);
-    let node = Node::new_text(template, &Place::line_of(&Source::inline("play.yml", template), 1));
-    check::templates(&node, &Inputs::default()).map_err(|mistake| mistake.brief())?;
-    scope.render(&node).map(|value| value.to_string()).map_err(|error| error.mistake.brief())
+    let origin = Origin::new(&Arc::default(), "h", vec![folder.into()]);
+    Scope::new(Arc::default(), "h", vec![vars.into(), output.into()], vec![], origin)
+}
+
+pub(super) fn node(template: &str) -> Node {
+    Node::new_text(template, &Place::line_of(&Source::inline("play.yml", template), 1))
+}
+
+pub(super) fn render_in(scope: &Scope, template: &str) -> Result<String, String> {
+    check::templates(&node(template), &Inputs::default()).map_err(|mistake| mistake.brief())?;
+    scope
+        .render(&node(template))
+        .map(|value| value.to_string())
+        .map_err(|error| error.mistake.brief())
+}
+
+/// Renders as on a machine with no Ansible.
+fn render(vars: &str, template: &str) -> Result<String, String> {
+    let scope = scope_in(Path::new("."), vars);
+    scope.origin.replay.inputs.ansible.hide();
+    render_in(&scope, template)
 }
 
 #[test]
@@ -82,8 +100,23 @@ fn no_template_can_hang_or_exhaust_the_play() {
         ("{a: '{{ b }}', b: '{{ a }}'}", "{{ a }}", "in a loop"),
         ("{a: ['{{ a }}', '{{ a }}']}", "{{ a }}", "in a loop"),
         (doubling.as_str(), "{{ v35 }}", "MiB"),
-        ("{}", "{{ 'x' * 10000000000 }}", "too"),
+        ("{}", "{{ 'x' * 10000000000 }}", "too large"),
+        ("{}", "{{ range(10000000000) | list }}", "too large"),
+        ("{}", "{{ 9 ** 999999999 }}", "too large"),
+        ("{}", "{% macro m() %}{{ m() }}{{ m() }}{% endmacro %}{{ m() }}", "in a loop"),
+        ("{}", "{% set l = [] %}{{ l.append([l]) }}", "contain itself"),
+        (
+            "{}",
+            "{% set n = namespace(l=[]) %}{% for _ in range(99999) %}{% set n.l = [n.l] %}{% endfor %}",
+            "too deeply",
+        ),
+        (
+            "{}",
+            "{% for _ in range(999) %}{{ range(999999) | length }}{% endfor %}",
+            "too much work",
+        ),
         ("{}", &format!("{{{{ 1{} }}}}", " + 1".repeat(50_000)), "parts"),
+        ("{}", &format!("{{{{ {}1 }}}}", "-".repeat(9_000)), "too deeply"),
         ("{}", &format!("{{{{ {}1{} }}}}", "(".repeat(500), ")".repeat(500)), "not valid Jinja"),
     ] {
         let error = render(vars, template).unwrap_err();
@@ -92,15 +125,42 @@ fn no_template_can_hang_or_exhaust_the_play() {
 }
 
 #[test]
-fn every_filter_and_test_that_the_check_accepts_exists() {
-    let engine = &super::engine::ENGINE;
-    for (kind, names) in [("filter", &engine.filters), ("test", &engine.tests)] {
-        for name in names {
-            assert_eq!(
-                render("{}", &format!("{{{{ '{name}' is {kind} }}}}")),
-                Ok("True".into()),
-                "{name}"
-            );
-        }
+fn a_template_file_takes_the_actions_options_and_an_error_names_its_line() {
+    let folder = tempfile::tempdir().unwrap();
+    let (scope, path) = (scope_in(folder.path(), "{n: 1}"), folder.path().join("t.j2"));
+    let options = [
+        ("dest", "/etc/t"),
+        ("block_start_string", "<%"),
+        ("block_end_string", "%>"),
+        ("lstrip_blocks", "yes"),
+        ("newline_sequence", r"\r\n"),
+    ];
+    let options = BTreeMap::from(options.map(|(name, value)| (name.into(), value.into())));
+    std::fs::write(&path, "  <% if n %>\n{{ template_destpath }} {% n %}\n  <% endif %>\nend\n")
+        .unwrap();
+    assert_eq!(scope.render_file(&path, &options), Ok("/etc/t {% n %}\r\nend\r\n".into()));
+
+    std::fs::write(&path, "a\n\n{{ n.nope }}\n").unwrap();
+    let error = scope.render_file(&path, &options).unwrap_err().brief();
+    assert!(error.starts_with("`n.nope` is undefined") && error.ends_with("t.j2:3"), "{error}");
+}
+
+#[test]
+fn with_first_found_looks_where_the_action_does_and_passes_over_undefined_names() {
+    let folder = tempfile::tempdir().unwrap();
+    for subfolder in ["files", "templates", "vars"] {
+        std::fs::create_dir(folder.path().join(subfolder)).unwrap();
+        std::fs::write(folder.path().join(subfolder).join("x"), "").unwrap();
+    }
+    let terms =
+        yaml::parse(&Source::inline("t.yml", "['{{ nope }}', x]"), &Inputs::default()).unwrap();
+    for (action, found) in
+        [("copy", "files/x"), ("template", "templates/x"), ("include_vars", "vars/x")]
+    {
+        let items = scope_in(folder.path(), "{}")
+            .for_action(action)
+            .look_up("first_found", &terms)
+            .unwrap();
+        assert_eq!(items, [folder.path().join(found).display().to_string().into()]);
     }
 }

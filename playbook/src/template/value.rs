@@ -4,25 +4,12 @@ use minijinja::value::ValueKind;
 use minijinja::{Error, ErrorKind, Value};
 use serde_json::Value as Json;
 
-const DEEPEST: usize = 128;
-const MOST_VALUES: usize = 5_000_000;
+use super::limits::{self, Level};
+use super::python::objects::{Blank, Group, Omit};
+use super::python::time::DateTime;
+use super::{borrowed::Foreign, python};
 
-/// What `omit` evaluates to. It has a type of its own, so no text from a host can imitate it.
-#[derive(Debug)]
-pub(super) struct Omit;
-
-impl minijinja::value::Object for Omit {
-    fn repr(self: &std::sync::Arc<Self>) -> minijinja::value::ObjectRepr {
-        minijinja::value::ObjectRepr::Plain
-    }
-
-    fn custom_cmp(
-        self: &std::sync::Arc<Self>,
-        other: &minijinja::value::DynObject,
-    ) -> Option<std::cmp::Ordering> {
-        other.downcast_ref::<Self>().map(|_| std::cmp::Ordering::Equal)
-    }
-}
+pub(super) type Answer = Result<Value, Error>;
 
 pub(crate) fn is_omit(value: &Value) -> bool {
     value.downcast_object_ref::<Omit>().is_some()
@@ -32,12 +19,42 @@ pub(super) fn invalid(problem: impl ToString) -> Error {
     Error::new(ErrorKind::InvalidOperation, problem.to_string())
 }
 
-/// The value, unless it is undefined or stands for an error.
+pub(super) fn undefined(problem: impl ToString) -> Error {
+    Error::new(ErrorKind::UndefinedError, problem.to_string())
+}
+
+/// The error for input that Ansible may well accept, though hostq's own code does not.
+pub(super) fn unsupported(what: impl ToString) -> Error {
+    Error::new(ErrorKind::UnknownMethod, format!("{} is not built in", what.to_string()))
+}
+
+pub(super) fn is_undefined(error: &Error) -> bool {
+    error.kind() == ErrorKind::UndefinedError
+}
+
+pub(super) fn describe(error: &Error) -> String {
+    error.detail().map_or_else(|| error.kind().to_string(), Into::into)
+}
+
+/// Makes an error into a marker: a value that can be passed around, and fails only where it is used.
+/// In Ansible, an undefined variable and the result of a filter that failed are both markers.
+pub(super) fn deferred(answer: Answer) -> Value {
+    answer.unwrap_or_else(Value::from)
+}
+
+pub(super) fn is_marker(value: &Value) -> bool {
+    matches!(value.kind(), ValueKind::Undefined | ValueKind::Invalid)
+}
+
+/// Whether the value is a marker for something undefined, and not for another error.
+pub(super) fn is_missing(value: &Value) -> bool {
+    defined(value).is_err_and(|error| is_undefined(&error))
+}
+
+/// The value, unless it is a marker.
 pub(super) fn defined(value: &Value) -> Result<&Value, Error> {
     match value.kind() {
-        ValueKind::Undefined => {
-            Err(value.get_attr("").err().unwrap_or(ErrorKind::UndefinedError.into()))
-        }
+        ValueKind::Undefined => Err(undefined("a value is undefined")),
         ValueKind::Invalid => {
             let holder = Value::from(vec![value.clone()]);
             let error = holder.try_iter()?.checked().find_map(Result::err);
@@ -47,27 +64,49 @@ pub(super) fn defined(value: &Value) -> Result<&Value, Error> {
     }
 }
 
-/// Plain data: everything lazy is evaluated, and what is `omit` is left out.
-pub(super) fn materialize(value: &Value) -> Result<Value, Error> {
-    fn within(value: &Value, depth: usize, budget: &mut usize) -> Result<Value, Error> {
-        *budget = budget.checked_sub(1).ok_or_else(|| invalid("this value is too large"))?;
-        if depth > DEEPEST {
-            return Err(invalid("this value is nested too deeply, or contains itself"));
+/// Plain data, as a variable can hold it: everything lazy is evaluated, tuples are lists, and what is
+/// `omit` is left out.
+pub(super) fn materialize(value: &Value) -> Answer {
+    plain(value, |leaf| {
+        let is_storable = leaf.as_object().is_none()
+            || is_omit(leaf)
+            || leaf.downcast_object_ref::<DateTime>().is_some()
+            || leaf.downcast_object_ref::<Foreign>().is_some_and(Foreign::is_storable);
+        match python::type_name(leaf) {
+            _ if leaf.is_safe() => Ok(leaf.as_str().into()),
+            _ if is_storable => Ok(leaf.clone()),
+            _ if leaf.downcast_object_ref::<Blank>().is_some() => Ok("".into()),
+            "GroupTuple" => materialize(&one_or_many(leaf).into()),
+            "range" => Err(invalid("a range cannot be a result; add `| list`")),
+            "method" => Err(invalid(format!(
+                "`{leaf}` is a method; call it with (), or write ['{leaf}'] for the key of that name"
+            ))),
+            kind => Err(invalid(format!("a {kind} cannot be a result; add `| string`"))),
         }
-        let mut inner = |value: &Value| within(value, depth + 1, budget);
-        match defined(value)?.kind() {
-            ValueKind::Map => {
-                let kept = pairs(value)?.into_iter().filter(|(_, value)| !is_omit(value));
-                let plain = kept.map(|(key, value)| Ok((key, inner(&value)?)));
-                Ok(Value::from_pairs(plain.collect::<Result<Vec<_>, Error>>()?))
-            }
-            ValueKind::Seq | ValueKind::Iterable => {
-                value.try_iter()?.filter(|item| !is_omit(item)).map(|item| inner(&item)).collect()
-            }
-            _ => Ok(value.clone()),
+    })
+}
+
+/// The text that `{{ value }}` adds to other text.
+pub(super) fn printed(value: &Value) -> Result<String, Error> {
+    python::text(&plain(value, |leaf| Ok(leaf.clone()))?)
+}
+
+fn plain(value: &Value, leaf: fn(&Value) -> Answer) -> Answer {
+    let inner = |value: &Value| limits::deeper(Level::Value, || plain(value, leaf));
+    match defined(value)?.kind() {
+        ValueKind::Map => {
+            let kept = pairs(value)?.into_iter().filter(|(_, value)| !is_omit(value));
+            let plain = kept.map(|(key, value)| Ok((leaf(&key).unwrap_or(key), inner(&value)?)));
+            Ok(Value::from_pairs(plain.collect::<Result<Vec<_>, Error>>()?))
+        }
+        ValueKind::Seq | ValueKind::Iterable if !python::is::<Group>(value) => {
+            value.try_iter()?.filter(|item| !is_omit(item)).map(|item| inner(&item)).collect()
+        }
+        _ => {
+            limits::spend(value.as_str().map_or(0, |text| text.len() / 32))?;
+            leaf(value)
         }
     }
-    within(value, 0, &mut MOST_VALUES.to_owned())
 }
 
 pub(crate) fn is_list(value: &Value) -> bool {
@@ -78,11 +117,11 @@ pub(crate) fn is_map(value: &Value) -> bool {
     value.kind() == ValueKind::Map
 }
 
+/// What Python would iterate over. None of the items is a marker.
 pub(crate) fn items(value: &Value) -> Result<Vec<Value>, Error> {
-    if defined(value)?.is_none() {
-        return Err(invalid("expected a list, not None"));
-    }
-    Ok(value.try_iter()?.collect())
+    let items = python::members(value)?;
+    items.iter().try_for_each(|item| defined(item).map(drop))?;
+    Ok(items)
 }
 
 /// A list's items, or else the value alone.
@@ -127,7 +166,10 @@ pub(crate) fn to_json(value: &Value) -> Json {
             let pairs = pairs(value).unwrap_or_default();
             pairs.iter().map(|(key, value)| (key.to_string(), to_json(value))).collect()
         }
-        _ => value.to_string().into(),
+        _ => match value.downcast_object_ref::<DateTime>() {
+            Some(time) => time.text('T').into(),
+            None => value.to_string().into(),
+        },
     }
 }
 

@@ -1,12 +1,14 @@
-//! Finds the code in a template and cuts it into tokens, for the rewriter and the static checks.
+//! Finds the code in a template and cuts it into tokens, for `prepare` and the static checks.
 //!
 //! minijinja's lexer cannot do this. It decodes each string, so it fails on `'C:\users'`, which is
-//! what the rewriter must mend. It also fails on the shell text that `check::reads_field` searches.
+//! what `prepare` must mend. It also fails on the shell text that `check::reads_field` searches.
 
 use std::ops::Range;
 
+use super::Syntax;
+
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Token<'a> {
+pub(in crate::template) struct Token<'a> {
     pub text: &'a str,
     pub start: usize,
 }
@@ -42,37 +44,40 @@ fn is_word(c: char) -> bool {
 }
 
 /// The inside of one `{{ }}` or `{% %}`.
-pub(super) struct Code {
+pub(in crate::template) struct Code {
     pub range: Range<usize>,
     pub prints: bool,
 }
 
-pub(super) fn code_in(template: &str) -> Vec<Code> {
+pub(in crate::template) fn code_in(template: &str, syntax: &Syntax) -> Vec<Code> {
+    let mut delimiters = [&syntax.variable, &syntax.block, &syntax.comment];
+    delimiters.sort_by_key(|[opener, _]| std::cmp::Reverse(opener.len()));
+    let opens =
+        |at: usize| delimiters.into_iter().find(|pair| template[at..].starts_with(&pair[0]));
     let mut found = Vec::new();
     let mut position = 0;
-    while let Some(brace) = template[position..].find('{') {
-        position += brace + 1;
-        let closer = match template[position..].chars().next() {
-            Some('{') => "}}",
-            Some('%') => "%}",
-            Some('#') => {
-                position += template[position..].find("#}").unwrap_or(template.len() - position);
-                continue;
-            }
-            _ => continue,
-        };
-        let start = position + 1;
-        let Some(length) = code_length(&template[start..], closer) else { break };
-        position = start + length + 2;
-        let inside = &template[start..start + length];
-        let code = inside.strip_prefix(['-', '+']).unwrap_or(inside);
-        let start = start + inside.len() - code.len();
-        let code = code.strip_suffix(['-', '+']).unwrap_or(code);
-        if closer == "%}" && code.trim() == "raw" {
-            position += template[position..].find("endraw").unwrap_or(template.len() - position);
-        } else {
-            found.push(Code { range: start..start + code.len(), prints: closer == "}}" });
+    while let Some((at, pair)) = template[position..]
+        .char_indices()
+        .find_map(|(offset, _)| Some((position + offset, opens(position + offset)?)))
+    {
+        let [opener, closer] = pair;
+        let start = at + opener.len();
+        let is_comment = *pair == syntax.comment;
+        let rest = &template[start..];
+        let length = if is_comment { rest.find(closer) } else { code_length(rest, closer) };
+        let Some(length) = length else { break };
+        position = start + length + closer.len();
+        if is_comment {
+            continue;
         }
+        let code = rest[..length].strip_prefix(['-', '+']).unwrap_or(&rest[..length]);
+        let start = start + length - code.len();
+        let code = code.strip_suffix(['-', '+']).unwrap_or(code);
+        let prints = *pair == syntax.variable;
+        if !prints && code.trim() == "raw" {
+            position += template[position..].find("endraw").unwrap_or(template.len() - position);
+        }
+        found.push(Code { range: start..start + code.len(), prints });
     }
     found
 }
@@ -88,7 +93,7 @@ fn code_length(text: &str, closer: &str) -> Option<usize> {
     })
 }
 
-pub(super) fn tokens(code: &str) -> impl Iterator<Item = Token<'_>> {
+pub(in crate::template) fn tokens(code: &str) -> impl Iterator<Item = Token<'_>> {
     let mut position = 0;
     std::iter::from_fn(move || {
         let rest = code[position..].trim_start();
@@ -113,12 +118,12 @@ pub(super) fn tokens(code: &str) -> impl Iterator<Item = Token<'_>> {
     })
 }
 
-pub(super) fn text_at<'a>(tokens: &[Token<'a>], index: usize) -> &'a str {
+pub(in crate::template) fn text_at<'a>(tokens: &[Token<'a>], index: usize) -> &'a str {
     tokens.get(index).map_or("", |token| token.text)
 }
 
 /// The bracket that matches the one at `index`, in whichever direction it lies.
-pub(super) fn partner(tokens: &[Token], index: usize) -> Option<usize> {
+pub(in crate::template) fn partner(tokens: &[Token], index: usize) -> Option<usize> {
     let mut depth = 0;
     let balances = |at: &usize| {
         depth += i32::from(tokens[*at].opens()) - i32::from(tokens[*at].closes());
@@ -131,49 +136,14 @@ pub(super) fn partner(tokens: &[Token], index: usize) -> Option<usize> {
     }
 }
 
-/// Where the operand that ends at `last` starts, with its attributes, calls and filters.
-pub(super) fn operand_start(tokens: &[Token], mut last: usize) -> Option<usize> {
-    loop {
-        if tokens[last].closes() {
-            last = partner(tokens, last)?;
-            let applies = last > 0 && (tokens[last - 1].is_atom() || tokens[last - 1].closes());
-            if !applies {
-                return Some(last);
-            }
-            last -= 1;
-        } else if last >= 2 && matches!(tokens[last - 1].text, "." | "|") {
-            last -= 2;
-        } else if last >= 2
-            && matches!(tokens[last - 1].text, "is" | "not")
-            && is_test(tokens, last)
-        {
-            last = last.checked_sub(if tokens[last - 1].text == "is" { 2 } else { 3 })?;
-        } else {
-            return tokens[last].is_atom().then_some(last);
-        }
-    }
-}
-
-/// Where the operand that starts at `first` ends.
-pub(super) fn operand_end(tokens: &[Token], first: usize) -> Option<usize> {
-    let mut last = if tokens.get(first)?.opens() { partner(tokens, first)? } else { first };
-    loop {
-        match text_at(tokens, last + 1) {
-            "(" | "[" => last = partner(tokens, last + 1)?,
-            "." | "|" if last + 2 < tokens.len() => last += 2,
-            _ => return Some(last),
-        }
-    }
-}
-
 /// Whether the token at `index` names a test.
-pub(super) fn is_test(tokens: &[Token], index: usize) -> bool {
+pub(in crate::template) fn is_test(tokens: &[Token], index: usize) -> bool {
     let before = |count| index.checked_sub(count).map_or("", |at| tokens[at].text);
     tokens[index].text != "not" && (before(1) == "is" || (before(1) == "not" && before(2) == "is"))
 }
 
 /// The token ranges of the arguments in the parentheses that open at `open`.
-pub(super) fn arguments(tokens: &[Token], open: usize) -> Vec<Range<usize>> {
+pub(in crate::template) fn arguments(tokens: &[Token], open: usize) -> Vec<Range<usize>> {
     let close = partner(tokens, open).filter(|_| text_at(tokens, open) == "(").unwrap_or(open);
     let mut found = Vec::new();
     let (mut start, mut index) = (open + 1, open + 1);
