@@ -1,13 +1,13 @@
 //! What the requests of one process share.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, VecDeque},
     path::PathBuf,
     sync::{Mutex, MutexGuard, PoisonError},
 };
 
 use hostq_admin::settings::Settings;
-use hostq_producer::{Caller, Client, Error, Key};
+use hostq_producer::{Caller, Client, Error, JobId, JobStatus, Key};
 use hostq_shared::{ConnectLater, without_passwords};
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
@@ -21,6 +21,7 @@ use crate::{
 const MOST_HELD: u32 = 1 << 30;
 /// A call with an ID takes a lock and searches the history, on channels of its own.
 const CALLS_WITH_IDS_AT_ONCE: usize = 64;
+const MOST_ENDED_JOBS: usize = 256;
 
 pub struct Session {
     client: Result<Client>,
@@ -34,6 +35,8 @@ pub struct Session {
     /// For each ID, the token that abandons it, and how many requests in flight have it.
     in_flight: Mutex<HashMap<String, (CancellationToken, usize)>>,
     callers: Mutex<Callers>,
+    /// The latest confidential jobs to end, so that `logs` need not search the history for them.
+    ended_jobs: Mutex<VecDeque<JobStatus>>,
 }
 
 #[derive(Default)]
@@ -69,6 +72,7 @@ impl Session {
             closed: CancellationToken::new(),
             in_flight: Mutex::default(),
             callers: Mutex::default(),
+            ended_jobs: Mutex::default(),
         }
     }
 
@@ -107,6 +111,16 @@ impl Session {
     /// Says whether the request was in flight.
     pub fn abandon(&self, id: &RequestId) -> bool {
         lock(&self.in_flight).get(id.as_str()).map(|(abandoned, _)| abandoned.cancel()).is_some()
+    }
+
+    pub fn remember_ended(&self, job: JobStatus) {
+        let mut jobs = lock(&self.ended_jobs);
+        jobs.push_front(job);
+        jobs.truncate(MOST_ENDED_JOBS);
+    }
+
+    pub fn ended_job(&self, id: JobId) -> Option<JobStatus> {
+        lock(&self.ended_jobs).iter().find(|job| job.job == id).cloned()
     }
 
     pub fn open_caller(&self, caller: Caller, reservation: Reservation) -> u64 {

@@ -121,7 +121,11 @@ pub struct Following {
 
 impl Following {
     pub async fn follow(self, request: &Request, mut watch: Watch) -> Result<Finished> {
-        request.unless_abandoned(self.send_tasks(request, &mut watch)).await?;
+        self.follow_borrowed(request, &mut watch).await
+    }
+
+    pub async fn follow_borrowed(self, request: &Request, watch: &mut Watch) -> Result<Finished> {
+        request.unless_abandoned(self.send_tasks(request, watch)).await?;
         let counts = STATES.into_iter().map(|state| (state, watch.count(state)));
         Ok(Finished { id: watch.id(), counts: counts.filter(|(_, count)| *count > 0).collect() })
     }

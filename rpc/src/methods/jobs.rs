@@ -71,10 +71,20 @@ following_params!(StartParams {
 pub async fn start(request: &Request, params: StartParams) -> Result<Finished> {
     let following = params.following();
     let spec = JobSpec { confidential: params.confidential == Some(true), ..params.spec };
-    if spec.confidential && spec.needs_server() {
+    let is_confidential = spec.confidential;
+    if is_confidential && spec.needs_server() {
         return Err(Kind::Invalid.because("the server cannot hold a confidential job"));
     }
-    following.follow(request, started(request, job_of(spec)?).await?).await
+    let mut watch = started(request, job_of(spec)?).await?;
+    let finished = following.follow_borrowed(request, &mut watch).await?;
+    if is_confidential && watch.total() == 1 {
+        // Such a task is `truncated` once its host has reported that it has output.
+        let job = watch.snapshot();
+        if job.tasks.iter().all(|task| task.truncated) {
+            request.session.remember_ended(job);
+        }
+    }
+    Ok(finished)
 }
 
 fn select(id: JobOrTask, host: Option<HostName>, tasks: Option<Vec<u32>>) -> Result<Selection> {

@@ -1,7 +1,7 @@
 //! A task's whole output.
 
 use hostq_producer::{LogPiece, OutputStream, TaskId};
-use hostq_shared::wire::Bytes;
+use hostq_shared::{JobOrTask, wire::Bytes};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -32,7 +32,12 @@ pub struct LogsEnd {
 }
 
 pub async fn logs(request: &Request, params: LogsParams) -> Result<LogsEnd> {
-    let job = Box::pin(status(request, StatusParams { id: params.id.into() })).await?;
+    let id: JobOrTask = params.id.into();
+    request.is_about(id);
+    let job = match request.session.ended_job(id.job) {
+        Some(job) => job,
+        None => Box::pin(status(request, StatusParams { id })).await?,
+    };
     let stream = params.stream.unwrap_or(OutputStream::Stdout);
     let mut logs = request.session.reader()?.logs(&job, params.id.task, stream)?;
     let follows = params.follow == Some(true) && !job.finished;
