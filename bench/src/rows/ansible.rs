@@ -23,9 +23,11 @@ const MITOGEN: &str = "ANSIBLE_STRATEGY=mitogen_linear";
 fn start_sshd(rig: &Rig, port: &Port, hosts: &[&str]) -> Result<Background> {
     let (folder, port) = (rig.dir().display(), port.number());
     let (host_key, key) = (rig.keygen("ssh-host"), rig.keygen("ssh-user"));
+    // With another home, no login runs this user's `.bashrc`, which can take longer than a task.
     let server = format!(
         "ListenAddress 127.0.0.1:{port}\nHostKey {}\nAuthorizedKeysFile {}.pub\nPidFile none\nStrictModes no\n\
-         UsePAM no\nPasswordAuthentication no\nMaxStartups 100\nSubsystem sftp internal-sftp\n",
+         UsePAM no\nPasswordAuthentication no\nMaxStartups 100\nSubsystem sftp internal-sftp\n\
+         SetEnv HOME={folder}\n",
         host_key.display(),
         key.display()
     );

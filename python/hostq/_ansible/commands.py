@@ -14,8 +14,10 @@ from .tasks import Task, cancel, in_background, start_within
 LARGEST_OUTPUT = 256 * 1024 * 1024
 
 
-async def run_command(host: Host, command: list[str], stdin: str) -> tuple[int, list[bytes]]:
-    """Gives the exit code, and the whole stdout and stderr. `stdin` is in base64."""
+async def run_command(
+    host: Host, command: list[str], stdin: str, streams: list[str]
+) -> tuple[int, list[bytes]]:
+    """Gives the exit code, and the whole of each output. `stdin` is in base64."""
     job, row = await _run(host, command, stdin)
     code = row["exit_code"] if row["signal"] is None else 128 + row["signal"]
     if row["state"] not in ("succeeded", "failed"):
@@ -25,8 +27,8 @@ async def run_command(host: Host, command: list[str], stdin: str) -> tuple[int, 
         raise Unreachable(f"{host.name} could not start a shell{as_user}")
     # A confidential task is `truncated` if it has printed anything at all.
     if not row["truncated"]:
-        return code, [b"", b""]
-    outputs = (_fetch_output(host, f"{job}/0", stream) for stream in ("stdout", "stderr"))
+        return code, [b"" for _ in streams]
+    outputs = (_fetch_output(host, f"{job}/0", stream) for stream in streams)
     return code, list(await asyncio.gather(*outputs))
 
 

@@ -81,7 +81,7 @@ class Proxy:
         host = await self._roster.connect(**request["host"])
         try:
             if request["verb"] == "run":
-                code, outputs = await run_command(host, request["command"], request["stdin"])
+                code, outputs = await run_command(host, **request["job"])
                 return {"code": code}, outputs
             transfer = copy_file if request["verb"] == "copy" else fetch_file
             await transfer(host, request["source"], request["dest"])

@@ -63,6 +63,11 @@ options:
 LARGEST_STDIN = 10 * 1024 * 1024
 # A file up to this size travels as a command's input or output, which is quicker than `hostq copy`.
 SMALL_FILE = 1024 * 1024
+# Runs `$1`, and then prints a NUL and the command's stderr, from which a shell drops any NUL. The dot
+# keeps the shell from dropping the last line end too.
+STDERR_AFTER_STDOUT = r"""exec 3>&1
+stderr=$( (eval "$1") 2>&1 >&3 3>&-; code=$?; printf .; exit $code); code=$?
+printf '\000%s' "${stderr%.}"; exit $code"""
 
 
 class Connection(ConnectionBase):  # type: ignore[misc]
@@ -91,7 +96,7 @@ class Connection(ConnectionBase):  # type: ignore[misc]
         Display().vvv(f"EXEC {cmd}", host=self._play_context.remote_addr)
         if sudoable and self.become and self.become.success and self.become.success in cmd:
             return self._run_with_become(cmd, in_data or b"")
-        return self._run(["/bin/sh", "-c", cmd], in_data or b"")
+        return self._run_shell(cmd, in_data or b"")
 
     def _run_with_become(self, cmd: str, stdin: bytes) -> tuple[int, bytes, bytes]:
         become, marker = self.become, self.become.success
@@ -103,7 +108,7 @@ class Connection(ConnectionBase):  # type: ignore[misc]
             # a password that nothing asked for. The marker on stderr shows where the prompt ends.
             cmd = cmd.replace(marker, f"{marker}; exec </dev/null; echo {marker} >&2", 1)
             stdin = os.fsencode(f"{password}\n")
-        code, stdout, stderr = self._run(["/bin/sh", "-c", cmd], stdin)
+        code, stdout, stderr = self._run_shell(cmd, stdin)
         line = f"{marker}\n".encode()
         if line in stdout:
             return code, stdout.partition(line)[2], stderr.split(line, 1)[-1]
@@ -137,20 +142,31 @@ class Connection(ConnectionBase):  # type: ignore[misc]
                 dest.write(content)
 
     def _transfer(self, what: str, shell: str, path: str, stdin: bytes = b"") -> bytes:
-        code, stdout, stderr = self._run(["/bin/sh", "-c", shell, "sh", path], stdin)
+        code, (stdout, stderr) = self._run([shell, "sh", path], stdin, "stdout", "stderr")
         if code != 0:
             raise AnsibleError(f"cannot {what}: {stderr.decode(errors='replace').strip()}")
         return stdout
 
-    def _run(self, command: list[str], stdin: bytes) -> tuple[int, bytes, bytes]:
+    def _run_shell(self, cmd: str, stdin: bytes) -> tuple[int, bytes, bytes]:
+        if stdin:
+            # Input means a module or a become password, and then stderr is text.
+            # Fetching one output from the host takes half the time of two.
+            code, [both] = self._run([STDERR_AFTER_STDOUT, "sh", cmd], stdin, "stdout")
+            stdout, stderr, *_ = *both.rsplit(b"\0", 1), b""
+        else:
+            code, (stdout, stderr) = self._run([cmd], stdin, "stdout", "stderr")
+        return code, stdout, stderr
+
+    def _run(self, shell_args: list[str], stdin: bytes, *streams: str) -> tuple[int, list[bytes]]:
         if len(stdin) > LARGEST_STDIN:
             raise AnsibleError(
                 f"the module and its arguments have {len(stdin)} bytes, and hostq can pipeline "
                 "10 MiB; set ansible_pipelining to false for this task"
             )
-        encoded = base64.b64encode(stdin).decode()
-        answer, (stdout, stderr) = ask("run", host=self._host(), command=command, stdin=encoded)
-        return answer["code"], stdout, stderr
+        command, encoded = ["/bin/sh", "-c", *shell_args], base64.b64encode(stdin).decode()
+        job = {"command": command, "stdin": encoded, "streams": streams}
+        answer, outputs = ask("run", host=self._host(), job=job)
+        return answer["code"], outputs
 
     def _host(self) -> dict[str, Any]:
         worker = self.get_option("worker")
