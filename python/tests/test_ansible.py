@@ -172,9 +172,10 @@ def test_files_go_both_ways_unchanged(tmp_path, size):
     content = random.Random(1).randbytes(size)
     (tmp_path / "source").write_bytes(content)
     there = str(tmp_path / "it's a $file")
+    (tmp_path / "link").symlink_to(there)
     tasks = [
         {"copy": {"src": "source", "dest": there}},
-        {"fetch": {"src": there, "dest": "back", "flat": True}},
+        {"fetch": {"src": str(tmp_path / "link"), "dest": "back", "flat": True}},
     ]
     play("web1,", tasks)
     assert (tmp_path / "it's a $file").read_bytes() == (tmp_path / "back").read_bytes() == content

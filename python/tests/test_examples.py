@@ -21,6 +21,8 @@ def test_the_readme_example_runs_in_a_sandbox(tmp_path, monkeypatch):
         monkeypatch.setenv("PATH", f"{tmp_path}/venv/bin", prepend=os.pathsep)
         subprocess.run([sys.executable, "-m", "venv", tmp_path / "venv"], check=True)
         subprocess.run(["pip", "install", "--no-index", wheel], check=True)
+        path = subprocess.check_output(["python", "-m", "hostq", "ansible-path"], text=True).strip()
+        assert os.path.exists(f"{path}/ansible_collections/hostq/fleet/meta/runtime.yml")
     source, commands = block_in("README.md", "import hostq"), block_in("README.md", "service:app")
     assert len(source.splitlines()) <= 10
     (tmp_path / "service.py").write_text(source)

@@ -1,1 +1,1 @@
-requires_ansible: ">=2.15"
+requires_ansible: ">=2.16"
