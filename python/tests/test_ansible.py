@@ -1,5 +1,6 @@
 """The real ansible-playbook, over the plugins of docs/ansible.md."""
 
+import asyncio
 import json
 import os
 import pwd
@@ -7,6 +8,7 @@ import random
 import signal
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from urllib.parse import urlsplit
 
@@ -14,7 +16,9 @@ import pytest
 from relay import Relay
 from support import block_in, eventually
 
-from hostq._rpc.client import SANDBOX_VARIABLE
+from hostq._ansible.files import copy_file
+from hostq._ansible.hosts import Host, Unreachable
+from hostq._rpc.client import SANDBOX_VARIABLE, Client
 
 WORKERS = {"web1": ["role=web", "dc=eu-1"], "web2": ["role=web"], "far": ["role=db"]}
 # It asks for a password as `sudo -S` does, so that the tests need no account with one.
@@ -39,10 +43,18 @@ def online():
     return {row["host"] for row in hostq("hosts") if row["online"]}
 
 
+def url_through(relay):
+    url = os.environ["HOSTQ_URL"]
+    return url.replace(f":{urlsplit(url).port}", f":{relay.port}")
+
+
+def variables_for(url):
+    return {**os.environ, "HOSTQ_URL": url or os.environ["HOSTQ_URL"]}
+
+
 @pytest.fixture(scope="module", autouse=True)
 def relay(hostq_sandbox, tmp_path_factory):
     """Starts the workers, in a namespace of their own. `far` is behind the relay that it gives."""
-    url = urlsplit(os.environ["HOSTQ_URL"])
     with ExitStack() as stack:
         patch = stack.enter_context(pytest.MonkeyPatch.context())
         path = subprocess.check_output([sys.executable, "-m", "hostq", "ansible-path"], text=True)
@@ -58,14 +70,13 @@ def relay(hostq_sandbox, tmp_path_factory):
         patch.delenv(SANDBOX_VARIABLE)
         # As under pipx, Ansible's Python cannot import hostq.
         patch.delenv("PYTHONPATH")
-        relay = stack.enter_context(closing(Relay(url.port)))
+        relay = stack.enter_context(closing(Relay(urlsplit(os.environ["HOSTQ_URL"]).port)))
         for name, labels in WORKERS.items():
-            port = relay.port if name == "far" else url.port
             command = ["hostq", "worker", "--name", name, "--trust", hostq_sandbox.trust]
             command += ["--state-dir", tmp_path_factory.mktemp(name)]
             command += [f"--label={label}" for label in labels]
-            variables = {"HOSTQ_URL": url.geturl().replace(f":{url.port}", f":{port}")}
-            worker = stack.enter_context(subprocess.Popen(command, env=os.environ | variables))
+            variables = variables_for(url_through(relay) if name == "far" else None)
+            worker = stack.enter_context(subprocess.Popen(command, env=variables))
             stack.callback(worker.terminate)
         eventually(lambda: online() == WORKERS.keys())
         yield relay
@@ -88,13 +99,13 @@ def link_cut(relay):
 
 
 @contextmanager
-def playing(hosts, tasks, *args, **variables):
+def playing(hosts, tasks, *args, url=None, **variables):
     with open("site.yml", "w") as file:
         play = {"hosts": "all", "gather_facts": False, "vars": variables, "tasks": tasks}
         json.dump([play], file)
     command = ["ansible-playbook", "-c", "hostq.fleet.hostq", "-i", hosts, *args, "site.yml"]
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-    with subprocess.Popen(command, text=True, **pipes) as ansible:
+    with subprocess.Popen(command, text=True, env=variables_for(url), **pipes) as ansible:
         try:
             yield ansible
         finally:
@@ -222,10 +233,12 @@ def test_su_and_remote_user_change_the_user():
     assert "ok=2" in output and "could not start a shell as no-such-user" in output
 
 
-def test_a_cut_link_in_the_middle_of_a_task_costs_nothing(relay, tmp_path):
+@pytest.mark.parametrize("is_ansible_cut_off", [False, True])
+def test_a_cut_link_in_the_middle_of_a_task_costs_nothing(relay, tmp_path, is_ansible_cut_off):
     shell = f"cd {tmp_path}; echo once >>starts; {wait_for('go')}; echo true result; touch ended"
     tasks = [checked({"shell": shell}, "result.stdout == 'true result'")]
-    with playing("far,", tasks, "--timeout=1") as ansible:
+    url = url_through(relay) if is_ansible_cut_off else None
+    with playing("far,", tasks, "--timeout=1", url=url) as ansible:
         eventually((tmp_path / "starts").exists)
         with link_cut(relay):
             (tmp_path / "go").touch()
@@ -270,6 +283,25 @@ def test_a_command_that_ansible_gives_up_on_never_runs(relay, tmp_path, ending):
     eventually(lambda: not unfinished_on_far())
     assert (last()["state"], last()["attempts"]) == ("cancelled", 0)
     assert not (tmp_path / "ran").exists()
+
+
+def test_a_large_file_waits_for_its_host_and_never_arrives_once_given_up_on(relay, tmp_path):
+    (tmp_path / "source").write_bytes(bytes(2_000_000))
+
+    def copy(name, limit):
+        with closing(Client((), {})) as client:
+            host = Host(client, "far", None, reconnect_timeout=limit)
+            asyncio.run(copy_file(host, "source", str(tmp_path / name)))
+
+    with ThreadPoolExecutor() as threads, link_cut(relay):
+        patient = threads.submit(copy, "wanted", 60)
+        eventually(unfinished_on_far)
+        with pytest.raises(Unreachable, match="far is offline"):
+            copy("unwanted", 3)
+    patient.result()
+    eventually(lambda: not unfinished_on_far())
+    assert (tmp_path / "wanted").stat().st_size == 2_000_000
+    assert not (tmp_path / "unwanted").exists()
 
 
 def test_a_missing_key_is_named(monkeypatch):

@@ -12,7 +12,7 @@ from .._errors import Error
 from .._rpc.binary import find_binary
 from .._rpc.waiting import drive
 from .hosts import Host, Outage
-from .tasks import cancel, in_background, start_within
+from .tasks import SECONDS_TO_CANCEL, cancel, in_background, start_within
 
 # Exit codes of the command line.
 FAILED, NOT_FINISHED, BROKER = 1, 3, 5
@@ -48,7 +48,7 @@ async def _transfer(host: Host, verb: str, source: str, dest: str) -> None:
                 raise Error(f"cannot {verb} {source}: {said}")
             await host_outage.wait(why or said)
     except BaseException:
-        in_background(cancel(host, job))
+        await asyncio.wait([in_background(cancel(host, job))], timeout=SECONDS_TO_CANCEL)
         raise
 
 
