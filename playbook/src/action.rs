@@ -276,12 +276,6 @@ impl Action {
             Self::IncludeVars => (&["file", "dir"], true),
             Self::ImportRole | Self::IncludeRole => (&["name", "role"], true),
             Self::SetStats => (&["data"], true),
-            Self::Assemble
-            | Self::Copy
-            | Self::Fetch
-            | Self::Synchronize
-            | Self::Template
-            | Self::Unarchive => (&["dest"], true),
             Self::Meta => (&["free_form"], true),
             Self::Debug => (&["msg", "var"], false),
             Self::Pause => (&["seconds", "minutes"], false),

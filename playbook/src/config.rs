@@ -100,14 +100,30 @@ impl Config {
     }
 
     pub fn warn_of_the_rest(&self, has_inventory: bool, inputs: &Inputs) {
-        let Some(file) = &self.file else { return };
+        let file = self.file.clone().unwrap_or_default();
         let warn = |key: &str, value: &str, fix: &str| {
             let problem = format!("hostq does not obey `{key} = {value}` in {}", file.display());
             inputs.warn(Mistake::new(problem).fix(fix));
         };
         for (section, key, as_hostq, fix) in NOT_OBEYED {
             let differs = |value: &String| !as_hostq.contains(&value.to_lowercase().as_str());
-            self.get(section, key).filter(differs).inspect(|value| warn(key, value, fix));
+            let variable = match *section {
+                "tags" => format!("ANSIBLE_{key}_tags"),
+                "diff" => format!("ANSIBLE_diff_{key}"),
+                _ => format!("ANSIBLE_{key}"),
+            };
+            match env::var(variable.to_uppercase()).ok().filter(|value| !value.is_empty()) {
+                Some(value) if differs(&value) => {
+                    inputs.warn(
+                        Mistake::new(format!("hostq does not obey {}", variable.to_uppercase()))
+                            .fix(*fix),
+                    );
+                }
+                Some(_) => {}
+                None => drop(
+                    self.get(section, key).filter(differs).inspect(|value| warn(key, value, fix)),
+                ),
+            }
         }
         if let Some(list) = self.get("defaults", "inventory").filter(|_| !has_inventory) {
             let option = |path: &str| {

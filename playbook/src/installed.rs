@@ -33,11 +33,23 @@ pub(crate) enum FoundModule {
     Doubtful(Mistake),
 }
 
+fn ansible_playbook() -> Option<PathBuf> {
+    let path = std::env::var_os("PATH")?;
+    std::env::split_paths(&path)
+        .find_map(|folder| folder.join("ansible-playbook").canonicalize().ok())
+}
+
+/// The variable `ansible_playbook_python`: the Python beside Ansible's programs, or else the system's.
+pub(crate) fn python() -> String {
+    let beside = ansible_playbook().map(|program| program.with_file_name("python3"));
+    beside
+        .filter(|python| python.exists())
+        .map_or("/usr/bin/python3".into(), |it| it.display().to_string())
+}
+
 /// The folder of Python packages that belongs with the `ansible-playbook` on `PATH`.
 fn site_packages() -> Option<PathBuf> {
-    let path = std::env::var_os("PATH")?;
-    let mut programs = std::env::split_paths(&path).map(|folder| folder.join("ansible-playbook"));
-    let program = programs.find_map(|program| program.canonicalize().ok())?;
+    let program = ansible_playbook()?;
     let pythons =
         entries_named(&program.parent()?.with_file_name("lib"), |it| it.starts_with("python3"));
     let mut folders =

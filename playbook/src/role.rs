@@ -20,8 +20,9 @@ pub(crate) struct Role {
     pub parents: Vec<String>,
     /// Where the short names of its modules and roles are looked for.
     pub collections: Vec<String>,
-    /// Equal for two uses of which a host runs only the first. It is `None` if duplicates are allowed.
-    pub identity: Option<String>,
+    /// Equal for two uses of which a host runs only the first, unless the second `may_repeat`.
+    pub identity: String,
+    pub may_repeat: bool,
     pub defaults: Arc<Vars>,
     pub vars: Arc<Vars>,
     /// Its parameters, and variables such as `role_path`.

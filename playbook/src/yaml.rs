@@ -165,7 +165,10 @@ impl Reader<'_> {
             Event::Scalar { value: text, style, anchor, tag, .. } => {
                 self.weight += text.len() / 64;
                 self.check_tag(tag.as_deref(), &at)?;
-                if tag.is_some() && text.is_empty() && style == ScalarStyle::Plain {
+                if tag.as_ref().is_some_and(|tag| !tag.ends_with(":null"))
+                    && text.is_empty()
+                    && style == ScalarStyle::Plain
+                {
                     return Err(at.mistake("this tag has no value").fix("remove the tag"));
                 }
                 (self.scalar(&text, style, tag.as_deref()), anchor)

@@ -28,6 +28,9 @@
     - assert: {that: "late is undefined and trail[-2:] == ['extra 1', 'extra 2']"}
     - include_role: {name: extra, public: true}
     - assert: {that: "late == 'extra default' and trail[-1] == 'in extra, app nested'"}
+    - include_role: {name: base}
+    - include_role: {name: base, allow_duplicates: false}
+    - assert: {that: "trail[-2:] == ['in extra, app nested', 'base']"}
     - block:
         - include_role: {name: extra, tasks_from: short}
           vars: {count: many, shape: cube}

@@ -30,7 +30,8 @@ struct Definition {
     dependencies: Vec<Definition>,
     /// The arguments of an `include_role` or `import_role`.
     args: Args,
-    identity: Option<String>,
+    identity: String,
+    may_repeat: bool,
 }
 
 impl Definition {
@@ -90,7 +91,7 @@ impl Loader {
         let files = Vec::from_iter(definition.args.0.iter().filter(|arg| arg.0.ends_with("_from")));
         let identity =
             format!("{:?}", (&definition.found.path, files, as_text(&task.keywords.vars)));
-        definition.identity = (!may_repeat).then_some(identity);
+        (definition.identity, definition.may_repeat) = (identity, may_repeat);
         self.use_role(definition, is_public)
     }
 
@@ -127,7 +128,7 @@ impl Loader {
             [&keywords.when, &keywords.tags].map(|it| Vec::from_iter(it.iter().map(Node::name)));
         let identity =
             (&found.name, &found.path, when, tags, as_text(&params), as_text(&keywords.vars));
-        let identity = (!may_repeat).then(|| format!("{identity:?}"));
+        let identity = format!("{identity:?}");
         let (at, dependencies) = (name.at.clone(), Vec::new());
         let mut role = Definition {
             found,
@@ -140,6 +141,7 @@ impl Loader {
             dependencies,
             args,
             identity,
+            may_repeat,
         };
         chain.push(role.found.path.clone());
         let listed =
@@ -290,6 +292,7 @@ fn role_in(role: &Definition, parent: Option<&Role>) -> Role {
         parents,
         collections: role.collections(),
         identity: role.identity.clone(),
+        may_repeat: role.may_repeat,
         defaults: merged(
             dependencies.iter().map(|it| &it.defaults).chain([defaults, &role.defaults]),
         )

@@ -52,11 +52,11 @@ impl Run<'_> {
         mut hosts: Vec<String>,
     ) -> Result<(), Error> {
         let (runs, key) =
-            (&ctx.batch.roles_run, |host: &String| Some((role.identity.clone()?, host.clone())));
-        hosts.retain(|host| key(host).is_none_or(|key| runs.borrow().get(&key) != Some(&true)));
+            (&ctx.batch.roles_run, |host: &String| (role.identity.clone(), host.clone()));
+        hosts.retain(|host| role.may_repeat || runs.borrow().get(&key(host)) != Some(&true));
         self.steps(steps, ctx, &hosts).await?;
         ctx.batch.left_role.borrow_mut().retain(|host| !hosts.contains(host));
-        for key in self.active(ctx, &hosts).iter().filter_map(key) {
+        for key in self.active(ctx, &hosts).iter().map(key) {
             runs.borrow_mut().entry(key).and_modify(|is_complete| *is_complete = true);
         }
         Ok(())

@@ -52,18 +52,21 @@ impl Run<'_> {
             Vec::from_iter(handlers.iter().map(|handler| self.handler_name(ctx, handler, host)));
         let mut ranked = Vec::from_iter(0..handlers.len());
         ranked.sort_by_key(|index| std::cmp::Reverse(handlers[*index].0.list));
-        let is_named = |index: &usize| {
-            let role = role_of(&handlers[*index].0.levels);
-            let in_role = topic
-                .split_once(" : ")
-                .filter(|(own, _)| role.is_some_and(|it| it.name == *own || it.short_name == *own));
-            names[*index]
-                .as_deref()
-                .is_some_and(|name| name == topic || in_role.is_some_and(|it| it.1 == name))
+        // A role's handler also answers to `role : name`.
+        let is_topic = |index: usize, name: &str| {
+            let role = role_of(&handlers[index].0.levels);
+            let is_own =
+                |prefix| role.is_some_and(|role| role.name == prefix || role.short_name == prefix);
+            name == topic
+                || topic
+                    .split_once(" : ")
+                    .is_some_and(|(prefix, rest)| is_own(prefix) && rest == name)
         };
+        let is_named =
+            |index: &usize| names[*index].as_deref().is_some_and(|name| is_topic(*index, name));
         let mut seen = HashSet::new();
         let listens = |index: &usize| {
-            handlers[*index].0.task.listen.iter().any(|heard| heard == topic)
+            handlers[*index].0.task.listen.iter().any(|heard| is_topic(*index, heard))
                 && names[*index].as_ref().is_none_or(|name| seen.insert(name))
         };
         let named = ranked.iter().copied().find(is_named);

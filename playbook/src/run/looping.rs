@@ -15,7 +15,7 @@ use super::variables::secret_if;
 use crate::action::Shape;
 use crate::load::variables::check_name;
 use crate::model::Loop;
-use crate::template::value::{is_list, number, one_or_many, to_json};
+use crate::template::value::{from_fields, is_list, number, one_or_many, to_json};
 use crate::template::{Scope, finals};
 use crate::{Error, Mistake, Status};
 
@@ -114,7 +114,11 @@ impl Run<'_> {
                 .iter()
                 .for_each(|(name, value)| outcome.set(name, to_json(value)));
             outcome.has_read_vault |= cursor.has_read_vault;
+            let result = |name: &String| finals([(name.as_str(), from_fields(&outcome.fields))]);
             let label = looping.control.get("label");
+            let scope = scope.with(
+                label.and(current.task.register.as_ref()).map(result).unwrap_or_default().into(),
+            );
             let label = label.map(|label| scope.render(label).unwrap_or_else(|_| label.literal()));
             let label = to_json(label.as_ref().unwrap_or(&cursor.items[index]));
             let label = if outcome.secret { Json::from(super::results::HIDDEN) } else { label };

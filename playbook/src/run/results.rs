@@ -221,7 +221,7 @@ impl Run<'_> {
 
     fn tally(&self, ctx: &StepContext, host: &str, outcome: &Outcome) {
         let role = role_of(&ctx.levels).filter(|_| outcome.status() != Status::Skipped);
-        if let Some(identity) = role.and_then(|role| role.identity.clone()) {
+        if let Some(identity) = role.map(|role| role.identity.clone()) {
             ctx.batch.roles_run.borrow_mut().entry((identity, host.into())).or_insert(false);
         }
         let mut tallies = self.tallies.borrow_mut();

@@ -157,6 +157,7 @@ impl Run<'_> {
                 self.playbook.config_file.as_ref().map(|file| file.display().to_string()).into(),
             ),
             ("ansible_inventory_sources", options.inventories.clone().into()),
+            ("ansible_playbook_python", crate::installed::python().into()),
             ("ansible_verbosity", options.verbosity.into()),
             ("ansible_version", Value::from_pairs(version)),
             ("ansible_run_tags", tags.into()),
