@@ -1,5 +1,7 @@
 //! What can be known about a template without rendering it.
 
+use std::sync::Arc;
+
 use minijinja::Error;
 
 use super::borrowed::PluginKind;
@@ -9,7 +11,7 @@ use super::syntax::{self, Syntax};
 use super::{limits, value::describe};
 use crate::Mistake;
 use crate::node::{Kind, Node};
-use crate::place::Place;
+use crate::place::{Place, Source};
 use crate::source::Inputs;
 use crate::words::unquote;
 
@@ -56,6 +58,12 @@ pub(crate) fn condition(node: &Node, inputs: &Inputs) -> Result<(), Mistake> {
 pub(crate) fn lookup(name: &str, at: &Place, inputs: &Inputs) -> Result<(), Mistake> {
     inputs.ansible.mention(PluginKind::Lookup, name, at);
     Ok(())
+}
+
+/// Leaves the plugins that a template file names for `Ansible::verify`. Its syntax is not checked,
+/// since the task that renders it may set other delimiters.
+pub(crate) fn template_file(source: &Arc<Source>, inputs: &Inputs) {
+    let _ = template(&source.text, Syntax::default(), &Place::line_of(source, 1), inputs);
 }
 
 fn template(text: &str, mut syntax: Syntax, at: &Place, inputs: &Inputs) -> Result<(), Error> {

@@ -178,7 +178,10 @@ impl Object for Scope {
             None => match name {
                 "hostvars" => Some(Value::from_object(AllHosts(self.clone()))),
                 "omit" => Some(Value::from_object(Omit)),
-                "vars" => Some(Value::from_dyn_object(self.clone())),
+                "vars" => {
+                    let hostvars = Value::from_object(AllHosts(self.clone()));
+                    Some(Value::from_object(self.with(finals([("hostvars", hostvars)]).into())))
+                }
                 _ => None,
             },
         }

@@ -112,7 +112,7 @@ fn no_template_can_hang_or_exhaust_the_play() {
         ),
         (
             "{}",
-            "{% for _ in range(999) %}{{ range(999999) | length }}{% endfor %}",
+            "{% for _ in range(999) %}{{ ('x' * 16000000) is none }}{% endfor %}",
             "too much work",
         ),
         ("{}", &format!("{{{{ 1{} }}}}", " + 1".repeat(50_000)), "parts"),

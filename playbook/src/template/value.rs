@@ -32,6 +32,11 @@ pub(super) fn is_undefined(error: &Error) -> bool {
     error.kind() == ErrorKind::UndefinedError
 }
 
+/// Whether the error is hostq's own: something that is not built in, or a limit.
+pub(super) fn is_refusal(error: &Error) -> bool {
+    matches!(error.kind(), ErrorKind::UnknownMethod | ErrorKind::OutOfFuel)
+}
+
 pub(super) fn describe(error: &Error) -> String {
     error.detail().map_or_else(|| error.kind().to_string(), Into::into)
 }
@@ -96,7 +101,8 @@ fn plain(value: &Value, leaf: fn(&Value) -> Answer) -> Answer {
     match defined(value)?.kind() {
         ValueKind::Map => {
             let kept = pairs(value)?.into_iter().filter(|(_, value)| !is_omit(value));
-            let plain = kept.map(|(key, value)| Ok((leaf(&key).unwrap_or(key), inner(&value)?)));
+            let plain = kept
+                .map(|(key, value)| Ok((python::hashable(&inner(&key)?)?.clone(), inner(&value)?)));
             Ok(Value::from_pairs(plain.collect::<Result<Vec<_>, Error>>()?))
         }
         ValueKind::Seq | ValueKind::Iterable if !python::is::<Group>(value) => {

@@ -203,7 +203,9 @@ impl Scope {
         };
         let is_unsupported = error.kind() == ErrorKind::UnknownMethod;
         match self.ask(&question()) {
-            Ok(Err(theirs)) if !is_unsupported && !is_undefined(&theirs) => Err(error),
+            Ok(Err(theirs)) if !is_unsupported && !is_undefined(&theirs) => {
+                Err(invalid(format!("{}; Ansible says: {}", describe(&error), describe(&theirs))))
+            }
             Ok(answer) => answer,
             Err(_) if !is_unsupported => Err(error),
             Err(Failure::NotInstalled) => Err(invalid(format!("{}; {INSTALL}", describe(&error)))),

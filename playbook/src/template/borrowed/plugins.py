@@ -18,7 +18,8 @@ import random
 import socket
 import string
 import sys
-from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence, Set
+from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
+from collections.abc import Set as AbstractSet
 from typing import Any
 
 OPERATORS: dict[str, Callable[..., Any]] = {
@@ -73,7 +74,9 @@ class Variables(MutableMapping[str, Any]):
         if name not in self.names:
             raise KeyError(name)
         if name not in self.known:
-            self.known[name] = self.server.decode(self.server.ask({"wants_variable": name}))
+            self.known[name] = self.server.decode(
+                self.server.ask({"wants_variable": name})
+            )
             # Only a marker is trusted as a template, so only a marker is rendered here.
             if self.server.is_marker(self.known[name]):
                 return self.templar.template(self.known.pop(name))
@@ -105,7 +108,10 @@ class Variables(MutableMapping[str, Any]):
         """Ansible's templates take only a real dict, so each value is a template that fetches it."""
         fetch = "{{{{ hostq_variable({}) }}}}".format
         names = [name for name in self.names if name.isidentifier()]
-        return {**{name: self.server.trust(fetch(repr(name))) for name in names}, **self.known}
+        return {
+            **{name: self.server.trust(fetch(repr(name))) for name in names},
+            **self.known,
+        }
 
 
 class Server:
@@ -133,8 +139,11 @@ class Server:
             self.loaders.add_all_plugin_dirs(folder)
         self.markers: list[Exception] = []
         self.calls: list[Call] = []
+        run = self.jinja.pass_context(lambda context: self.calls[-1].run(context))
+        # With this mark, Ansible lets the function read undefined values and pass them on.
+        run._directcall = True
         self.jinja.defaults.DEFAULT_NAMESPACE.update(
-            hostq_call=self.jinja.pass_context(lambda context: self.calls[-1].run(context)),
+            hostq_call=run,
             hostq_variable=lambda name: self.calls[-1].variables()[name],
             hostq_marker=self.trip,
         )
@@ -144,12 +153,14 @@ class Server:
         while "reply" not in (message := self.channel.receive()):
             try:
                 if "search" in message:
-                    reply: object = {"value": self.search(message["search"], message["name"])}
+                    reply: object = {
+                        "value": self.search(message["search"], message["name"])
+                    }
                 else:
                     reply = self.answer(message)
             except self.errors.AnsibleUndefinedVariable as error:
                 reply = {"undefined": printable(error)}
-            except Exception as error:  # A plugin may raise anything.
+            except Exception as error:  # noqa: BLE001 (a plugin may raise anything)
                 reply = {"error": printable(error)}
             self.channel.send(reply)
         return message["reply"]
@@ -170,7 +181,10 @@ class Server:
 
     def search(self, kind: str, name: str) -> object:
         loader = getattr(self.loaders, f"{kind}_loader")
-        stock = {"filter": self.jinja.defaults.DEFAULT_FILTERS, "test": self.jinja.tests.TESTS}
+        stock = {
+            "filter": self.jinja.defaults.DEFAULT_FILTERS,
+            "test": self.jinja.tests.TESTS,
+        }
         short = name.removeprefix("ansible.builtin.").removeprefix("ansible.legacy.")
         if short in stock.get(kind, ()):
             return "found"
@@ -179,14 +193,18 @@ class Server:
                 return "found"
         except KeyError:
             pass
-        finder = importlib.import_module("ansible.utils.collection_loader._collection_finder")
+        finder = importlib.import_module(
+            "ansible.utils.collection_loader._collection_finder"
+        )
         routes = finder._get_collection_metadata("ansible.builtin")["plugin_routing"]
         if moved := routes.get(kind, {}).get(short, {}).get("redirect"):
             return {"unavailable": f"it is now {moved}, which is not installed"}
         if "." in short:
             return {"unknown": []}
         if kind == "lookup":
-            theirs = [os.path.basename(path)[:-3] for path in loader.all(path_only=True)]
+            theirs = [
+                os.path.basename(path)[:-3] for path in loader.all(path_only=True)
+            ]
         else:
             theirs = [plugin._load_name.rpartition(".")[2] for plugin in loader.all()]
         return {"unknown": [*stock.get(kind, ()), *theirs]}
@@ -209,14 +227,18 @@ class Server:
             return value
         ((kind, content),) = value.items()
         if kind in ("undefined", "error"):
-            error = "AnsibleUndefinedVariable" if kind == "undefined" else "AnsibleError"
+            error = (
+                "AnsibleUndefinedVariable" if kind == "undefined" else "AnsibleError"
+            )
             self.markers.append(getattr(self.errors, error)(content))
             return self.trust(f"{{{{ hostq_marker({len(self.markers) - 1}) }}}}")
         decoders: dict[str, Callable[[Any], Any]] = {
             "int": int,
             "float": float,
             "markup": self.markup,
-            "binary": lambda text: self.distrust(base64.b64decode(text).decode(errors="surrogateescape")),
+            "binary": lambda text: self.distrust(
+                base64.b64decode(text).decode(errors="surrogateescape")
+            ),
             "tuple": lambda items: tuple(self.decode(items)),
             "map": lambda entries: dict(self.decode(entries)),
             "datetime": datetime.datetime.fromisoformat,
@@ -231,7 +253,9 @@ class Server:
 
     def encode(self, value: Any) -> object:
         if isinstance(value, self.jinja.Undefined):
-            return str(value)  # This raises the error that the value stands for.
+            if "Undefined" not in type(value).__name__:
+                value.trip()  # It stands for another error, which this raises.
+            return {"undefined": value._undefined_message}
         if value is None or isinstance(value, bool):
             return value
         if value is self.omit:
@@ -253,10 +277,14 @@ class Server:
         if isinstance(value, datetime.timedelta) and abs(value.days) < 10**8:
             return {"timedelta": value // MICROSECOND}
         if isinstance(value, Mapping):
-            return {"map": [[self.encode(key), self.encode(value[key])] for key in value]}
+            return {
+                "map": [[self.encode(key), self.encode(value[key])] for key in value]
+            }
         if isinstance(value, tuple):
             return {"tuple": [self.encode(item) for item in value]}
-        if isinstance(value, (Sequence, Set, Iterator)) and not isinstance(value, bytes):
+        if isinstance(value, (Sequence, AbstractSet, Iterator)) and not isinstance(
+            value, bytes
+        ):
             return [self.encode(item) for item in value]
         return {"object": self.describe(value)}
 
@@ -265,14 +293,21 @@ class Server:
             pickled = base64.b64encode(pickle.dumps(value)).decode()
         except (pickle.PicklingError, TypeError, AttributeError):
             pickled = None
-        is_listed = hasattr(value, "__iter__") and 0 <= operator.length_hint(value, -1) <= MOST_MEMBERS
+        is_listed = (
+            hasattr(value, "__iter__")
+            and 0 <= operator.length_hint(value, -1) <= MOST_MEMBERS
+        )
         return {
             "pickle": pickled,
             "type_name": type(value).__name__,
-            "text": value.decode(errors="replace") if isinstance(value, bytes) else str(value),
+            "text": value.decode(errors="replace")
+            if isinstance(value, bytes)
+            else str(value),
             "repr": repr(value),
             "is_true": bool(value),
-            "is_storable": isinstance(value, (int, bytes, datetime.date, datetime.time)),
+            "is_storable": isinstance(
+                value, (int, bytes, datetime.date, datetime.time)
+            ),
             "members": [self.encode(member) for member in value] if is_listed else None,
         }
 
@@ -304,7 +339,10 @@ class Call:
         is_stock = self.name in self.server.jinja.defaults.DEFAULT_FILTERS
         reads = self.kind in ("lookup", "filter", "test") and not is_stock
         visible = self.variables().as_templates() if reads else {}
-        self.templar.available_variables = {**visible, "hostq_arguments": [positional, named]}
+        self.templar.available_variables = {
+            **visible,
+            "hostq_arguments": [positional, named],
+        }
         self.templar.template(self.server.trust("{{ hostq_call() }}"))
         return self.reply
 
@@ -320,35 +358,52 @@ class Call:
 
     def result(self, context: Any, positional: list[Any], named: dict[str, Any]) -> Any:
         environment = self.environment
+
+        def guarded(function: Callable[..., Any], /, *rest: Any, **named: Any) -> Any:
+            """Calls as a template does, so that reading an undefined value is an error."""
+            if hasattr(environment, "call"):
+                return environment.call(context, function, *rest, **named)
+            return function(*rest, **named)
+
         if self.kind == "lookup":
             loader = self.server.loaders.lookup_loader
-            plugin = loader.get(self.name, loader=self.server.files, templar=self.templar)
+            plugin = loader.get(
+                self.name, loader=self.server.files, templar=self.templar
+            )
             if plugin is None:
                 raise LookupError(f"Ansible has no lookup `{self.name}`")
-            return plugin.run(positional, variables=self.variables(), **named)
+            return guarded(
+                lambda: plugin.run(positional, variables=self.variables(), **named)
+            )
         if self.kind == "operator":
-            return {**OPERATORS, "item": environment.getitem}[self.name](*positional)
+            function = {**OPERATORS, "item": environment.getitem}[self.name]
+            return guarded(lambda: function(*positional))
         first, *rest = positional
         if self.kind in ("filter", "test"):
             call = getattr(environment, f"call_{self.kind}")
             return call(self.name, first, rest, named, context=context)
         attribute = environment.getattr(first, self.name)
-        if self.kind == "attribute":
-            return attribute
-        if hasattr(environment, "call"):
-            return environment.call(context, attribute, *rest, **named)
-        return attribute(*rest, **named)
+        return (
+            attribute
+            if self.kind == "attribute"
+            else guarded(attribute, *rest, **named)
+        )
 
 
 def add_salt(positional: list[Any], named: dict[str, Any], seed: int) -> None:
     """Gives `password_hash` a salt that a resumed play picks again. A salt is no secret."""
-    given = {**dict(zip(("password", "hashtype", "salt", "salt_size"), positional)), **named}
+    given = {
+        **dict(zip(("password", "hashtype", "salt", "salt_size"), positional)),
+        **named,
+    }
     if given.get("salt"):
         return
     scheme = str(given.get("hashtype", "sha512"))
     is_bcrypt = scheme in ("blowfish", "bcrypt")
     size = 22 if is_bcrypt else given.get("salt_size") or (8 if "md5" in scheme else 16)
-    salt = "".join(random.Random(seed).choices(string.ascii_letters + string.digits, k=size))
+    salt = "".join(
+        random.Random(seed).choices(string.ascii_letters + string.digits, k=size)
+    )
     # The last character of bcrypt's salt has only two bits.
     salt = salt[:-1] + "e" if is_bcrypt else salt
     if len(positional) > 2:
@@ -359,7 +414,11 @@ def add_salt(positional: list[Any], named: dict[str, Any], seed: int) -> None:
 
 def printable(error: BaseException) -> str:
     text = str(error) or type(error).__name__
-    return text.removeprefix("Error rendering template: ").encode(errors="replace").decode()
+    return (
+        text.removeprefix("Error rendering template: ")
+        .encode(errors="replace")
+        .decode()
+    )
 
 
 def main() -> None:
@@ -374,7 +433,7 @@ def main() -> None:
         return
     try:
         server = Server(channel, setup)
-    except (Exception, SystemExit) as error:
+    except (Exception, SystemExit) as error:  # noqa: BLE001 (so may a broken installation)
         channel.send({"error": printable(error)})
         return
     channel.send({"value": True})

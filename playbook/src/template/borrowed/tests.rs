@@ -12,7 +12,13 @@ const FILTERS: &str = "
 import os
 class FilterModule:
     def filters(self):
-        return {'twice': lambda x: [x, x], 'good_of': lambda x: x['good'], 'die': os._exit}
+        return {
+            'twice': lambda x: [x, x],
+            'good_of': lambda x: x['good'],
+            'die': os._exit,
+            # The real one needs passlib.
+            'password_hash': lambda password, scheme, salt=None: salt or os.urandom(8).hex(),
+        }
 ";
 const LOOKUP: &str = "
 from ansible.plugins.lookup import LookupBase
@@ -55,7 +61,8 @@ fn what_is_not_built_in_is_asked_of_ansible_and_data_stays_data() {
         ("['http://h', 'x'] | select('ansible.builtin.url')", "['http://h']"),
         ("1 | acme.tools.twice", "[1, 1]"),
         ("partly | good_of", "1"),
-        ("partly | twice | default('undefined')", "undefined"),
+        ("(partly | twice)[0].bad | default('undefined')", "undefined"),
+        ("{'good': nope} | good_of | default('undefined')", "undefined"),
         ("query('varnames', '^app_')", "['app_a']"),
         ("lookup('ini', 'k', section='s', file='t.ini')", "v"),
         ("lookup('read', 'app_a')", "[1, 1]"),
@@ -118,7 +125,7 @@ fn a_resumed_play_gets_the_same_answers_or_stops_and_the_history_has_none_of_the
         let scope = scope_of(&repository);
         let replay = &scope.origin.replay;
         replay.begin("the ID of a play".into(), "key".into(), recorded);
-        let salted = render_in(&scope, "{{ 'pw' | password_hash('sha512') }}");
+        let salted = render_in(&scope, "{{ 'pw' | password_hash('sha512') }}").unwrap();
         let secret =
             render_in(&scope, "{{ lookup('ini', 'k', section='s', file='t.ini') }}").unwrap();
         (salted, secret, replay.take_unsaved(), replay.changed())

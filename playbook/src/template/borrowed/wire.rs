@@ -12,7 +12,9 @@ use crate::template::limits::{self, Level};
 use crate::template::python::objects::{Blank, Omit, Range, plain_object};
 use crate::template::python::time::{DateTime, TimeDelta};
 use crate::template::python::{self, Py, expected, float_text, is, members, view};
-use crate::template::value::{Answer, describe, from_json, invalid, is_omit, is_undefined, pairs};
+use crate::template::value::{
+    Answer, describe, from_json, invalid, is_omit, is_undefined, pairs, undefined,
+};
 
 /// A Python object that hostq has no type for. Whatever is done with it is done in Python.
 #[derive(Debug, Deserialize)]
@@ -62,6 +64,7 @@ enum Tagged {
     Omit(()),
     #[serde(skip_serializing)]
     Object(Foreign),
+    Undefined(String),
 }
 
 /// A member that fails only if the plugin reads it.
@@ -127,6 +130,7 @@ pub(super) fn decode(json: &Json) -> Answer {
             }
             Tagged::Datetime(time) => Value::from_object(DateTime(time)),
             Tagged::Timedelta(micros) => Value::from_object(TimeDelta(micros)),
+            Tagged::Undefined(why) => undefined(why).into(),
             Tagged::Omit(()) => Value::from_object(Omit),
             Tagged::Object(object) => Value::from_object(object),
         },

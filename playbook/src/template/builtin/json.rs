@@ -8,7 +8,7 @@ use crate::template::limits::{self, Level};
 use crate::template::python::operators::sort;
 use crate::template::python::time::DateTime;
 use crate::template::python::{self, Py, as_count, as_text, expected, strings, view};
-use crate::template::value::{Answer, from_json, invalid, items, pairs, unsupported};
+use crate::template::value::{from_json, invalid, items, pairs, unsupported};
 
 const OPTIONS: &str = "* indent sort_keys ensure_ascii separators";
 
@@ -49,23 +49,6 @@ fn may_be_rounded(json: &Json) -> bool {
         Json::Array(items) => items.iter().any(may_be_rounded),
         Json::Object(fields) => fields.values().any(may_be_rounded),
         _ => false,
-    }
-}
-
-pub(super) fn with_sorted_keys(value: &Value) -> Answer {
-    let inner = |value: &Value| limits::deeper(Level::Value, || with_sorted_keys(value));
-    match view(value)? {
-        Py::Map => {
-            let sorted = sort(pairs(value)?, false)?
-                .into_iter()
-                .map(|(key, member)| Ok((key, inner(&member)?)));
-            Ok(Value::from_pairs(sorted.collect::<Result<Vec<_>, Error>>()?))
-        }
-        Py::List => items(value)?.iter().map(inner).collect(),
-        Py::Tuple => {
-            items(value)?.iter().map(inner).collect::<Result<Vec<_>, _>>().map(python::tuple)
-        }
-        _ => Ok(value.clone()),
     }
 }
 

@@ -67,7 +67,7 @@ pub(super) const FILTERS: &[Entry] = &[
             let keys = paths.iter().map(|path| sort_key(call, &item, path.as_ref()));
             Ok((keys.collect::<Answer>()?, item))
         });
-        sorted(keyed, call.flag("reverse", false)).map(Value::from)
+        sorted(keyed, call.int("reverse", 0)? != 0).map(Value::from)
     }),
     ("dictsort", "case_sensitive by reverse", |input, call| {
         let by = ["key", "value"]
@@ -78,7 +78,7 @@ pub(super) const FILTERS: &[Entry] = &[
             defined(&member)?;
             Ok((sort_key(call, [&key, &member][by], None)?, tuple([key, member])))
         });
-        sorted(keyed, call.flag("reverse", false)).map(Value::from)
+        sorted(keyed, call.int("reverse", 0)? != 0).map(Value::from)
     }),
     ("unique", "case_sensitive attribute", |input, call| {
         let all = items(input)?;

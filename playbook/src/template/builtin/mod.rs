@@ -31,9 +31,17 @@ use super::value::{Answer, deferred, is_marker};
 /// Names separated by spaces; parameters as [`Arguments::bind`] takes them; and the function.
 type Entry = (&'static str, &'static str, fn(&Value, &Call) -> Answer);
 
-/// These get markers as they are. For any other, the first marker is the result.
-const TAKE_MARKERS: [&str; 7] =
-    ["d", "default", "defined", "mandatory", "ternary", "type_debug", "undefined"];
+/// These get markers as they are, and are never borrowed. For any other, the first marker is the result.
+const TAKE_MARKERS: [&str; 8] = [
+    "d",
+    "default",
+    "defined",
+    "mandatory",
+    "ternary",
+    "type_debug",
+    "undefined",
+    "vault_encrypted",
+];
 
 struct Call<'a> {
     scope: &'a Arc<Scope>,

@@ -78,10 +78,12 @@ pub(super) const FILTERS: &[Entry] = &[
     ("human_to_bytes", "default_unit isbits", human_to_bytes),
     ("random", "start step seed", random),
     ("shuffle", "seed", |input, call| {
-        let (mut items, mut below) =
-            (items(input)?, chance(call, call.get("seed").filter(|seed| seed.is_true()))?);
-        for last in (1..items.len()).rev() {
-            items.swap(last, below(last as u64 + 1) as usize);
+        let mut items = items(input)?;
+        match call.get("seed").filter(|seed| seed.is_true()).map(Random::new).transpose()? {
+            Some(mut random) => (1..items.len())
+                .rev()
+                .for_each(|last| items.swap(last, random.below(last as u64 + 1) as usize)),
+            None => replayed(call).shuffle(&mut items),
         }
         Ok(items.into())
     }),
@@ -165,18 +167,24 @@ fn float(input: &Value) -> Result<Option<f64>, Error> {
 }
 
 fn round(input: &Value, call: &Call) -> Answer {
-    let places = u8::try_from(call.int("precision", 0)?).ok().filter(|places| *places < 16);
+    let places = i32::try_from(call.int("precision", 0)?).ok().filter(|places| places.abs() < 16);
     let places = places.ok_or_else(|| unsupported("rounding to this precision"))?;
-    let (number, scale) = (as_float(input)?, 10_f64.powi(places.into()));
+    let (number, scale) = (as_float(input)?, 10_f64.powf(places.into()));
     let is_whole = !matches!(view(input)?, Py::Float(_));
     match call.text("method", "common")? {
+        "common" if places < 0 && number.abs() < 1e15 => {
+            let unit = 10_f64.powi(-places);
+            let rounded = (number / unit).round_ties_even() * unit;
+            if is_whole { truncated(rounded) } else { Ok(rounded.into()) }
+        }
+        "common" if places < 0 => Err(unsupported("rounding so large a number to tens")),
         "common" if is_whole => as_int(input).map(int),
         // Printing rounds the exact binary value, with ties to even, as Python does.
-        "common" => format!("{number:.0$}", usize::from(places))
+        "common" => format!("{number:.0$}", places as usize)
             .parse::<f64>()
             .map(Value::from)
             .map_err(invalid),
-        "ceil" | "floor" if is_whole => Ok(number.into()),
+        "ceil" | "floor" if is_whole && places >= 0 => Ok(number.into()),
         // Adding 0 turns -0.0 into 0.0.
         "ceil" => finite((number * scale).ceil() / scale + 0.0),
         "floor" => finite((number * scale).floor() / scale + 0.0),
@@ -203,19 +211,17 @@ fn human_to_bytes(input: &Value, call: &Call) -> Answer {
     truncated((amount * 1024_f64.powi(power.ok_or_else(wrong)? as i32)).round_ties_even())
 }
 
-/// A source of numbers below a bound. With no seed, it gives the same ones in a resumed play.
-fn chance(call: &Call, seed: Option<&Value>) -> Result<Box<dyn FnMut(u64) -> u64>, Error> {
-    if let Some(seed) = seed {
-        let mut random = Random::new(seed)?;
-        return Ok(Box::new(move |bound| random.below(bound)));
-    }
+/// A generator that gives the same numbers in a resumed play.
+fn replayed(call: &Call) -> fastrand::Rng {
     let origin = &call.scope.origin;
-    let mut random = fastrand::Rng::with_seed(origin.replay.seed(&origin.host));
-    Ok(Box::new(move |bound| random.u64(..bound)))
+    fastrand::Rng::with_seed(origin.replay.seed(&origin.host))
 }
 
 fn random(input: &Value, call: &Call) -> Answer {
-    let mut below = chance(call, call.some("seed"))?;
+    let seeded = call.some("seed").map(Random::new).transpose()?;
+    let below = |bound| {
+        seeded.map_or_else(|| replayed(call).u64(..bound), |mut random| random.below(bound))
+    };
     let given = |name| call.get(name).filter(|value| value.is_true());
     let nothing = || invalid("there is nothing to choose from");
     let Ok(end) = as_int(input) else {

@@ -85,6 +85,13 @@ pub(super) const TESTS: &[Entry] = &[
     // The result of a task that was not async counts as started and finished.
     ("started", "", |result, _| flag(result, "started", true).map(Value::from)),
     ("finished", "", |result, _| flag(result, "finished", true).map(Value::from)),
+    // Ansible would see only the decrypted value, and always say no.
+    ("vault_encrypted", "", |input, call| match defined(input)? {
+        _ if call.scope.origin.has_read_vault() => {
+            Err(invalid("hostq cannot tell which of a task's values came from a vault"))
+        }
+        _ => Ok(false.into()),
+    }),
     ("subset issubset", "b", |input, call| within(input, call.need("b")?)),
     ("superset issuperset", "b", |input, call| within(call.need("b")?, input)),
     ("any", "", |input, _| reaches(input, true).map(Value::from)),

@@ -65,8 +65,9 @@ pub(super) const FILTERS: &[Entry] = &[
         }
     }),
     ("pprint", "", |input, _| {
-        let shown = python::repr(&super::json::with_sorted_keys(input)?)?;
-        if shown.chars().count() > 80 {
+        // Under Ansible, `pprint` neither sorts nor folds a list or a map.
+        let shown = python::repr(input)?;
+        if shown.chars().count() > 80 && !matches!(view(input)?, Py::List | Py::Map) {
             Err(unsupported("`pprint` of more than one line"))
         } else {
             Ok(shown.into())

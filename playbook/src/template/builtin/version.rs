@@ -6,7 +6,7 @@ use minijinja::{Error, Value};
 
 use super::{Call, Entry};
 use crate::template::python::{as_text, text};
-use crate::template::value::{Answer, invalid, unsupported};
+use crate::template::value::{Answer, invalid};
 
 pub(super) const TESTS: &[Entry] =
     &[("version version_compare", "version operator strict version_type", version)];
@@ -52,7 +52,10 @@ fn version(input: &Value, call: &Call) -> Answer {
         "loose" => loose(&left, &right)?,
         "strict" => by(strict)?,
         "semver" | "semantic" => by(semantic)?,
-        "pep440" => by(pep440).map_err(|_| unsupported("this form of a pep440 version"))?,
+        "pep440" => {
+            let parsed = |text: &str| text.parse::<pep440_rs::Version>().map_err(invalid);
+            parsed(&left)?.cmp(&parsed(&right)?)
+        }
         _ => return Err(invalid(format!("`{scheme}` is not a version_type"))),
     };
     Ok(holds(order).into())
@@ -89,23 +92,16 @@ fn loose(left: &str, right: &str) -> Result<Ordering, Error> {
     }
 }
 
-/// Numbers and dots, and then perhaps one of `labels` with a number. Trailing zeros are dropped.
-fn labelled<'a>(version: &'a str, labels: &[&str]) -> Option<Release<'a>> {
-    let (release, suffix) =
-        version.split_at(version.find(char::is_alphabetic).unwrap_or(version.len()));
-    let pre = runs(suffix);
-    let is_known = matches!(pre[..], [Part::Word(label), Part::Number(_)] if labels.contains(&label) && !suffix.contains('.'));
-    let mut release = numbers(release).filter(|_| pre.is_empty() || is_known)?;
-    while release.pop_if(|number| *number == 0).is_some() {}
-    Some((release, pre.is_empty(), pre))
-}
-
+/// Two or three numbers, and then perhaps `a` or `b` with another.
 fn strict(version: &str) -> Option<Release<'_>> {
-    labelled(version, &["a", "b"]).filter(|_| matches!(version.matches('.').count(), 1 | 2))
-}
-
-fn pep440(version: &str) -> Option<Release<'_>> {
-    labelled(version.strip_prefix('v').unwrap_or(version), &["a", "b", "rc"])
+    let (release, suffix) = version.split_at(version.find(['a', 'b']).unwrap_or(version.len()));
+    let mut release = numbers(release).filter(|release| matches!(release.len(), 2 | 3))?;
+    release.resize(3, 0);
+    let pre = match suffix.split_at_checked(1) {
+        Some((letter, digits)) => vec![Part::Word(letter), Part::Number(number(digits)?)],
+        None => Vec::new(),
+    };
+    Some((release, pre.is_empty(), pre))
 }
 
 fn semantic(version: &str) -> Option<Release<'_>> {

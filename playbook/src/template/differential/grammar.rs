@@ -27,7 +27,7 @@ const KINDS: [(char, &str, &str); 13] = [
         's',
         r#"'' ; 'a' ; 'Hello wORLD' ; ' pad ' ; 'a,b,,c' ; 'a=b=c' ; "it's" ; 'é ß ñ' ; '12' ; '-3.70' ; '1e3' ; '1_0' ; '0x1F'
            'yes' ; 'null' ; '010' ; '1:30' ; '2001-02-03' ; '<a&b>' ; '- x: #y' ; '/a/../b//c.tar.gz' ; '.rc' ; 'x\y' ; '1.5 MB'
-           '2Kb' ; text ; path ; config.name ; names[1] ; 'a-b c_d(e' ; '😀'"#,
+           '2Kb' ; text ; path ; config.name ; names[1] ; 'a-b c_d(e' ; '😀' ; '%s' ; '0b1' ; '.5' ; 'inf' ; '1 byte' ; 'YQ==' ; '{"a": [1.0, -2e3, null]}' ; 'k: [on, 0o7, 1_0, ~]'"#,
         r#"$s | lower ; $s | upper ; $s | title ; $s | capitalize ; $s | trim ; $s | trim('a ') ; $a | string ; ($a ~ $a) ; ($s + $s)
            ($s * $k) ; $s | replace($s, $s) ; $s | replace('a', 'bb', $k) ; $s | center(9) ; $s | indent($k) ; $s | reverse
            $s | indent('> ', $b, $b) ; $s | truncate(7, $b, '..', $k) ; $a | quote ; $a | urlencode ; $s | e ; $a | b64encode
@@ -46,7 +46,7 @@ const KINDS: [(char, &str, &str); 13] = [
     ),
     (
         'i',
-        "0 ; 1 ; 2 ; 7 ; (-1) ; (-13) ; 1024 ; 123456789 ; derived ; ports[1] ; (2 ** 70)",
+        "0 ; 1 ; 2 ; 7 ; (-1) ; (-13) ; 1024 ; 123456789 ; derived ; ports[1] ; (2 ** 70) ; 1700000000123456789",
         "($i + $i) ; ($i - $i) ; ($i * $i) ; ($i // $i) ; ($i % $i) ; ($i ** $k) ; (-$i) ; $a | int ; $s | int(5, 16) ; $s | int(base=0)
          $a | length ; $i | abs ; $s | wordcount ; ($s).find($s) ; ($s).rfind('a') ; ($s).count($s) ; ($l).count($a) ; ($l).index($a)
          $s | human_to_bytes ; $u | sum(attribute='uid') ; $i | random(seed=$s) ; 100 | random($k, $k, seed=$i) ; $i | round",
@@ -55,7 +55,7 @@ const KINDS: [(char, &str, &str); 13] = [
         'n',
         "0.0 ; 0.5 ; 2.5 ; (-1.5) ; 2.675 ; 0.00001 ; 1e16 ; 1.5e+3 ; 3 ; 10 ; (-7) ; 1048576",
         "$i ; ($n + $n) ; ($n * $n) ; ($n / $n) ; ($n // $n) ; ($n % $n) ; ($n ** $k) ; ($n ** -1) ; (+$n) ; $a | float ; $n | round($k)
-         $n | round($k, 'ceil') ; $n | round(0, 'floor') ; $n | abs ; $n | pow($k) ; $n | root ; $n | log ; $n | log(10) ; [$n, $n] | sum",
+         $n | round($k, 'ceil') ; $n | round(-$k) ; $n | round(-1, 'floor') ; $n | round(0, 'floor') ; $n | abs ; $n | pow($k) ; $n | root ; $n | log ; $n | log(10) ; [$n, $n] | sum",
     ),
     (
         'b',
@@ -67,13 +67,13 @@ const KINDS: [(char, &str, &str); 13] = [
          ($m is failed) ; ($m is changed) ; ($s is match($r)) ; ($s is search($r, ignorecase=$b)) ; ($s is regex($r, match_type='fullmatch'))
          ($v is version($v, '<')) ; ($v is version($v, '==')) ; ($v is version($v, 'ge', strict=true)) ; ($a is in($a))
          ($v is version($v, 'lt', version_type='semver')) ; ($v is version($v, '>', version_type='pep440')) ; ($s).startswith(($s, 'a'))
-         ($s).endswith($s) ; ($s).isdigit() ; ($s).isalpha() ; ($s).isupper() ; ($s).isspace()",
+         ($s).endswith($s) ; ($s).isdigit() ; ($s).isalpha() ; ($s).isupper() ; ($s).isspace() ; ($a is sameas(true)) ; ($a is callable) ; ($s is regex($r, multiline=true))",
     ),
     (
         'l',
         "[] ; [3, 1, 2] ; ['b', 'A', 'a'] ; [1, 1.0, true] ; [[1, [2]], none, 'None'] ; (1, 2) ; names ; ports ; config.tags",
         r"[$a, $a] ; [$s, $s, $s] ; ($a, $n) ; ($l + $l) ; ($l * $k) ; ($l)[$i:$i] ; ($l)[::$i] ; $a | list ; $l | sort ; $l | sort($b, $b) ; $l | unique
-          $l | reverse ; $l | flatten ; $l | flatten($k, $b) ; $l | union($l) | map('string') | sort(case_sensitive=true) | length | string | list
+          $l | reverse ; $l | flatten ; $l | flatten($k, $b) ; ports | union([$i, $i]) | sort ; $u | intersect($u)
           names | difference($l) | sort(case_sensitive=true) ; $l | zip($l) ; $l | zip_longest($l, fillvalue=0) ; $l | product($l) ; $l | batch($k, 'x')
           $l | slice($k) ; $l | map('string') ; $l | map('int') ; $l | map('default', 1) ; $l | select ; $l | reject('string') ; $l | select('>', $n)
           $l | select('match', $r) ; $l | shuffle(seed='x') ; $u ; $u | map(attribute='name') ; $u | map(attribute='groups.0', default='-')
@@ -101,7 +101,7 @@ const KINDS: [(char, &str, &str); 13] = [
         "none ; $s ; $s ; $i ; $n ; $b ; $l ; $m ; nope ; broken ; partly.good ; partly.bad",
         "$s ; $s ; $i ; $n ; $b ; $l ; $l ; $m ; $a | default($a) ; $a | default($a, true) ; ($a if $a else $a) ; ($a or $a) ; ($a and $a)
          $a | ternary($a, $a) ; $a | mandatory ; $l | first ; $l | last ; $l | min ; $l | max ; ($l)[$i] ; ($m).name ; ($m)[$s] ; ($a).x.y | d(0)
-         ($m).get($s) ; ($m).get('a', $a) ; $a | to_json | from_json ; [$a, omit] ; {'k': omit} ; $l | random(seed=$i)",
+         ($m).get($s) ; ($m).get('a', $a) ; $a | to_json | from_json ; $s | from_json ; $a | to_json | from_yaml ; $s | b64decode | b64encode ; [$a, omit] ; {'k': omit} ; $l | random(seed=$i)",
     ),
     (
         'r',
@@ -111,7 +111,7 @@ const KINDS: [(char, &str, &str); 13] = [
     ),
     (
         'v',
-        "'1.0' ; '1.0.0' ; '1.10' ; '1.9.1' ; 'v1.2' ; '2.0.0-rc.1' ; '2.0.0-2' ; '2.0.0+b' ; '1.0a1' ; '1.0rc2' ; '1.0-RC' ; '01.2.3' ; 1.5 ; 2 ; ''",
+        "'1.0' ; '1.0.0' ; '1.10' ; '1.9.1' ; 'v1.2' ; '2.0.0-rc.1' ; '2.0.0-2' ; '2.0.0+b' ; '1.0a1' ; '1.0rc2' ; '1.0.post1' ; '1.0.dev2' ; '1.0-RC' ; '01.2.3' ; 1.5 ; 2 ; ''",
         "",
     ),
     ('k', "0 ; 1 ; 2 ; 3", ""),

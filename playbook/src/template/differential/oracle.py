@@ -22,7 +22,13 @@ def main() -> None:
     outcomes: list[object] = []
     for template in request["templates"]:
         try:
-            outcomes.append({"value": repr(templar.template(templating.trust_as_template(template)))})
+            outcomes.append(
+                {
+                    "value": repr(
+                        templar.template(templating.trust_as_template(template))
+                    )
+                }
+            )
         except errors.AnsibleValueOmittedError:
             outcomes.append({"value": "<<Omit>>"})
         except errors.AnsibleUndefinedVariable:

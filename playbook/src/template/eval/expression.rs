@@ -209,14 +209,14 @@ impl Interpreter {
             match argument {
                 CallArg::Pos(value) => arguments.positional.push(self.evaluate(value, frame)?),
                 CallArg::Kwarg(name, value) => {
-                    arguments.named.push(((*name).into(), self.evaluate(value, frame)?))
+                    arguments.add((*name).into(), self.evaluate(value, frame)?)?
                 }
                 CallArg::PosSplat(list) => {
                     arguments.positional.extend(python::members(&self.evaluate(list, frame)?)?)
                 }
                 CallArg::KwargSplat(map) => {
                     for (name, value) in pairs(&self.evaluate(map, frame)?)? {
-                        arguments.named.push((python::as_text(&name)?.into(), value));
+                        arguments.add(python::as_text(&name)?.into(), value)?;
                     }
                 }
             }

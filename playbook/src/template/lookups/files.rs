@@ -95,7 +95,9 @@ pub(super) fn subfolders_for(scope: &Scope) -> Vec<&'static str> {
 pub(super) fn without_undefined(terms: &Value) -> Answer {
     let inner = |value: &Value| limits::deeper(Level::Value, || without_undefined(value));
     match view(terms)? {
-        Py::List => members(terms)?.iter().filter(|term| !is_missing(term)).map(inner).collect(),
+        Py::List | Py::Tuple => {
+            members(terms)?.iter().filter(|term| !is_missing(term)).map(inner).collect()
+        }
         Py::Map => {
             let kept = pairs(terms)?.into_iter().filter(|(_, value)| !is_missing(value));
             Ok(Value::from_pairs(

@@ -20,7 +20,7 @@ pub(super) fn rows(lookup: &str, terms: &[Value]) -> Found {
     if terms.is_empty() {
         return Err(invalid(format!("`{lookup}` needs at least one list")));
     }
-    let lists = terms.iter().map(items).collect::<Result<Vec<_>, _>>()?;
+    let lists = terms.iter().map(python::members).collect::<Result<Vec<_>, _>>()?;
     if lookup == "together" {
         return zip(&lists, Some(Value::from(())))
             .iter()
@@ -42,6 +42,9 @@ pub(super) fn subelements(terms: &[Value]) -> Found {
     let ([parents, path] | [parents, path, _]) = terms else {
         return Err(invalid("`subelements` takes a list and the name of a field"));
     };
+    if let Some(flags) = terms.get(2).filter(|flags| !is_map(flags)) {
+        return Err(expected("a map such as {skip_missing: true}", flags));
+    }
     let field = |map: &Value, name: &str| access::entry(map, &name.into());
     let skip_missing =
         terms.get(2).and_then(|flags| boolean(&field(flags, "skip_missing")?)).unwrap_or(false);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use minijinja::value::ValueKind;
 use minijinja::{Error, Value};
 
-use super::objects::{Blank, Method, Range};
+use super::objects::{Blank, Group, Method, Range};
 use super::time::{DateTime, TimeDelta};
 use super::{Py, as_int, hashable, is, length, members, tuple, view};
 use crate::template::Scope;
@@ -40,6 +40,9 @@ pub(in crate::template) fn own_attribute(scope: &Arc<Scope>, value: &Value, name
         Py::Text(_) => TEXT_METHODS,
         Py::Other if value.kind() == ValueKind::Bytes => TEXT_METHODS,
         Py::List => LIST_METHODS,
+        Py::Tuple if is::<Group>(value) && is_among("grouper list") => {
+            return Ok(entry(value, &name.into()));
+        }
         Py::Tuple => "count index",
         Py::Map => MAP_METHODS,
         Py::Int(_) | Py::Bool(_) | Py::Float(_) if is_among(NUMBER_ATTRIBUTES) => {

@@ -182,6 +182,14 @@ impl Arguments {
         self.named.iter().find(|(key, _)| key == name).map(|(_, value)| value)
     }
 
+    pub fn add(&mut self, name: String, value: Value) -> Result<(), Error> {
+        if self.get(&name).is_some() {
+            return Err(invalid(format!("the argument `{name}` is given twice")));
+        }
+        self.named.push((name, value));
+        Ok(())
+    }
+
     pub fn take(&mut self, name: &str) -> Option<Value> {
         let index = self.named.iter().position(|(key, _)| key == name)?;
         Some(self.named.remove(index).1)
@@ -203,10 +211,7 @@ impl Arguments {
             if !parameters.split_whitespace().any(|parameter| parameter == name) {
                 return Err(unsupported(format!("the argument `{name}` of `{callee}`")));
             }
-            if bound.get(name).is_some() {
-                return Err(invalid(format!("`{callee}` is given `{name}` twice")));
-            }
-            bound.named.push((name.clone(), value.clone()));
+            bound.add(name.clone(), value.clone())?;
         }
         Ok(bound)
     }

@@ -102,9 +102,9 @@ fn on_integers(operator: &str, left: i128, right: i128) -> Answer {
         "-" => whole(left.checked_sub(right)),
         "*" => whole(left.checked_mul(right)),
         "/" | "//" | "%" if right == 0 => Err(invalid("division by zero")),
-        "/" if left.unsigned_abs().max(right.unsigned_abs()) > EXACT => {
-            Err(unsupported("`/` on numbers of more than 53 bits"))
-        }
+        "/" if left.unsigned_abs().max(right.unsigned_abs()) > EXACT => divide_large(left, right)
+            .map(Value::from)
+            .ok_or_else(|| unsupported("division by so large a number")),
         "//" => {
             whole(left.checked_rem(right).map(|rest| left / right - i128::from(rounds_down(rest))))
         }
@@ -119,6 +119,17 @@ fn on_integers(operator: &str, left: i128, right: i128) -> Answer {
         }
         _ => on_floats(operator, left as f64, right as f64),
     }
+}
+
+/// The float nearest to the quotient, where a float cannot hold the numbers themselves.
+fn divide_large(left: i128, right: i128) -> Option<f64> {
+    let divisor = u128::from(u64::try_from(right.unsigned_abs()).ok()?);
+    let shift = left.unsigned_abs().leading_zeros().min(127);
+    let dividend = left.unsigned_abs() << shift;
+    // The last bit says that there is a remainder, which breaks a tie in the rounding.
+    let quotient = (dividend / divisor) | u128::from(!dividend.is_multiple_of(divisor));
+    let size = quotient as f64 / 2_f64.powi(shift as i32);
+    Some(if (left < 0) == (right < 0) { size } else { -size })
 }
 
 fn on_floats(operator: &str, left: f64, right: f64) -> Answer {
