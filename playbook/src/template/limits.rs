@@ -1,6 +1,6 @@
 //! The budget of one evaluation, so that no template can hang a play or exhaust its memory.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 
 use minijinja::{Error, ErrorKind};
 
@@ -24,16 +24,27 @@ thread_local! {
     static WORK: Cell<usize> = const { Cell::new(0) };
     /// Once a limit is passed, everything fails, or each other branch of a loop would go as far.
     static STOPPED: Cell<Option<&'static str>> = const { Cell::new(None) };
+    static REFUSAL: RefCell<Option<String>> = const { RefCell::new(None) };
 }
 
 pub(super) fn reset() {
     WORK.set(0);
     STOPPED.set(None);
+    REFUSAL.set(None);
 }
 
-/// The error for passing a limit. Such a thing is never asked of Ansible instead.
-pub(super) fn too_much(problem: impl ToString) -> Error {
+/// The error for what hostq cannot do, though Ansible might: passing a limit, or a missing plugin.
+/// It fails the evaluation even if the template drops it, as `{% set _ = ... %}` does.
+pub(super) fn refuse(problem: impl ToString) -> Error {
+    REFUSAL.with_borrow_mut(|first| {
+        first.get_or_insert_with(|| problem.to_string());
+    });
     Error::new(ErrorKind::OutOfFuel, problem.to_string())
+}
+
+/// The first refusal since [`reset`].
+pub(super) fn take_refusal() -> Option<Error> {
+    REFUSAL.take().map(|problem| Error::new(ErrorKind::OutOfFuel, problem))
 }
 
 pub(super) fn spend(work: usize) -> Result<(), Error> {
@@ -41,13 +52,13 @@ pub(super) fn spend(work: usize) -> Result<(), Error> {
     if WORK.get() > MOST_WORK && STOPPED.get().is_none() {
         STOPPED.set(Some("the template does too much work"));
     }
-    STOPPED.get().map_or(Ok(()), |why| Err(too_much(why)))
+    STOPPED.get().map_or(Ok(()), |why| Err(refuse(why)))
 }
 
 /// Call it while a text grows.
 pub(super) fn check_length(length: usize) -> Result<(), Error> {
     if length as u64 > LARGEST_INPUT {
-        return Err(too_much("the result is too large: more than 16 MiB"));
+        return Err(refuse("the result is too large: more than 16 MiB"));
     }
     Ok(())
 }
@@ -61,7 +72,7 @@ pub(super) fn allow_text(length: usize) -> Result<(), Error> {
 /// Call it while a list grows.
 pub(super) fn check_count(count: usize) -> Result<(), Error> {
     if count > MOST_ITEMS {
-        return Err(too_much(format!("the list is too large: more than {MOST_ITEMS} items")));
+        return Err(refuse(format!("the list is too large: more than {MOST_ITEMS} items")));
     }
     Ok(())
 }

@@ -41,7 +41,11 @@ impl Scope {
         limits::reset();
         let answer = evaluate(&Arc::new(self.clone())).and_then(|value| materialize(&value));
         self.origin.replay.inputs.ansible.note_answers(&self.origin);
-        answer
+        match (answer, limits::take_refusal()) {
+            // The error's own text may have the place too.
+            (Err(error), Some(refusal)) if error.kind() == refusal.kind() => Err(error),
+            (answer, refusal) => refusal.map_or(answer, Err),
+        }
     }
 
     pub(super) fn evaluation_at(

@@ -32,11 +32,6 @@ pub(super) fn is_undefined(error: &Error) -> bool {
     error.kind() == ErrorKind::UndefinedError
 }
 
-/// Whether the error is hostq's own: something that is not built in, or a limit.
-pub(super) fn is_refusal(error: &Error) -> bool {
-    matches!(error.kind(), ErrorKind::UnknownMethod | ErrorKind::OutOfFuel)
-}
-
 pub(super) fn describe(error: &Error) -> String {
     error.detail().map_or_else(|| error.kind().to_string(), Into::into)
 }

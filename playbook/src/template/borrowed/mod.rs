@@ -180,7 +180,7 @@ impl Ansible {
 impl Scope {
     pub(super) fn borrow(self: &Arc<Self>, question: &Question) -> Answer {
         self.ask(question).unwrap_or_else(|failure| {
-            Err(invalid(match failure {
+            Err(limits::refuse(match failure {
                 Failure::NotInstalled => {
                     format!("the {} `{}` is not built in; {INSTALL}", question.kind, question.name)
                 }
@@ -208,8 +208,12 @@ impl Scope {
             }
             Ok(answer) => answer,
             Err(_) if !is_unsupported => Err(error),
-            Err(Failure::NotInstalled) => Err(invalid(format!("{}; {INSTALL}", describe(&error)))),
-            Err(Failure::Broken(why)) => Err(invalid(format!("{}, and {why}", describe(&error)))),
+            Err(Failure::NotInstalled) => {
+                Err(limits::refuse(format!("{}; {INSTALL}", describe(&error))))
+            }
+            Err(Failure::Broken(why)) => {
+                Err(limits::refuse(format!("{}, and {why}", describe(&error))))
+            }
         }
     }
 
@@ -229,7 +233,11 @@ impl Scope {
             Ok(request) => request,
             Err(error) => return Ok(Err(error)),
         };
-        let is_plugin = matches!(question.kind, "filter" | "test" | "lookup");
+        let plugin = [PluginKind::Filter, PluginKind::Test, PluginKind::Lookup]
+            .into_iter()
+            .find(|kind| kind.word() == question.kind);
+        let is_unknown =
+            || plugin.is_some_and(|kind| !ansible.has(kind, &question.name).unwrap_or(false));
         loop {
             let (answer, content) = match ansible.exchange(&message)? {
                 Reply::WantsNames => {
@@ -253,9 +261,10 @@ impl Scope {
                     )
                 }
                 Reply::Undefined(why) => (Err(undefined(why)), "undefined".into()),
+                Reply::Error(why) if is_unknown() => return Ok(Err(limits::refuse(why))),
                 Reply::Error(why) => (Err(invalid(why)), "an error".into()),
             };
-            if is_plugin {
+            if plugin.is_some() {
                 ansible.add_answer(question, &content);
             }
             return Ok(answer);

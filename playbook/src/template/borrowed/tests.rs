@@ -111,10 +111,14 @@ fn a_slip_in_a_name_is_a_mistake_and_a_missing_collection_only_a_warning() {
             mistakes.is_empty() && warnings.contains("will fail"),
             "{template}: {mistakes}{warnings}"
         );
-        assert!(render_in(&scope, template).is_err());
+        let dropped = template.replace("{{", "{% set _ =").replace("}}", "%}");
+        assert!(render_in(&scope, &dropped).is_err(), "{dropped}");
     }
     inputs.ansible.hide();
     assert!(verify("{{ 1 | to_datetime }}").0.contains("install ansible-core"));
+    let error = render_in(&scope, "{% set l = [] %}{% set _ = l.append('a'.swapcase()) %}{{ l }}")
+        .unwrap_err();
+    assert!(error.contains("`str.swapcase` is not built in; install ansible-core"), "{error}");
     assert_eq!(verify("{{ 1 | ansible.builtin.to_json }}"), Default::default());
 }
 

@@ -30,7 +30,11 @@ pub(super) const FILTERS: &[Entry] = &[
             Py::Text(text) => whole(text, call.int("base", 10)?)?,
             _ => as_int(input).ok(),
         };
-        match (exact, float(input)?.filter(|number| !number.is_nan())) {
+        match (
+            exact,
+            float(input)?
+                .filter(|number| number.is_finite() || input.is_number() && !number.is_nan()),
+        ) {
             (Some(number), _) => Ok(int(number)),
             (_, Some(number)) => truncated(number),
             _ => Ok(call.get("default").cloned().unwrap_or(0.into())),

@@ -53,10 +53,7 @@ pub(super) const FILTERS: &[Entry] = &[
             other => [Py::Bool(true), Py::Int(1), Py::Float(1.0)].contains(&other),
         }))
     }),
-    ("type_debug", "", |input, _| {
-        let failure = defined(input).err().filter(|error| !is_undefined(error));
-        failure.map_or_else(|| Ok(python::type_name(input).into()), Err)
-    }),
+    ("type_debug", "", |input, _| Ok(python::type_name(input).into())),
     ("string", "", |input, _| {
         if input.kind() == ValueKind::Bytes {
             Ok(input.clone())

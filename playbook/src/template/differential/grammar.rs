@@ -49,7 +49,7 @@ const KINDS: [(char, &str, &str); 13] = [
         "0 ; 1 ; 2 ; 7 ; (-1) ; (-13) ; 1024 ; 123456789 ; derived ; ports[1] ; (2 ** 70) ; 1700000000123456789",
         "($i + $i) ; ($i - $i) ; ($i * $i) ; ($i // $i) ; ($i % $i) ; ($i ** $k) ; (-$i) ; $a | int ; $s | int(5, 16) ; $s | int(base=0)
          $a | length ; $i | abs ; $s | wordcount ; ($s).find($s) ; ($s).rfind('a') ; ($s).count($s) ; ($l).count($a) ; ($l).index($a)
-         $s | human_to_bytes ; $u | sum(attribute='uid') ; $i | random(seed=$s) ; 100 | random($k, $k, seed=$i) ; $i | round",
+         $s | human_to_bytes ; $u | sum(attribute='uid') ; $i | random(seed=$s ~ '') ; 100 | random($k, $k, seed=$i + 0) ; $i | round",
     ),
     (
         'n',
@@ -101,7 +101,7 @@ const KINDS: [(char, &str, &str); 13] = [
         "none ; $s ; $s ; $i ; $n ; $b ; $l ; $m ; nope ; broken ; partly.good ; partly.bad",
         "$s ; $s ; $i ; $n ; $b ; $l ; $l ; $m ; $a | default($a) ; $a | default($a, true) ; ($a if $a else $a) ; ($a or $a) ; ($a and $a)
          $a | ternary($a, $a) ; $a | mandatory ; $l | first ; $l | last ; $l | min ; $l | max ; ($l)[$i] ; ($m).name ; ($m)[$s] ; ($a).x.y | d(0)
-         ($m).get($s) ; ($m).get('a', $a) ; $a | to_json | from_json ; $s | from_json ; $a | to_json | from_yaml ; $s | b64decode | b64encode ; [$a, omit] ; {'k': omit} ; $l | random(seed=$i)",
+         ($m).get($s) ; ($m).get('a', $a) ; $a | to_json | from_json ; $s | from_json ; $a | to_json | from_yaml ; $s | b64decode | b64encode ; [$a, omit] ; {'k': omit} ; $l | random(seed=$k)",
     ),
     (
         'r',

@@ -13,7 +13,7 @@ use super::loops::Pass;
 use crate::template::limits::{self, Level};
 use crate::template::python::objects::{Function, Method, plain_object};
 use crate::template::python::{self, Arguments, expected, is, methods};
-use crate::template::value::{Answer, deferred, invalid, is_marker, is_refusal, undefined};
+use crate::template::value::{Answer, deferred, invalid, is_marker, undefined};
 
 type Definition = &'static Spanned<ast::Macro<'static>>;
 
@@ -57,11 +57,7 @@ impl Interpreter {
         match arguments.first_marker() {
             _ if is_marker(&callee) => Ok(callee),
             Some(marker) if !takes_markers => Ok(marker.clone()),
-            _ => match limits::deeper(Level::Value, || self.dispatch(&callee, arguments)) {
-                // `{% set _ = list.append(x) %}` drops a marker, and hostq's own refusal must be seen.
-                Err(error) if is_refusal(&error) => Err(error),
-                answer => Ok(deferred(answer)),
-            },
+            _ => Ok(deferred(limits::deeper(Level::Value, || self.dispatch(&callee, arguments)))),
         }
     }
 

@@ -58,12 +58,8 @@ pub(super) fn call(scope: &Arc<Scope>, mut arguments: Arguments, wants_list: boo
         arguments.take("errors").as_ref().and_then(Value::as_str),
         Some("ignore" | "warn")
     );
-    let exists = || {
-        NAMES.contains(&short_name(name))
-            || scope.origin.replay.inputs.ansible.has(PluginKind::Lookup, name).is_ok_and(|has| has)
-    };
     match run(scope, name, &arguments) {
-        Err(error) if goes_on && !is_undefined(&error) && exists() => {
+        Err(error) if goes_on && !is_undefined(&error) => {
             Ok(if wants_list { Vec::<Value>::new().into() } else { Value::from(()) })
         }
         Ok(found) if !wants_list => Ok(joined(found)),

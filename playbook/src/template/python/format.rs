@@ -14,7 +14,7 @@ const MOST_DIGITS: usize = 4;
 
 fn one_field(style: FormatStyle, spec: &str, value: Value) -> Result<String, Error> {
     if spec.split(|c: char| !c.is_ascii_digit()).any(|digits| digits.len() > MOST_DIGITS) {
-        return Err(limits::too_much("the width or the precision is too large"));
+        return Err(limits::refuse("the width or the precision is too large"));
     }
     if matches!(view(&value)?, Py::Float(number) if !number.is_finite()) {
         return Err(unsupported("formatting a number that is not finite"));
@@ -127,6 +127,9 @@ pub(super) fn braces(
         let has_type = spec.ends_with(|c: char| c.is_ascii_alphabetic());
         out += &match view(&value)? {
             _ if spec.is_empty() => text(&value)?,
+            Py::Text(_) if spec.ends_with([',', '_']) => {
+                return Err(invalid("only a number has groups of digits"));
+            }
             Py::Text(_) | Py::Int(_) | Py::Float(_)
                 if has_type || !matches!(view(&value)?, Py::Float(_)) =>
             {

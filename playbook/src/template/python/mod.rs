@@ -19,7 +19,7 @@ use self::objects::{Blank, Function, Group, Method, Omit, Range};
 pub(super) use self::repr::{float_text, repr, text};
 use super::borrowed::Foreign;
 use super::limits;
-use super::value::{defined, invalid, unsupported};
+use super::value::{defined, invalid, is_undefined, unsupported};
 
 /// A value by its Python type.
 #[derive(Clone, Copy, PartialEq)]
@@ -56,7 +56,8 @@ pub(super) fn is<T: 'static>(value: &Value) -> bool {
 
 pub(super) fn type_name(value: &Value) -> &str {
     match view(value) {
-        Err(_) => "UndefinedMarker",
+        Err(error) if is_undefined(&error) => "UndefinedMarker",
+        Err(_) => "CapturedExceptionMarker",
         Ok(Py::None) => "NoneType",
         Ok(Py::Bool(_)) => "bool",
         Ok(Py::Int(_)) => "int",

@@ -13,7 +13,7 @@ use crate::source::lock;
 use crate::template::limits::{self, Level};
 use crate::template::scope::{is_lazy, is_view};
 use crate::template::value::{
-    Answer, defined, invalid, is_list, is_map, items, one_or_many, pairs, unsupported,
+    Answer, defined, invalid, is_list, is_map, items, one_or_many, pairs,
 };
 
 pub(in crate::template) const MUTATORS: [&str; 11] = [
@@ -88,7 +88,7 @@ impl Object for Map {
 pub(in crate::template) fn check_storable(holder: &Value, value: &Value) -> Result<(), Error> {
     let Some(object) = value.as_object().filter(|_| !is_lazy(value)) else { return Ok(()) };
     if minijinja::tests::is_sameas(holder, value) {
-        return Err(limits::too_much("a value cannot contain itself"));
+        return Err(limits::refuse("a value cannot contain itself"));
     }
     let inside: Vec<Value> = match object.repr() {
         ObjectRepr::Map => pairs(value)?.into_iter().map(|(_, member)| member).collect(),
@@ -111,7 +111,7 @@ pub(in crate::template) fn call(receiver: &Value, method: &str, arguments: &Argu
     } else if let Some(map) = receiver.downcast_object_ref::<Map>() {
         on_map(receiver, map, method, arguments)
     } else {
-        Err(unsupported(format!("`{method}` on this value")))
+        Err(limits::refuse(format!("`{method}` cannot change this value; use `+` or `combine`")))
     }
 }
 

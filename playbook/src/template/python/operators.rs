@@ -112,7 +112,7 @@ fn on_integers(operator: &str, left: i128, right: i128) -> Answer {
             left.checked_rem(right).map(|rest| if rounds_down(rest) { rest + right } else { rest }),
         ),
         "**" if right > 10_000 && left.unsigned_abs() > 1 => {
-            Err(limits::too_much("the power is too large"))
+            Err(limits::refuse("the power is too large"))
         }
         "**" if right >= 0 => {
             whole(right.try_into().ok().and_then(|power| left.checked_pow(power)))

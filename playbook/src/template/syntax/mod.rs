@@ -59,7 +59,7 @@ pub(super) fn template(text: &str, syntax: &Syntax) -> Result<&'static Template,
     }
     cache.bytes += text.len();
     if cache.bytes > MOST_KEPT {
-        return Err(limits::too_much("the play has more than 256 MiB of templates"));
+        return Err(limits::refuse("the play has more than 256 MiB of templates"));
     }
     let source: &'static str = prepare::template(text, syntax)?.leak();
     let parse = || machinery::parse(source, "", syntax.for_parser()?).map_err(not_jinja);
