@@ -8,8 +8,9 @@ use minijinja::{Error, Value};
 use super::lists::distinct;
 use super::{Call, Entry};
 use crate::template::limits::{self, Level};
+use crate::template::python::objects::Range;
 use crate::template::python::operators::{equal, position};
-use crate::template::python::{Py, access, as_count, as_text, expected, hashable, tuple, view};
+use crate::template::python::{Py, access, as_count, as_text, expected, hashable, is, tuple, view};
 use crate::template::value::{
     Answer, defined, invalid, is_list, is_map, is_marker, items, pairs, undefined, unsupported,
 };
@@ -157,12 +158,7 @@ pub(in crate::template) fn flatten(
                     flatten(items(&item)?, levels - 1, skip_nulls)
                 })?);
             }
-            Py::Other
-                if item
-                    .downcast_object_ref::<crate::template::python::objects::Range>()
-                    .is_some()
-                    && levels > 0 =>
-            {
+            Py::Other if is::<Range>(&item) && levels > 0 => {
                 flat.extend(items(&item)?);
             }
             _ => flat.push(item),
@@ -238,6 +234,8 @@ fn combine(base: &Value, update: &Value, recursive: bool, lists: &str) -> Answer
     let (mut merged, changes): (IndexMap<_, _>, _) =
         (pairs(base)?.into_iter().collect(), pairs(update)?);
     limits::spend(merged.len() + changes.len())?;
+    let mut members = merged.values().chain(changes.iter().map(|(_, member)| member));
+    members.try_for_each(|member| defined(member).map(drop))?;
     // Ansible does not append a map's lists to those of an equal map.
     if equal(base, update)? {
         return Ok(Value::from_pairs(changes));

@@ -42,13 +42,13 @@ const KINDS: [(char, &str, &str); 13] = [
            ($s).ljust(4) ; ($s).replace($s, '_') ; ($s).removeprefix('a') ; ($s).join(names) ; ('%s|%r' % ($a, $a)) ; ('%s' % $a)
            ('%5s|%-5s|%.2s' % ($a, $s, $s)) ; ('%d %03d %+d %x' % ($n, $n, $i, $i)) ; ('%.2f %8.1f %e %g' % ($n, $n, $n, $n))
            ('%(name)s %%' % $m) ; '%s-%s' | format($a, $a) ; '{} {}'.format($a, $a) ; '{0:>6}|{x:<4}|{0}'.format($s, x=$i)
-           '{:.2f} {:05d} {:,} {:x}'.format($n, $i, $i, $i) ; '{0[name]} {{}}'.format($m) ; '%Y-%m-%d %H:%M %j %a %b %e' | strftime($n, utc=true)"#,
+           '{:.2f} {:05d} {:,} {:x}'.format($n, $i, $i, $i) ; '{0[name]} {{}}'.format($m) ; '%Y-%m-%d %H:%M %j %a %b %e' | strftime($n + 0, utc=true)"#,
     ),
     (
         'i',
         "0 ; 1 ; 2 ; 7 ; (-1) ; (-13) ; 1024 ; 123456789 ; derived ; ports[1] ; (2 ** 70) ; 1700000000123456789",
         "($i + $i) ; ($i - $i) ; ($i * $i) ; ($i // $i) ; ($i % $i) ; ($i ** $k) ; (-$i) ; $a | int ; $s | int(5, 16) ; $s | int(base=0)
-         $a | length ; $i | abs ; $s | wordcount ; ($s).find($s) ; ($s).rfind('a') ; ($s).count($s) ; ($l).count($a) ; ($l).index($a)
+         $a | length ; $i | abs ; $s | wordcount ; ($s).find($s) ; ($s).rfind('a') ; ($s).count($s) ; [1, 'a', 1.0].count($a) ; ($l).index($a)
          $s | human_to_bytes ; $u | sum(attribute='uid') ; $i | random(seed=$s ~ '') ; 100 | random($k, $k, seed=$i + 0) ; $i | round",
     ),
     (

@@ -6,7 +6,7 @@ use minijinja::{Error, Value};
 
 use super::Found;
 use crate::source;
-use crate::template::builtin::{absolute, expand_user};
+use crate::template::builtin::{absolute, expand_user, flatten};
 use crate::template::file::{TemplateFile, syntax_from, with_subfolders};
 use crate::template::limits::{self, Level};
 use crate::template::python::strings::strip;
@@ -111,11 +111,8 @@ pub(super) fn without_undefined(terms: &Value) -> Answer {
 
 /// The texts in a list or a text, cut at each of `separators`.
 fn names(given: Option<Value>, separators: &str) -> Result<Vec<String>, Error> {
-    let all = crate::template::builtin::flatten(
-        given.filter(|given| !given.is_none()).into_iter().collect(),
-        usize::MAX,
-        false,
-    )?;
+    let all =
+        flatten(given.filter(|given| !given.is_none()).into_iter().collect(), usize::MAX, false)?;
     let texts = all.iter().map(as_text).collect::<Result<Vec<_>, _>>()?;
     Ok(texts
         .iter()
@@ -132,7 +129,7 @@ pub(super) fn first_found(scope: &Scope, arguments: &Arguments, subfolders: &[&s
         terms => terms.to_vec(),
     };
     let mut candidates = Vec::new();
-    for term in crate::template::builtin::flatten(terms, usize::MAX, false)? {
+    for term in flatten(terms, usize::MAX, false)? {
         let files = match view(&term)? {
             Py::Text(_) => Some(term),
             // A map replaces all the options, for the terms after it too.
