@@ -96,7 +96,8 @@ fn plain(value: &Value, leaf: fn(&Value) -> Answer) -> Answer {
     match defined(value)?.kind() {
         ValueKind::Map => {
             let kept = pairs(value)?.into_iter().filter(|(_, value)| !is_omit(value));
-            let plain = kept.map(|(key, value)| Ok((leaf(&key).unwrap_or(key), inner(&value)?)));
+            let plain = kept
+                .map(|(key, value)| Ok((python::hashable(&inner(&key)?)?.clone(), inner(&value)?)));
             Ok(Value::from_pairs(plain.collect::<Result<Vec<_>, Error>>()?))
         }
         ValueKind::Seq | ValueKind::Iterable if !python::is::<Group>(value) => {

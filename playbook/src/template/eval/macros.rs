@@ -49,7 +49,7 @@ impl Interpreter {
             self.renders_strings = outer;
             let Arguments { positional, named } = more?;
             arguments.positional.extend(positional);
-            arguments.named.extend(named);
+            named.into_iter().try_for_each(|(name, value)| arguments.add(name, value))?;
         }
         arguments.named.extend(caller.map(|caller| ("caller".into(), caller)));
         let takes_markers =

@@ -19,7 +19,7 @@ use self::objects::{Blank, Function, Group, Method, Omit, Range};
 pub(super) use self::repr::{float_text, repr, text};
 use super::borrowed::Foreign;
 use super::limits;
-use super::value::{defined, invalid, unsupported};
+use super::value::{defined, invalid, is_undefined, unsupported};
 
 /// A value by its Python type.
 #[derive(Clone, Copy, PartialEq)]
@@ -56,7 +56,8 @@ pub(super) fn is<T: 'static>(value: &Value) -> bool {
 
 pub(super) fn type_name(value: &Value) -> &str {
     match view(value) {
-        Err(_) => "UndefinedMarker",
+        Err(error) if is_undefined(&error) => "UndefinedMarker",
+        Err(_) => "CapturedExceptionMarker",
         Ok(Py::None) => "NoneType",
         Ok(Py::Bool(_)) => "bool",
         Ok(Py::Int(_)) => "int",
@@ -182,6 +183,14 @@ impl Arguments {
         self.named.iter().find(|(key, _)| key == name).map(|(_, value)| value)
     }
 
+    pub fn add(&mut self, name: String, value: Value) -> Result<(), Error> {
+        if self.get(&name).is_some() {
+            return Err(invalid(format!("the argument `{name}` is given twice")));
+        }
+        self.named.push((name, value));
+        Ok(())
+    }
+
     pub fn take(&mut self, name: &str) -> Option<Value> {
         let index = self.named.iter().position(|(key, _)| key == name)?;
         Some(self.named.remove(index).1)
@@ -203,10 +212,7 @@ impl Arguments {
             if !parameters.split_whitespace().any(|parameter| parameter == name) {
                 return Err(unsupported(format!("the argument `{name}` of `{callee}`")));
             }
-            if bound.get(name).is_some() {
-                return Err(invalid(format!("`{callee}` is given `{name}` twice")));
-            }
-            bound.named.push((name.clone(), value.clone()));
+            bound.add(name.clone(), value.clone())?;
         }
         Ok(bound)
     }
