@@ -1,6 +1,12 @@
 //! Submitting a job, for `run`, `copy`, `fetch` and `retry`: from fixing its ID to its report.
 
-use std::{future::Ready, path::Path, time::Duration};
+use std::{
+    future::Ready,
+    path::Path,
+    pin::pin,
+    sync::{Arc, Weak},
+    time::Duration,
+};
 
 use anyhow::{Result, ensure};
 use hostq_admin::localhost::Localhost;
@@ -78,8 +84,8 @@ pub async fn submit_then(
     } else {
         (job, None)
     };
+    let (job, upload) = with_upload_bar(job);
     let sending = async {
-        let job = with_upload_bar(job);
         if after_submit.detach && (!after_submit.json || job.spec().serial.is_some()) {
             let job = client.submit(job).await?;
             // The job has gone out, so a failure to read it back must not look like that of a submit.
@@ -90,7 +96,7 @@ pub async fn submit_then(
             client.start(job).await.map(|watch| (watch.id(), Some(watch)))
         }
     };
-    let Some(sent) = unless_interrupted(sending, id, &mut interrupt).await else {
+    let Some(sent) = send_unless_interrupted(sending, &upload, id, &mut interrupt).await else {
         return Ok(Exit::UNFINISHED);
     };
     if let Some((holder, _)) = sent.as_ref().ok().filter(|(job, _)| *job != id) {
@@ -120,13 +126,34 @@ pub async fn submit_then(
     lookup::close(client, exit).await
 }
 
-/// The bar goes when the upload ends, and the client lets go of it.
-fn with_upload_bar(job: Job) -> Job {
+/// The client keeps the bar until the upload has ended, and sends nothing of the job before that.
+fn with_upload_bar(job: Job) -> (Job, Weak<TransferBar>) {
     if job.spec().transfer.is_none() {
-        return job;
+        return (job, Weak::new());
     }
-    let bar = TransferBar::new("sending");
-    job.on_upload(move |done, total| bar.draw(done, total))
+    let bar = Arc::new(TransferBar::new("sending"));
+    let upload = Arc::downgrade(&bar);
+    (job.on_upload(move |done, total| bar.draw(done, total)), upload)
+}
+
+/// As [`unless_interrupted`], except that an upload which is broken off leaves nothing to resume.
+async fn send_unless_interrupted<T>(
+    sending: impl Future<Output = T>,
+    upload: &Weak<TransferBar>,
+    job: JobId,
+    interrupt: &mut Interrupt,
+) -> Option<T> {
+    let mut sending = pin!(sending);
+    tokio::select! {
+        sent = &mut sending => Some(sent),
+        () = interrupt.comes() => match upload.strong_count() {
+            0 => unless_interrupted(sending, job, interrupt).await,
+            _ => {
+                show::note("interrupted; nothing was submitted");
+                None
+            }
+        },
+    }
 }
 
 /// A job that was left unfinished, or half sent, may need its temporary worker's journal again.

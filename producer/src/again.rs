@@ -147,6 +147,10 @@ impl Client {
             return Err(Error::NothingToRetry(fold.id()));
         }
         let (record, _, work, secrets) = self.recorded_work(fold, secret)?;
+        if let Action::Fetch { .. } = work.action {
+            let why = "it is a fetch, and a retry would download nothing; fetch again";
+            return Err(Error::Invalid(format!("job {} cannot be retried: {why}", fold.id())));
+        }
         self.drop_forgotten_hosts(record, &mut failed).await?;
         let retries: Vec<_> =
             failed.iter().filter_map(|task| fold.facts(*task).retried_by()).collect();

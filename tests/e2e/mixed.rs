@@ -402,3 +402,24 @@ fn old_workers_run_each_tasks_own_arguments_and_release_1_will_not_retry_them() 
     let failed = New.hostq(&fleet, "run new -m ping --each-args args --json").run().exits(1).json();
     Old.hostq(&fleet, &format!("retry {}", failed["job"].as_str().unwrap())).run().exits(2);
 }
+
+#[test]
+#[ignore = "needs release 1: scripts/test-mixed"]
+fn an_old_worker_gets_no_copy_or_rejects_it_and_release_1_reads_the_job() {
+    let fleet = mixed_fleet();
+    let dest = format!("{}/copied", fleet.dir().display());
+    fleet.run(["copy", "all", "key.pub", &dest]).exits(2).says("files is missing on old;");
+    let job = fleet.run(["copy", "new", "key.pub", &dest, "-d"]).success().line();
+    assert_eq!(read_by_both(&fleet, &job)["tasks"][0]["result"]["changed"], true);
+
+    for host in ["old", "new"] {
+        fleet.stop_worker(host);
+        fleet.await_offline(host);
+    }
+    fleet.run(["hosts", "forget", "old"]).success();
+    let _unannounced = Old.ephemeral(&fleet, &fleet.url());
+    let job = fleet.run(["copy", "pool:p", "key.pub", &dest, "-d"]).success().line();
+    assert_ends(&read_by_both(&fleet, &job)["tasks"][0], "rejected", "copy");
+    Old.hostq(&fleet, "jobs").run().success();
+    Old.hostq(&fleet, &format!("retry {job}")).run().exits(2);
+}

@@ -121,6 +121,7 @@ impl<'a> Picker<'a> {
         for job in Vec::from_iter(self.picked.keys().copied()) {
             let why = work_of(&self.app.job(job).await?).and_then(|work| match work.action {
                 Action::Copy { .. } => Some("it needs its source again, which `hostq retry` reads"),
+                Action::Fetch { .. } => Some("it is a fetch, which only `hostq fetch` can repeat"),
                 _ if work.secret_env.is_empty() => None,
                 _ => Some("it needs its secrets again, which `hostq retry` and the API take"),
             });

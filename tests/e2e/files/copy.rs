@@ -34,8 +34,9 @@ fn a_large_file_crosses_the_broker_once_and_reaches_a_host_that_was_offline() {
     fleet.write("large", &content);
     fleet.stop_worker("web3");
     let published = listen(&fleet, "tasks", "#");
-    let job = fleet.run(["copy", "all,localhost", "large", &at(&fleet, "$HOSTQ_HOST/"), "-d"]);
-    let job = job.success().line();
+    let dest = at(&fleet, "$HOSTQ_HOST/");
+    let mut submitter = fleet.hostq(["copy", "all,localhost", "large", &dest, "-d"]).spawn();
+    let job = submitter.wait().success().line();
     let bytes = published().len();
     assert!((LARGE..LARGE + 20_000).contains(&bytes), "{bytes}");
     fs::remove_file(fleet.path("large")).unwrap();

@@ -144,6 +144,19 @@ fn a_resume_reads_the_source_again() {
 }
 
 #[test]
+fn an_upload_that_is_interrupted_submits_nothing() {
+    let fleet = Fleet::with_workers(&["web1"]);
+    // It takes no room, and is far too long to be sent before the signal.
+    fs::File::create(fleet.path("endless")).unwrap().set_len(4 << 30).unwrap();
+    let (amqp, stream) = (fleet.amqp(), format!("{}.files", fleet.namespace()));
+    let mut submitter = copy(&fleet, "web1", "endless", "there").spawn();
+    eventually("the upload has begun", || amqp.queue(&stream).is_some());
+    submitter.signal(hostq_tests::Signal::SIGINT);
+    submitter.wait().exits(3).says("nothing was submitted");
+    assert_eq!(fleet.run(["jobs", "--json"]).stdout, "");
+}
+
+#[test]
 fn a_full_disk_leaves_the_destination_as_it_was() {
     let fleet = Fleet::new();
     let mounts =

@@ -50,7 +50,8 @@ fn each_hosts_file_or_folder_comes_into_its_own_folder() {
 
     fleet.run(["fetch", "web1", "/proc/version", "out"]).success();
     assert_holds(&fleet, "out/web1/version", &fs::read("/proc/version").unwrap());
-    fleet.run(["fetch", "web1", "/dev/zero", "out"]).exits(1);
+    let failed = fleet.run(["fetch", "web1", "/dev/zero", "out", "--json"]).exits(1).json();
+    fleet.run(["retry", failed["job"].as_str().unwrap()]).exits(2).says("fetch again");
 }
 
 #[test]
