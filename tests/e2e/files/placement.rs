@@ -56,6 +56,9 @@ async fn paths_links_and_force_are_as_in_ansible() {
     );
     assert!(!fleet.path("f").exists());
 
+    let astray = soon(client.run(text("a", Placement::at("f")).cwd(at(&fleet, "no")))).await;
+    assert!(astray.tasks[0].reason.as_ref().unwrap().contains("does not exist"));
+
     let named = Source::named_bytes("n.conf", &b"a"[..]);
     let under = to(&fleet, "x/y/", |to| to.directory_mode = Some("0750".into()));
     assert_eq!(result(&client, Job::copy("web1", named, under)).await["mode"], "0644");

@@ -1,8 +1,9 @@
 //! Copying and fetching files.
 //!
 //! The work on the files is a process like any task's: it runs as the task's user, under a
-//! supervisor, and outlives its worker. It is the worker's own program, run again. It has no
-//! credentials, so the worker relays the chunks of a large copy to it.
+//! supervisor, and outlives its worker. It is a fork of the supervisor, or for another user the
+//! worker's own program run again. It has no credentials, so the worker relays the chunks of a large
+//! copy to it.
 
 mod attributes;
 mod data;

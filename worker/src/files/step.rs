@@ -33,8 +33,7 @@ pub(crate) fn configure(launch: &mut Launch, run: &Run, settings: &Settings) {
         // The rest of the budget is for the journal.
         room: settings.state_budget / 4 * 3,
     };
-    // This path still leads to the running program after an upgrade has replaced its file.
-    launch.program = Program::Argv(vec!["/proc/self/exe".into()]);
+    launch.program = Program::Files;
     launch.stdin = Some(Bytes(Json::of(&instructions).as_str().into()));
     let libraries = env::var("LD_LIBRARY_PATH").map(|paths| ("LD_LIBRARY_PATH".into(), paths));
     launch.env.extend(libraries.into_iter().chain([(MODE_VARIABLE.into(), MODE.into())]));

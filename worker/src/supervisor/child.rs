@@ -18,7 +18,7 @@ use nix::{
 };
 
 use super::{
-    Launch, Status,
+    Launch, Program, Status,
     exec::{Exec, Failure, Switch},
     script::{self, Script, in_memory},
 };
@@ -59,7 +59,13 @@ pub(super) fn spawn(launch: &Launch) -> Result<Child, Status> {
         folder: c_string(folder.as_os_str().as_bytes())?,
         must_enter: launch.cwd.is_some() || launch.base_folder.is_some(),
     };
-    let pid = exec.start().map_err(|failure| explain(&failure, program, &folder))?;
+    let started = match launch.program {
+        // Loading the program again would take longer than a small copy does. But a process of
+        // another user must not get a copy of the supervisor's memory.
+        Program::Files if exec.switch.is_none() => exec.fork(c"hostq-files", crate::files::run),
+        _ => exec.start(),
+    };
+    let pid = started.map_err(|failure| explain(&failure, program, &folder))?;
     Ok(Child { pid, pipes: [stdout, stderr].map(|pipe| OwnedFd::from(pipe).into()), _script })
 }
 

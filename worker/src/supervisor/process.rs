@@ -68,18 +68,18 @@ pub(super) fn start_clean() -> io::Result<ChildSignals> {
     Ok(ChildSignals(signals))
 }
 
-fn close_inherited_descriptors() -> io::Result<()> {
+pub(super) fn close_inherited_descriptors() -> io::Result<()> {
     let numbers = fs::read_dir("/proc/self/fd")?
         .flatten()
         .filter_map(|fd| fd.file_name().to_str()?.parse().ok());
     for descriptor in numbers.filter(|number| *number > 2).collect::<Vec<i32>>() {
-        // SAFETY: no code has run in this process that could own one.
+        // SAFETY: whatever could own one has not run in this process, or will not run again.
         unsafe { libc::close(descriptor) };
     }
     Ok(())
 }
 
-fn restore_default_signals() -> io::Result<()> {
+pub(super) fn restore_default_signals() -> io::Result<()> {
     // The raw call, since glibc refuses to touch the two signals that its posix_spawn ignores.
     let default_action = [0_u64; 4];
     for signal in 1..=64 {

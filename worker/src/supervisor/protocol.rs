@@ -15,7 +15,13 @@ use uuid::Uuid;
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Program {
     Argv(Vec<String>),
-    Script { content: Bytes, args: Vec<String>, shell: String },
+    Script {
+        content: Bytes,
+        args: Vec<String>,
+        shell: String,
+    },
+    /// The process that copies or fetches files.
+    Files,
 }
 
 /// The program with which a worker finds out whether it can start any.

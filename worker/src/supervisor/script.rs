@@ -43,6 +43,8 @@ pub(super) fn argv(
 ) -> io::Result<(Vec<String>, Option<Script>)> {
     let (content, args, shell) = match program {
         Program::Argv(argv) => return Ok((argv.clone(), None)),
+        // This path still leads to the running program after an upgrade has replaced its file.
+        Program::Files => return Ok((vec!["/proc/self/exe".into()], None)),
         Program::Script { content, args, shell } => (&content.0, args, shell),
     };
     let mut argv = interpreter(content, shell);
