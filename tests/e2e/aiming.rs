@@ -119,7 +119,7 @@ fn a_dry_run_refuses_what_a_submit_refuses() {
     for (words, code) in [
         ("wbe1", 4),
         ("pool:none", 4),
-        ("web1 -d --serial 1,2", 2),
+        ("localhost -d --serial 1,2", 2),
         ("web1 --serial 1,0", 2),
         ("web1 --serial 1,", 2),
         ("web1 --start-within 999d", 2),

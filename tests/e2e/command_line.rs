@@ -33,7 +33,7 @@ fn bad_input_exits_2_with_its_cause_and_needs_no_broker() {
         ("run all --env A -- true", "KEY=VALUE"),
         ("run all --secret-env UNSET -- true", "is not set"),
         ("run all --secret-env A=hunter2 -- true", "a name alone"),
-        ("run all --serial 1 -d -- true", "leave out -d"),
+        ("run localhost --serial 1 -d -- true", "leave out -d"),
         ("run all --max-failures 1 -- true", "--serial"),
         ("run all --until-tries 2 -- true", "--until"),
         ("run all --id 17 -- true", "not a job ID"),

@@ -102,7 +102,7 @@ async fn each_mistake_is_an_error_that_a_caller_can_match_on() {
     for target in ["wbe1", "pool:nobody"] {
         assert!(matches!(client.submit(gated(&fleet, target)).await, Err(Error::NoMatch(_))));
     }
-    assert!(matches!(client.submit(job().serial(1)).await, Err(Error::Invalid(_))));
+    assert!(matches!(client.submit(job().approval()).await, Err(Error::Invalid(_))));
     assert!(matches!(client.submit(job().timeout(Duration::ZERO)).await, Err(Error::Invalid(_))));
     assert!(matches!(client.create_pool("a b").await, Err(Error::Invalid(_))));
     assert!(matches!(client.submit(job().retries(1).id(id)).await, Err(Error::Conflict(_))));
