@@ -203,7 +203,11 @@ impl Watch {
             if let Some(task) = self.unshown.pop_front() {
                 self.states.entry(task).and_modify(|(_, shown)| *shown = true);
                 return Ok(Some(task));
-            } else if self.fold.is_finished() {
+            }
+            // A cancel ends held tasks at once, and may overtake the release of one. Its driver must
+            // still send that task's order, or the task would stay `queued`.
+            let may_be_sending = self.driver.is_some() && self.count(State::Cancelled) > 0;
+            if self.fold.is_finished() && !may_be_sending {
                 return Ok(None);
             }
             self.receive().await?;

@@ -41,7 +41,7 @@ fn a_bad_line_gets_an_error_that_names_the_cause_and_the_next_line_its_answer() 
         (deep.into(), "invalid_params", "nested"),
         (spec("shell", json!("date")), "invalid", "module"),
         (spec("target", json!("localhost")), "invalid", "localhost"),
-        (spec("serial", json!(1)), "invalid", "rollout"),
+        (spec("approval", json!(true)), "invalid", "rollout"),
     ];
     let unnamed = unnamed.map(|(line, kind, cause)| (Value::Null, (line.into(), kind, cause)));
     for (id, (line, kind, cause)) in unnamed.into_iter().chain(named.map(|case| (json!(7), case))) {
