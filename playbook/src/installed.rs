@@ -1,6 +1,6 @@
 //! Finds roles, playbooks and modules on the submitter, where Ansible would.
 
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use crate::Mistake;
 use crate::config::Config;
@@ -61,6 +61,17 @@ fn site_packages() -> Option<PathBuf> {
 fn split_collection(name: &str) -> Option<(&str, &str)> {
     let (at, _) = name.match_indices('.').nth(1).filter(|_| !name.contains('/'))?;
     Some((&name[..at], &name[at + 1..]))
+}
+
+/// The path with each `..` resolved by name, if a folder that it passes through does not exist.
+fn without_parents(path: &Path) -> PathBuf {
+    let step = |mut so_far: PathBuf, part| {
+        if part != Component::ParentDir || so_far.exists() || !so_far.pop() {
+            so_far.push(part);
+        }
+        so_far
+    };
+    path.components().fold(PathBuf::new(), step)
 }
 
 /// A YAML file whose extension may be left out.
@@ -134,7 +145,8 @@ impl Installed {
         let mut folders = vec![playbook.join("roles")];
         folders.extend(self.roles.iter().cloned().chain(beside.map(Into::into)));
         folders.extend([playbook.into(), PathBuf::new()]);
-        let mut paths = folders.iter().map(|folder| folder.join(source::expand_home(name)));
+        let mut paths =
+            folders.iter().map(|folder| without_parents(&folder.join(source::expand_home(name))));
         if let Some(path) = paths.find(|path| path.is_dir() && !name.is_empty()) {
             let path = path.canonicalize().unwrap_or(path);
             let name =

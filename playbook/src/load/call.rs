@@ -190,6 +190,10 @@ pub(crate) fn shape_of(call: &Call, name: &str) -> Result<Shape, Mistake> {
 }
 
 fn check_argument(call: &Call, name: &str, value: &Node, inputs: &Inputs) -> Result<(), Mistake> {
+    // Such a value is usually left out, and fails the task if it is not.
+    if name == "reboot_command" && value.text().is_some_and(|text| text.contains("omit")) {
+        return check::templates(value, inputs);
+    }
     let shape = shape_of(call, name)?;
     match (&call.action, name, value.plain_text()) {
         (Action::Assert, "that", _) => return keywords::conditions(Some(value), inputs).map(drop),

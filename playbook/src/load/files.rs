@@ -10,6 +10,7 @@ use crate::model::{Keywords, Task};
 use crate::node::{Node, has_template};
 use crate::payload::Args;
 use crate::role::{role_of, search_path};
+use crate::template::check;
 use crate::{Mistake, source, words};
 
 /// An `include_tasks` with its file, or an `include_role`.
@@ -59,7 +60,10 @@ impl Loader {
             Action::IncludeVars => variables::from_file(&path, inputs).map(|_| None),
             Action::Script => inputs.bytes(&path).map(|_| None),
             // Reading it now puts its digest among the first notes, which costs less than one of its own.
-            Action::Template => inputs.exact_text(&path).map(|_| None),
+            Action::Template => inputs
+                .exact_text(&path)
+                .map(|source| check::template_file(&source, inputs))
+                .map(|()| None),
             _ => Ok(Some(path)),
         });
         let is_ignored =

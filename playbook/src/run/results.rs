@@ -254,6 +254,9 @@ impl Run<'_> {
             return;
         }
         ctx.batch.caught.borrow_mut().insert(host.into());
+        let task = role_of(&ctx.levels)
+            .and_then(|role| task.strip_prefix(&format!("{} : ", role.name)))
+            .unwrap_or(task);
         let task = Value::from_pairs([("name", task), ("action", action)]);
         let result = from_fields(&outcome.fields);
         let vars = finals([("ansible_failed_task", task), ("ansible_failed_result", result)]);
