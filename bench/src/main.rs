@@ -11,6 +11,7 @@ mod relay;
 mod report;
 mod rig;
 mod rows;
+mod sshd;
 
 use std::{env, fs};
 

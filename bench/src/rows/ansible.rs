@@ -1,13 +1,14 @@
 //! A command, a playbook and a role on 20 hosts beside Ansible, and Ansible itself over hostq.
 
-use std::{env, fs, net::TcpStream, process::Command};
+use std::{env, fs, process::Command};
 
 use anyhow::{Result, ensure};
-use hostq_tests::{Background, Port, eventually, hostq_binary};
+use hostq_tests::{Port, hostq_binary};
 
 use crate::{
     report::{Row, Series, Target},
     rig::{Rig, in_turns, peer_file},
+    sshd,
 };
 
 const HOSTS: usize = 20;
@@ -19,28 +20,9 @@ const ROUNDS: usize = 3;
 const OUR_RUNS: usize = 5;
 const MITOGEN: &str = "ANSIBLE_STRATEGY=mitogen_linear";
 
-/// An sshd on loopback that stands for every host, and an inventory that leads to it.
-fn start_sshd(rig: &Rig, port: &Port, hosts: &[&str]) -> Result<Background> {
-    let (folder, port) = (rig.dir().display(), port.number());
-    let (host_key, key) = (rig.keygen("ssh-host"), rig.keygen("ssh-user"));
-    // With another home, no login runs this user's `.bashrc`, which can take longer than a task.
-    let server = format!(
-        "ListenAddress 127.0.0.1:{port}\nHostKey {}\nAuthorizedKeysFile {}.pub\nPidFile none\nStrictModes no\n\
-         UsePAM no\nPasswordAuthentication no\nMaxStartups 100\nSubsystem sftp internal-sftp\n\
-         SetEnv HOME={folder}\n",
-        host_key.display(),
-        key.display()
-    );
-    let client = format!(
-        "HostName 127.0.0.1\nPort {port}\nIdentityFile {}\nStrictHostKeyChecking no\nUserKnownHostsFile /dev/null\n",
-        key.display()
-    );
-    let sshd = rig
-        .command("/usr/sbin/sshd")
-        .args(["-D", "-e", "-f"])
-        .arg(rig.write("sshd_config", server))
-        .spawn();
-    rig.write("ssh_config", client);
+/// Writes an inventory and an `ansible.cfg` that lead to the sshd.
+fn configure_ansible(rig: &Rig, hosts: &[&str]) -> Result<()> {
+    let folder = rig.dir().display();
     rig.write(
         "inventory",
         hosts.join("\n") + "\n[all:vars]\nansible_python_interpreter=/usr/bin/python3\n",
@@ -56,8 +38,7 @@ fn start_sshd(rig: &Rig, port: &Port, hosts: &[&str]) -> Result<Background> {
             mitogen.trim()
         ),
     );
-    eventually("sshd listens", || TcpStream::connect(("127.0.0.1", port)).is_ok());
-    Ok(sshd)
+    Ok(())
 }
 
 /// Times a first run of the role in `peers/ansible`, and checks the files that it leaves. `play`
@@ -111,7 +92,8 @@ pub fn measure() -> Result<Vec<Row>> {
     let names: Vec<String> = (1..=HOSTS).map(|number| format!("host{number}")).collect();
     let names: Vec<&str> = names.iter().map(String::as_str).collect();
     let (rig, port) = (Rig::with_workers(&names), Port::claim()?);
-    let _sshd = start_sshd(&rig, &port, &names)?;
+    let _sshd = sshd::start(&rig, &port);
+    configure_ansible(&rig, &names)?;
     for (name, commands) in [("play.yml", COMMANDS), ("short.yml", FEWER_COMMANDS)] {
         let tasks = "    - command: /bin/true\n".repeat(commands);
         rig.write(name, format!("- hosts: all\n  gather_facts: false\n  tasks:\n{tasks}"));

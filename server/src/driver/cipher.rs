@@ -44,7 +44,39 @@ impl Cipher {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use hostq_shared::held::KeptJob;
+    use hostq_store::{Location, Looked, ServerStore};
+
+    use super::{super::schedules, *};
+
+    #[test]
+    fn the_schedule_and_the_waiting_jobs_of_a_store_of_format_4_open() {
+        let folder = tempfile::TempDir::new().unwrap();
+        let path = folder.path().join("server.db");
+        std::fs::write(&path, include_bytes!("../../../store/fixtures/format-4.db")).unwrap();
+        let location = Location::parse(&path).unwrap();
+        ServerStore::prepare(&location, &Default::default(), || {}).unwrap();
+        let mut store = ServerStore::new(location, Default::default());
+        // The key of the server that wrote the fixture, which was made for nothing else.
+        let seed = BASE64_STANDARD.decode("zYxjREErMWqr9Z+SkDLoiRiKgmKj86evaazFLz1YLpo=").unwrap();
+        let cipher = Cipher::of(&Key::from_seed(&seed.try_into().unwrap()));
+
+        let kept = store.schedule("backup").unwrap().unwrap();
+        let opened: schedules::Sealed =
+            cipher.open(&schedules::row_name("backup"), &kept.sealed).unwrap();
+        assert_eq!((&*opened.spec.cron, opened.signer), ("30 2 * * *", kept.signer));
+        assert_eq!(store.schedules("", 10, 10).unwrap()[0].runs.len(), 1);
+
+        let (due, _) = store.to_look_at(Looked::default(), jiff::Timestamp::MAX).unwrap();
+        let edges = store.edges_of(*due.first().unwrap(), 10).unwrap();
+        let open = |it: &hostq_store::Driven| {
+            cipher.open::<KeptJob>(&format!("job {}", it.job), &it.sealed).unwrap().open().unwrap()
+        };
+        let jobs = store.driven(&[*due.first().unwrap(), edges[0].job]).unwrap();
+        let jobs: Vec<_> = jobs.iter().map(open).collect();
+        assert_eq!(jobs[0].waits.unique.as_deref(), Some("later"));
+        assert_eq!(Vec::from_iter(jobs[1].waits.parents()).len(), 1);
+    }
 
     #[test]
     fn a_sealed_value_opens_only_in_its_row_and_with_its_key() {
