@@ -23,7 +23,8 @@ struct Excerpt {
     file: String,
     line: usize,
     column: usize,
-    text: String,
+    /// The line, unless it is a vault's.
+    text: Option<String>,
 }
 
 const WIDEST_EXCERPT: usize = 160;
@@ -39,7 +40,9 @@ impl Mistake {
             file: place.source.path.display().to_string(),
             line: place.line,
             column: place.column,
-            text: place.source_line().replace('\t', " ").chars().take(WIDEST_EXCERPT).collect(),
+            text: (!place.source.is_secret).then(|| {
+                place.source_line().replace('\t', " ").chars().take(WIDEST_EXCERPT).collect()
+            }),
         });
         self
     }
@@ -85,10 +88,10 @@ impl fmt::Display for Mistake {
             write!(f, "{}:{}:{}: ", text::printable(&at.file), at.line, at.column)?;
         }
         write!(f, "{}", text::printable(problem))?;
-        if let Some(at) = excerpt {
-            write!(f, "\n{:>5} | {}", at.line, text::printable(&at.text))?;
-            if at.column <= WIDEST_EXCERPT {
-                write!(f, "\n      | {:>1$}", "^", at.column)?;
+        if let Some(Excerpt { line, column, text: Some(words), .. }) = excerpt {
+            write!(f, "\n{line:>5} | {}", text::printable(words))?;
+            if *column <= WIDEST_EXCERPT {
+                write!(f, "\n      | {:>1$}", "^", column)?;
             }
         }
         fix.iter().try_for_each(|fix| write!(f, "\n  fix: {}", text::printable(fix)))

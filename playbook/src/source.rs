@@ -1,7 +1,7 @@
 //! The files that a play reads.
 
 use std::collections::{BTreeMap, HashSet};
-use std::io::Read;
+use std::io::{ErrorKind, Read};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -181,6 +181,12 @@ pub(crate) fn output_of(mut command: Command) -> Result<Vec<u8>, Mistake> {
         _ if output.len() as u64 > LARGEST_INPUT => "it prints more than 16 MiB".into(),
         Ok(status) if status.success() => return Ok(output),
         Ok(status) => status.to_string(),
+        Err(cause)
+            if cause.kind() == ErrorKind::NotFound
+                && Path::new(command.get_program()).is_file() =>
+        {
+            "its #! line names no program; has it Windows line ends?".into()
+        }
         Err(cause) => cause.to_string(),
     };
     Err(Mistake::new(format!("{} has failed: {why}", command.get_program().display())))
@@ -218,7 +224,7 @@ pub(crate) fn find(name: &str, subfolder: &str, folders: &[&Path]) -> Result<Pat
         let names: Vec<&str> = siblings.iter().filter_map(|p| p.file_name()?.to_str()).collect();
         let wanted = name.rsplit('/').next().unwrap_or(name);
         Mistake::new(format!("there is no file {}", expected.display()))
-            .fix("a relative path starts from the folder of the file that names it")
+            .fix(format!("a relative path starts from the folder of the file that names it, or from `{subfolder}/` there"))
             .suggest(wanted, names)
     })
 }

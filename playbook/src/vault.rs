@@ -59,13 +59,12 @@ impl Vault {
             plain.truncate(plain.len().checked_sub(usize::from(*plain.last()?))?);
             Some(plain)
         };
-        let plain = self.passwords.iter().find_map(open).ok_or_else(|| {
-            Mistake::new(match self.passwords.len() {
-                0 => "this vault needs a password",
-                _ => "no password that was given opens this vault",
-            })
-            .fix("give it with --vault-password-file FILE or --ask-vault-pass")
-        })?;
+        let plain =
+            self.passwords.iter().find_map(open).ok_or_else(|| match self.passwords.len() {
+                0 => Mistake::new("this vault needs a password")
+                    .fix("give it with --vault-password-file FILE or --ask-vault-pass"),
+                _ => Mistake::new("no password that was given opens this vault"),
+            })?;
         lock(&self.opened).insert(text.into(), plain.clone());
         Ok(plain)
     }

@@ -37,7 +37,8 @@ pub(crate) fn parse(source: &Arc<Source>, inputs: &Inputs) -> Result<Node, Mista
         text.extend([&before_comma.replace('!', MASK), rest]);
     }
     let is_masked = text.len() != source.text.len();
-    text.extend((!text.ends_with('\n')).then_some('\n'));
+    let added_line = (!text.ends_with('\n')).then(|| text.lines().count() as u64);
+    text.extend(added_line.map(|_| '\n'));
     let mut parser = Parser::new();
     parser.set_input(text.as_bytes());
     let mut reader = Reader {
@@ -51,6 +52,7 @@ pub(crate) fn parse(source: &Arc<Source>, inputs: &Inputs) -> Result<Node, Mista
         reached: 0,
         in_unsafe: false,
         is_masked,
+        added_line,
     };
     let mut document: Option<Node> = None;
     loop {
@@ -91,6 +93,8 @@ struct Reader<'a> {
     reached: usize,
     in_unsafe: bool,
     is_masked: bool,
+    /// The line after the final newline, counted from 0, if the source itself has no such newline.
+    added_line: Option<u64>,
 }
 
 impl Reader<'_> {
@@ -102,6 +106,11 @@ impl Reader<'_> {
         }
     }
 
+    /// A word for a message. In a vault it is most likely a password that lacks its quotes.
+    fn quotable<'w>(&self, word: &'w str) -> &'w str {
+        if self.source.is_secret { "…" } else { word }
+    }
+
     fn next(&mut self) -> Result<(Event, Place), Mistake> {
         let mut event = self.parser.parse().map_err(|error| self.malformed(&error))?;
         if self.is_masked
@@ -111,6 +120,17 @@ impl Reader<'_> {
             *value = value.replace(MASK, "!");
             if was_tag {
                 *tag = std::mem::take(value).split(',').next().map(|t| t.replace("!!", CORE_TAGS));
+            }
+        }
+        if let Event::Scalar { value, style: ScalarStyle::Literal | ScalarStyle::Folded, .. } =
+            &mut event.data
+            && self.added_line == Some(event.end_mark.line)
+        {
+            // A block that ends the text does not get the newline that was added for the parser.
+            let ends_blank = |text: &str| text.trim_end_matches(' ').ends_with('\n');
+            let has_it = |rest: &str| ends_blank(rest) == ends_blank(&self.source.text);
+            if value.strip_suffix('\n').is_some_and(has_it) {
+                value.pop();
             }
         }
         Ok((event.data, self.place(event.start_mark)))
@@ -196,7 +216,7 @@ impl Reader<'_> {
     fn alias(&mut self, anchor: &str, at: &Place, depth: usize) -> Result<Node, Mistake> {
         let Some(anchored) = self.anchors.get(anchor) else {
             return Err(at
-                .mistake(format!("no anchor `&{anchor}` ends above this alias"))
+                .mistake(format!("no anchor `&{}` ends above this alias", self.quotable(anchor)))
                 .fix("if this is text that starts with `*`, put it in quotes"));
         };
         self.weight += anchored.weight;
@@ -236,6 +256,7 @@ impl Reader<'_> {
             (true, "str" | "int" | "float" | "bool" | "null" | "seq" | "map") => {}
             (false, "unsafe") => self.in_unsafe = true,
             (_, other) => {
+                let other = self.quotable(other);
                 let mistake = at.mistake(format!("the YAML tag `!{other}` is not supported"));
                 return Err(mistake.fix("if this is text that starts with `!`, put it in quotes"));
             }
@@ -409,9 +430,34 @@ mod tests {
     #[test]
     fn an_exclamation_mark_before_a_comma_is_text_unless_it_starts_a_value() {
         let texts = read("- [a!, 'web,!db,x', !!str 1]\n- all,!db,x\n- |\n  !a,b");
-        assert_eq!(texts, Ok("[['a!', 'web,!db,x', '1'], 'all,!db,x', '!a,b\\n']".into()));
+        assert_eq!(texts, Ok("[['a!', 'web,!db,x', '1'], 'all,!db,x', '!a,b']".into()));
         assert!(read("[web, !db, dns]").unwrap_err().contains("1:7: the YAML tag `!db` is not"));
         assert!(read("[!!str, a]").unwrap_err().contains("this tag has no value"));
+    }
+
+    #[test]
+    fn a_block_at_the_end_has_a_final_newline_only_if_the_text_has() {
+        for (text, value) in [
+            ("- |\n  a\n  b", r"a\nb"),
+            ("- |\n  a\n  b\n", r"a\nb\n"),
+            ("- >\n  a\n  b", "a b"),
+            ("- |-\n  a", "a"),
+            ("- |+\n  a", "a"),
+            ("- |+\n  a\n  ", r"a\n"),
+            ("- |\n  a\n  ", r"a\n"),
+            ("- |\n  a\n# b", r"a\n"),
+        ] {
+            assert_eq!(read(text), Ok(format!("['{value}']")), "{text:?}");
+        }
+    }
+
+    #[test]
+    fn a_mistake_in_a_vault_quotes_none_of_it() {
+        for text in ["a: hunter2: b", "a: *hunter2", "a: !hunter2 b"] {
+            let source = Source { path: "v.yml".into(), text: text.into(), is_secret: true };
+            let mistake = parse(&source.into(), &Inputs::default()).err().unwrap().to_string();
+            assert!(mistake.starts_with("v.yml:1:") && !mistake.contains("hunter2"), "{mistake}");
+        }
     }
 
     #[test]

@@ -114,7 +114,13 @@ fn what_a_vault_holds_reaches_the_host_and_never_the_history() {
         call.args(["--vault-id", "site@password"]).run().success().stdout
     };
     fleet.write("group_vars/all.yml", "token: hunter2-a\nlist: [hunter2-b]");
-    encrypt("encrypt group_vars/all.yml");
+    fleet.write(
+        "run.sh",
+        format!("#!/bin/sh\necho hunter2-e | tee -a {}", fleet.path("log").display()),
+    );
+    fleet.write("marked", "hunter2-f\n");
+    encrypt("encrypt group_vars/all.yml run.sh marked");
+    fleet.write("marked", format!("\u{feff}{}", fleet.read("marked")));
     fleet.write(
         "inline.yml",
         encrypt("encrypt_string hunter2-c --name inline").replace("!vault", "&it !vault")
@@ -133,6 +139,9 @@ fn what_a_vault_holds_reaches_the_host_and_never_the_history() {
     loop: ['{{ derived }}', '{{ list[0] }}']
   - {shell: 'echo $E >>{{ playbook_dir }}/log', environment: {E: '{{ alias }}'}}
   - shell: echo {{ typed }} {{ lookup('pipe', 'echo ' ~ inline) }} >>{{ playbook_dir }}/log
+  - script: run.sh
+  - copy: src=marked dest={{ playbook_dir }}/conf
+  - {lineinfile: 'path={{ playbook_dir }}/conf line=port', diff: true}
   - command: echo public-words",
     );
     fleet.run(["play", "site.yml"]).exits(2).says("this vault needs a password");
@@ -146,10 +155,15 @@ fn what_a_vault_holds_reaches_the_host_and_never_the_history() {
     amqp.declare_queue(&copies, "quorum");
     amqp.bind(&copies, &format!("{}.results", fleet.namespace()), "#");
     executable(&fleet, "tell", "#!/bin/sh\ncat password");
-    fleet
+    let played = fleet
         .run(["play", "site.yml", "--vault-id", "wrong", "--vault-password-file", "tell"])
         .success();
-    assert_eq!(log(&fleet), ["hunter2-a", "hunter2-b", "hunter2-c", "hunter2-d hunter2-c"]);
+    assert!(played.stdout.contains("+port"), "{played}");
+    assert_eq!(fleet.read("conf"), "hunter2-f\nport\n");
+    assert_eq!(
+        log(&fleet),
+        ["hunter2-a", "hunter2-b", "hunter2-c", "hunter2-d hunter2-c", "hunter2-e"]
+    );
     let history = std::iter::from_fn(|| amqp.take(&copies)).flat_map(|message| message.data);
     let history = String::from_utf8(history.collect()).unwrap();
     assert!(history.contains("public-words") && !history.contains("hunter2"), "{history}");

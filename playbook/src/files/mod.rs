@@ -10,7 +10,7 @@ use std::path::{Component, Path, PathBuf};
 use hostq_producer::{Placement, Source};
 use serde_json::{Value as Json, json};
 
-pub(crate) use self::{parameters::of as parameters, sent::Sent};
+pub(crate) use self::{parameters::of as parameters, sent::Sent, source::decrypted};
 use crate::Mistake;
 use crate::action::Action;
 use crate::payload::{Args, Program};

@@ -17,6 +17,7 @@ use crate::{Mistake, vault, words};
 
 /// Stops the search in a cycle of symbolic links.
 const DEEPEST_FOLDERS: usize = 16;
+const BOM: &[u8] = "\u{feff}".as_bytes();
 
 pub(super) fn find(args: &Args, subfolder: &str, scope: &Scope) -> Result<PathBuf, Mistake> {
     let name = args.text("src").filter(|name| !name.is_empty());
@@ -92,18 +93,27 @@ fn first_vault_at(path: &Path, depth: usize) -> Option<PathBuf> {
         true => entries_named(path, |_| depth > 0)
             .iter()
             .find_map(|entry| first_vault_at(entry, depth - 1)),
-        false => (path.is_file() && source::starts_with(path, vault::HEADER.as_bytes()))
-            .then(|| path.into()),
+        false => {
+            let is_vault =
+                |mark| source::starts_with(path, &[mark, vault::HEADER.as_bytes()].concat());
+            (path.is_file() && (is_vault(b"") || is_vault(BOM))).then(|| path.into())
+        }
     }
 }
 
 fn plain_bytes(path: &Path, decrypts: bool, scope: &Scope) -> Result<Vec<u8>, Mistake> {
     let bytes = source::read_bounded(path)?;
-    if !decrypts || !bytes.starts_with(vault::HEADER.as_bytes()) {
+    if decrypts { decrypted(path, bytes, scope) } else { Ok(bytes) }
+}
+
+/// What the file at `path` holds if its `bytes` are a vault, and otherwise those bytes.
+pub(crate) fn decrypted(path: &Path, bytes: Vec<u8>, scope: &Scope) -> Result<Vec<u8>, Mistake> {
+    let text = bytes.strip_prefix(BOM).unwrap_or(&bytes);
+    if !text.starts_with(vault::HEADER.as_bytes()) {
         return Ok(bytes);
     }
     scope.origin.note_vault();
-    let opened = scope.origin.replay.inputs.vault.decrypt(&bytes);
+    let opened = scope.origin.replay.inputs.vault.decrypt(text);
     opened.map_err(|mistake| {
         Mistake::new(format!("cannot read {}: {}", path.display(), mistake.brief()))
     })

@@ -29,6 +29,9 @@ pub(super) fn source(
     {
         match option.strip_prefix("--exclude").map(|rest| rest.split_at_checked(1)) {
             Some(Some(("=" | " ", glob))) => excluded.push(unquote(glob).to_owned()),
+            _ if option == "--exclude" => {
+                return refuse("`--exclude` alone; write `--exclude=PATTERN`");
+            }
             _ if option == "--delete" => to.delete = true,
             _ if ["--no-motd", "--no-owner", "--no-group", "--quiet", "-q"].contains(&&*option) => {
             }

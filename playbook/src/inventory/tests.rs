@@ -140,7 +140,7 @@ fn a_faulty_inventory_is_refused_with_its_line() {
         ("hosts", "web1 web2", "`web2` is not `key=value`"),
         ("hosts", "web1,web2", "is not a host name"),
         ("hosts", "w[0:99999][0:99999]", "more than 100000 hosts"),
-        ("hosts", "#!/bin/sh", "scripts are not supported"),
+        ("hosts", "#!/bin/sh", "this script is not executable"),
         ("h.yml", "plugin: aws_ec2", "plugins are not supported"),
         ("h.yml", "web:\n  host:\n    a:", "did you mean `hosts`?"),
     ] {

@@ -162,10 +162,8 @@ impl Run<'_> {
             Action::Setup => (module("setup", json_args()), ResultForm::Module),
             Action::Module(_) | Action::Library(_) => {
                 let mut args: serde_json::Value = json_args();
-                for (name, is_on) in [
-                    ("_ansible_check_mode", checks),
-                    ("_ansible_diff", ctx.flag("diff", scope)? && !self.is_from_release_1),
-                ] {
+                let diffs = ctx.flag("diff", scope)? && !self.is_from_release_1;
+                for (name, is_on) in [("_ansible_check_mode", checks), ("_ansible_diff", diffs)] {
                     args.as_object_mut()
                         .into_iter()
                         .filter(|_| is_on)
@@ -181,6 +179,8 @@ impl Run<'_> {
                 let python =
                     connection.variable("ansible_python_interpreter")?.map(|path| path.to_string());
                 payload.env.extend(python.map(|path| ("ANSIBLE_PYTHON_INTERPRETER".into(), path)));
+                // A diff has the whole file, with any secret that an earlier task put there.
+                payload.confidential = diffs;
                 (payload, ResultForm::Module)
             }
             Action::Fetch if checks => {
@@ -367,5 +367,6 @@ fn script(args: &Args, scope: &Scope) -> Result<Payload, Mistake> {
     let line = args.text("cmd").unwrap_or_default();
     let (name, rest) = words::first(line.trim())?;
     let path = source::find(&name, "files", &scope.origin.search_path())?;
-    Payload::of_script(scope.origin.replay.inputs.bytes(&path)?, rest, args)
+    let bytes = scope.origin.replay.inputs.bytes(&path)?;
+    Payload::of_script(files::decrypted(&path, bytes, scope)?, rest, args)
 }

@@ -14,8 +14,22 @@ use super::{
 };
 use crate::Written;
 
-const BY_JOB: [&str; 10] =
-    ["jobs", "tasks", "messages", "spans", "parts", "early", "heard", "summaries", "terms", "feed"];
+const BY_JOB: [&str; 14] = [
+    "jobs",
+    "tasks",
+    "messages",
+    "spans",
+    "parts",
+    "early",
+    "heard",
+    "summaries",
+    "terms",
+    "feed",
+    "driven",
+    "waits",
+    "unique_keys",
+    "runs",
+];
 
 /// Compares the documented columns of `tasks` with rows as `--json` has them.
 pub(super) fn assert_columns(store: &mut Writer, rows: &[Value], why: &str) {
