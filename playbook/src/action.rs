@@ -313,6 +313,8 @@ impl Shape {
         if fits || value.is_none() {
             return Ok(());
         }
+        // Only `meta` has this argument, and nobody writes its name.
+        let name = if name == "free_form" { "meta" } else { name };
         let mistake =
             Mistake::new(format!("`{name}` cannot be `{value}`")).fix(format!("make it {wanted}"));
         Err(match self {

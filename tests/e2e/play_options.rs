@@ -174,3 +174,28 @@ fn what_a_vault_holds_reaches_the_host_and_never_the_history() {
         fleet.run(["play", "site.yml"]).exits(1).stdout.contains("this vault needs a password")
     );
 }
+
+#[test]
+fn a_label_that_cannot_be_rendered_draws_one_warning_and_meta_names_what_it_refuses() {
+    let fleet = Fleet::with_workers(&["web1"]);
+    let play = |task: &str| {
+        fleet.write("site.yml", format!("- {{hosts: all, gather_facts: false, tasks: [{task}]}}"));
+        fleet.run(["play", "site.yml"])
+    };
+    let ran = play("{debug: , loop: [1, 2], loop_control: {label: '{{ item.name }}'}}").success();
+    let warning = "Ansible would fail its item: `item.name` is undefined";
+    assert_eq!(format!("{}{}", ran.stdout, ran.stderr).matches(warning).count(), 1, "{ran}");
+    play("{meta: refresh_inventory}").exits(2).says("`meta` cannot be `refresh_inventory`");
+}
+
+#[test]
+fn clearing_a_fatal_error_also_lets_a_host_outside_the_block_go_on() {
+    let fleet = Fleet::with_workers(&["web1", "web2"]);
+    let block = "{block: [{fail: , any_errors_fatal: true}], always: [meta: clear_host_errors]}";
+    fleet.write("more.yml", format!("- {block}"));
+    let tasks = "[{include_tasks: more.yml, when: inventory_hostname == 'web1'}, \
+                 shell: 'echo on >>{{ playbook_dir }}/log']";
+    fleet.write("site.yml", format!("- {{hosts: all, gather_facts: false, tasks: {tasks}}}"));
+    fleet.run(["play", "site.yml"]).success();
+    assert_eq!(log(&fleet), ["on", "on"]);
+}

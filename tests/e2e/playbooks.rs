@@ -111,6 +111,7 @@ fn ini_and_yaml_inventories_give_the_same_groups_and_variables() {
 fn failures_end_a_run_where_ansible_ends_it() {
     agree("failing/budget.yml", None, false);
     agree("failing/one-host.yml", None, false);
+    agree("failing/cleared.yml", None, true);
 }
 
 /// Each file's name, mode and content.

@@ -34,6 +34,7 @@
         that:
           - "[folder, content, archive, fetched] | map(attribute='results') | flatten | map(attribute='changed') == [true, false] * 4"
           - single.checksum == '89e6c98d92887913cadf06b2adb97f26cde4849b' and single.dest == here ~ '/new/b.txt'
+          - single.src is abs
           - invalid.msg == 'failed to validate'
           - seen.stdout_lines == [{'a':[1, 'é']} | to_json ~ 'b', 'c', '640']
           - lookup('file', fetched.results[1].dest) == whole

@@ -36,6 +36,7 @@
           vars: {count: many, shape: cube}
       rescue:
         - set_fact: {errors: "{{ ansible_failed_result.argument_errors }}"}
+        - assert: {that: "ansible_failed_result.validate_args_context.argument_spec_name == 'short'"}
     - assert: {that: "errors | length == 2 and 'must be one of: round, flat' in errors[1]"}
     - {command: "true", notify: ["app : restart", finish]}
   post_tasks:

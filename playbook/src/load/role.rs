@@ -241,7 +241,14 @@ impl Loader {
         };
         let at = &spec.at;
         let options = spec.get("options").map_or(Value::from(()), Node::literal);
+        let context = Value::from_pairs([
+            ("type", "role"),
+            ("name", &role.found.name),
+            ("argument_spec_name", entry),
+            ("path", &role.found.path.to_string_lossy()),
+        ]);
         let args = BTreeMap::from([
+            ("validate_args_context".into(), Node::fixed(context, at)),
             ("argument_spec".into(), Node::fixed(options, at)),
             ("provided_arguments".into(), variables::as_map(role.params.clone(), at)),
         ]);

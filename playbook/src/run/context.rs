@@ -44,6 +44,9 @@ pub(super) struct Batch<'a> {
     pub started: RefCell<HashSet<String>>,
     /// How often `meta` has cleared the hosts' errors.
     pub clearings: Cell<usize>,
+    /// After a failure under `any_errors_fatal`, the other hosts. The run stops when the batch ends,
+    /// unless an `always` has cleared the errors by then.
+    pub halted_by_fatal_error: RefCell<Option<Vec<String>>>,
     /// The hosts that each handler, by its position, must run on.
     pub notified: RefCell<BTreeMap<usize, BTreeSet<String>>>,
     /// A semaphore for each task that has a `throttle`, by its file and line.

@@ -112,7 +112,9 @@ impl Run<'_> {
             readmitted.iter().filter_map(|host| caught.borrow_mut().take(host)).collect();
         let clearings = ctx.batch.clearings.get();
         work.await?;
-        if ctx.batch.clearings.get() > clearings && self.stopped.get().is_none() {
+        let is_stopping =
+            self.stopped.get().is_some() || ctx.batch.halted_by_fatal_error.borrow().is_some();
+        if ctx.batch.clearings.get() > clearings && !is_stopping {
             return Ok(());
         }
         halted.borrow_mut().extend(readmitted);

@@ -150,12 +150,14 @@ fn validate(task: &Task, args: &Args, scope: &Scope) -> Result<Outcome, Mistake>
     }
     given.extend(map("provided_arguments")?);
     let errors = argument_spec::errors(&options, &given, &[]);
-    Ok(Outcome::of(match errors.join("\n") {
+    let mut outcome = Outcome::of(match errors.join("\n") {
         all if all.is_empty() => json!({"msg": "The arg spec validation passed"}),
         all => {
             json!({"failed": true, "msg": format!("Validation of arguments failed:\n{all}"), "argument_errors": errors, "argument_spec_data": options})
         }
-    }))
+    });
+    outcome.set("validate_args_context", map("validate_args_context")?);
+    Ok(outcome)
 }
 
 /// The value that `debug: var=` names. A name that a template made may be a host's text, so it can

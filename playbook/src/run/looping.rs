@@ -1,6 +1,6 @@
 //! A task's loop. Hosts take each item together.
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -73,6 +73,7 @@ impl Run<'_> {
                 }
             }
         }
+        let label_mistake = OnceCell::new();
         for index in 0.. {
             let mut running: Vec<&mut LoopCursor> = cursors
                 .iter_mut()
@@ -82,8 +83,13 @@ impl Run<'_> {
                 break;
             }
             let ctx = current.ctx.at(format_args!("item{index}"));
-            self.run_item(TaskContext { ctx: &ctx, ..current }, looping, index, &mut running)
-                .await?;
+            let current = TaskContext { ctx: &ctx, ..current };
+            self.run_item(current, looping, index, &mut running, &label_mistake).await?;
+        }
+        if let Some(mistake) = label_mistake.get() {
+            self.warn(format!(
+                "a `label` cannot be rendered, so Ansible would fail its item: {mistake}"
+            ));
         }
         outcomes.extend(
             cursors
@@ -99,6 +105,7 @@ impl Run<'_> {
         looping: &Loop,
         index: usize,
         cursors: &mut [&mut LoopCursor],
+        label_mistake: &OnceCell<String>,
     ) -> Result<(), Error> {
         let pause = cursors.iter().map(|cursor| cursor.control.pause).max().filter(|_| index > 0);
         self.checkpoint.sleep_once(current.ctx.key("pause"), pause.unwrap_or_default()).await?;
@@ -119,7 +126,17 @@ impl Run<'_> {
             let scope = scope.with(
                 label.and(current.task.register.as_ref()).map(result).unwrap_or_default().into(),
             );
-            let label = label.map(|label| scope.render(label).unwrap_or_else(|_| label.literal()));
+            let label = label.map(|label| {
+                scope.render(label).unwrap_or_else(|unrendered| {
+                    let why = if outcome.secret {
+                        super::results::HIDDEN.into()
+                    } else {
+                        unrendered.mistake.brief()
+                    };
+                    let _ = label_mistake.set(why);
+                    label.literal()
+                })
+            });
             let label = to_json(label.as_ref().unwrap_or(&cursor.items[index]));
             let label = if outcome.secret { Json::from(super::results::HIDDEN) } else { label };
             self.report(current, &cursor.host, outcome, Some(label.clone()));

@@ -60,6 +60,10 @@ impl Run<'_> {
             }),
             "clear_host_errors" if for_all => {
                 batch.clearings.set(batch.clearings.get() + 1);
+                let others = batch.halted_by_fatal_error.take();
+                for host in others.iter().flatten().filter(|_| self.stopped.get().is_none()) {
+                    batch.halted.borrow_mut().remove(host);
+                }
                 let cleared: HashSet<&String> = batch.play_hosts.iter().collect();
                 self.failed.borrow_mut().retain(|host| !cleared.contains(host));
                 self.unreachable.borrow_mut().retain(|host| !cleared.contains(host));

@@ -172,6 +172,9 @@ impl Outcome {
             (State::Succeeded | State::Failed, ResultForm::Copy { sent, has_checksums }) => {
                 let mut outcome = module(row, &reason);
                 sent.complete_diffs(&mut outcome.fields);
+                if let Some(path) = &sent.path {
+                    outcome.set("src", path.to_string_lossy());
+                }
                 if let Some([sha1, md5]) = has_checksums.then(|| sent.checksums()).flatten() {
                     outcome.merge(json!({"checksum": sha1, "md5sum": md5}));
                 }

@@ -134,6 +134,7 @@ impl Run<'_> {
                 left_role: Default::default(),
                 started: Default::default(),
                 clearings: Default::default(),
+                halted_by_fatal_error: Default::default(),
                 notified: Default::default(),
                 semaphores: Default::default(),
             };
@@ -152,6 +153,9 @@ impl Run<'_> {
                     self.sections(&ctx.at(host), &settings, std::slice::from_ref(host)).await
                 };
                 try_join_all(hosts.iter().map(alone)).await?;
+            }
+            if batch.halted_by_fatal_error.borrow().is_some() {
+                self.stop("a host has failed, and any_errors_fatal is set");
             }
             self.name_unrun_handlers(&ctx);
             if !batch.started.borrow().is_empty() {

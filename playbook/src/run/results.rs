@@ -288,14 +288,16 @@ impl Run<'_> {
         let too_many = batch
             .max_fail_percentage
             .filter(|most| out as f64 * 100.0 > most * batch.hosts.len() as f64);
+        if let Some(most) = too_many {
+            let all = batch.hosts.len();
+            self.stop(format!(
+                "{out} of {all} hosts have failed, and max_fail_percentage is {most}"
+            ));
+        } else if is_fatal {
+            let others = self.active(ctx, batch.hosts);
+            batch.halted_by_fatal_error.borrow_mut().get_or_insert_default().extend(others);
+        }
         if is_fatal || too_many.is_some() {
-            self.stop(match too_many {
-                Some(most) => format!(
-                    "{out} of {} hosts have failed, and max_fail_percentage is {most}",
-                    batch.hosts.len()
-                ),
-                None => "a host has failed, and any_errors_fatal is set".into(),
-            });
             batch.halted.borrow_mut().extend(batch.hosts.iter().cloned());
             batch.caught.borrow_mut().clear();
         }

@@ -53,6 +53,7 @@ pub(super) fn facts() -> Value {
         "domain": fqdn.split_once('.').map_or("", |(_, domain)| domain),
         "service_mgr": service_mgr,
         "selinux": selinux,
+        "fips": read("/proc/sys/crypto/fips_enabled") == "1",
         "dns": {"nameservers": setting("nameserver "), "search": setting("search ")},
     })
 }
