@@ -6,7 +6,10 @@ use hostq_shared::{
     wire::{Cancel, Drain, DrainRecord, Event, Message, NewJournal, Part, State, milliseconds},
 };
 
-use super::{input::JoinedBodySender, turn::Turn};
+use super::{
+    input::JoinedBodySender,
+    turn::{Scrub, Turn},
+};
 use crate::{
     journal::{KnownTask, NewTask, Result, Stage},
     metrics::Ended,
@@ -24,7 +27,7 @@ impl Turn<'_> {
                 self.apply_request(whole, redelivered)?;
                 self.journal.remove_parts(*signer, digest, self.keep_until(self.now))?;
                 // The parts may hold secrets, even if the whole is rejected.
-                self.decisions.must_scrub = true;
+                self.decisions.scrub = Scrub::Now;
             }
             Request::Drain(drain, signer) => self.drain(drain, *signer)?,
             Request::Control(control, Ok(())) => {
@@ -140,7 +143,7 @@ impl Turn<'_> {
             self.count_finished(
                 order_row,
                 not_taken,
-                !order.secrets.is_empty() || work.confidential,
+                Scrub::now_if(!order.secrets.is_empty() || work.confidential),
             );
         }
         Ok(())

@@ -7,7 +7,10 @@ use hostq_shared::{
     wire::{Event, Json, State},
 };
 
-use super::{memory::Running, turn::Turn};
+use super::{
+    memory::Running,
+    turn::{Scrub, Turn},
+};
 use crate::{
     journal::Result,
     metrics::Ended,
@@ -122,8 +125,9 @@ impl Turn<'_> {
 
     pub(super) fn count_task_finished(&mut self, task: &Task) {
         let spec = &task.spec;
-        let has_secrets = !spec.secrets.is_empty() || spec.contents.is_some();
-        self.count_finished(spec.row, 1, has_secrets || spec.work.confidential);
+        let for_secrets = Scrub::now_if(!spec.secrets.is_empty() || spec.work.confidential);
+        let for_contents = spec.contents.as_ref().map_or(Scrub::Needless, |_| Scrub::Soon);
+        self.count_finished(spec.row, 1, for_secrets.max(for_contents));
     }
 
     /// Logs, counts and reports the end of an attempt, and gives the event as encoded.

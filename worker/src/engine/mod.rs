@@ -50,7 +50,7 @@ use self::{
     settling::Settling,
     status::StatusSenders,
     stopping::Stopping,
-    turn::{Conditions, Decisions, Turn},
+    turn::{Conditions, Decisions, Scrub, Turn},
 };
 use crate::{
     Error, disk,
@@ -65,6 +65,7 @@ use crate::{
 const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(30);
 /// While tasks queue for a slot, results wait this long, so that more of them share a message.
 const LINGER: Duration = Duration::from_millis(20);
+const SCRUB_WITHIN: Duration = Duration::from_secs(1);
 const BUSY_TICK: Duration = Duration::from_millis(100);
 const SLOW_TICK: Duration = Duration::from_secs(1);
 const IDLE_TICK: Duration = Duration::from_secs(30);
@@ -83,6 +84,8 @@ pub(crate) struct Engine<M> {
     /// Since when the worker has been waiting to read its queue to the end, if it still is.
     catching_up: Option<Instant>,
     stopping: Option<Stopping>,
+    /// When the journal's log is next to be cleared, if it holds anything that must go.
+    scrub_at: Option<Instant>,
     pool_hold: Duration,
     senders: StatusSenders,
 }
@@ -122,6 +125,8 @@ impl<M: Machine> Engine<M> {
             settling: Settling::default(),
             catching_up: Some(since),
             stopping: None,
+            // The last worker may have died between a deletion and its scrub.
+            scrub_at: Some(since + SCRUB_WITHIN),
             senders: StatusSenders::default(),
         };
         engine.update_status();
@@ -300,11 +305,7 @@ impl<M: Machine> Engine<M> {
             // After a failed fsync nobody knows what is on the disk, so there is no going on.
             self.machine.sync(&mut self.journal).map_err(Error::system("sync the journal"))?;
         }
-        if decisions.must_scrub
-            && let Err(error) = self.journal.scrub()
-        {
-            tracing::warn!("cannot clear ended tasks' secrets from the journal's log: {error}");
-        }
+        self.scrub_if_due(decisions.scrub);
         decisions.joined.into_iter().for_each(|(answer, body)| drop(answer.send(body)));
         decisions.cancels.iter().for_each(CancellationToken::cancel);
         for run in decisions.starts {
@@ -334,6 +335,20 @@ impl<M: Machine> Engine<M> {
         } else {
             self.pause().min(linger.unwrap_or(IDLE_TICK))
         })
+    }
+
+    fn scrub_if_due(&mut self, wanted: Scrub) {
+        let now = self.machine.instant();
+        match wanted {
+            Scrub::Needless => {}
+            Scrub::Soon => _ = self.scrub_at.get_or_insert(now + SCRUB_WITHIN),
+            Scrub::Now => self.scrub_at = Some(now),
+        }
+        if self.scrub_at.take_if(|at| *at <= now).is_some()
+            && let Err(error) = self.journal.scrub()
+        {
+            tracing::warn!("cannot clear ended tasks' secrets from the journal's log: {error}");
+        }
     }
 
     /// Passes on these settlements, and those whose results the broker has confirmed.
@@ -387,7 +402,8 @@ impl<M: Machine> Engine<M> {
         let due = next_due.ok().flatten().map(|due| due.saturating_sub(now).max(1).unsigned_abs());
         let announcements = self.memory.running.values().filter_map(|running| running.announce_at);
         let reviews = self.memory.pools.limits.iter().filter_map(PoolLimit::next_review);
-        let timer = announcements.chain(reviews).min().map(|at| at - self.machine.instant());
+        let timer = announcements.chain(reviews).chain(self.scrub_at).min();
+        let timer = timer.map(|at| at - self.machine.instant());
         due.map(Duration::from_millis).into_iter().chain(timer).fold(tick, Duration::min)
     }
 

@@ -11,7 +11,7 @@ use jiff::Timestamp;
 
 use super::{
     memory::{Pools, TaskDelivery},
-    turn::Turn,
+    turn::{Scrub, Turn},
 };
 use crate::{
     journal::{KnownTask, NewTask, Result, Stage},
@@ -82,7 +82,8 @@ impl Turn<'_> {
         }
         let not_taken = (order.tasks.len() - intake.admitted) as u32;
         if let Some(row) = intake.order_row.filter(|_| not_taken > 0) {
-            self.count_finished(row, not_taken, !order.secrets.is_empty() || work.confidential);
+            let scrub = Scrub::now_if(!order.secrets.is_empty() || work.confidential);
+            self.count_finished(row, not_taken, scrub);
         }
         Ok(())
     }

@@ -43,12 +43,28 @@ pub(super) struct Conditions {
     pub(super) safely_out: i64,
 }
 
+/// When to clear what was deleted from SQLite's log too. Each time costs three fsyncs.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Scrub {
+    #[default]
+    Needless,
+    /// For a copy's content, which the host was meant to keep anyway. Several copies then share the cost.
+    Soon,
+    /// For secrets: before the result goes out.
+    Now,
+}
+
+impl Scrub {
+    pub(super) fn now_if(has_secrets: bool) -> Self {
+        if has_secrets { Self::Now } else { Self::Needless }
+    }
+}
+
 /// What the engine is to do if the turn commits.
 #[derive(Default)]
 pub(super) struct Decisions {
     pub(super) must_sync: bool,
-    /// Whether secrets were deleted, and must be cleared from SQLite's log too.
-    pub(super) must_scrub: bool,
+    pub(super) scrub: Scrub,
     pub(super) ack_through: Option<u64>,
     pub(super) joined: Vec<(JoinedBodySender, Option<String>)>,
     pub(super) starts: Vec<Run>,
@@ -77,8 +93,8 @@ pub(super) struct Turn<'a> {
     /// Deliveries to settle once the broker has confirmed what this turn reports.
     pub(super) after_confirm: Vec<Settlement>,
     reports: Vec<OutboxRow>,
-    /// For each order: how many of its tasks have finished, and whether it has secrets.
-    finished: BTreeMap<i64, (u32, bool)>,
+    /// For each order: how many of its tasks have finished, and what its deletion calls for.
+    finished: BTreeMap<i64, (u32, Scrub)>,
 }
 
 impl<'a> Turn<'a> {
@@ -160,16 +176,16 @@ impl<'a> Turn<'a> {
     }
 
     /// An order's work and secrets are deleted once all its tasks have been counted here.
-    pub(super) fn count_finished(&mut self, order: i64, tasks: u32, has_secrets: bool) {
-        self.finished.entry(order).or_insert((0, has_secrets)).0 += tasks;
+    pub(super) fn count_finished(&mut self, order: i64, tasks: u32, scrub: Scrub) {
+        self.finished.entry(order).or_insert((0, scrub)).0 += tasks;
     }
 
     /// Writes what the turn has collected in memory, in few statements.
     fn write_collected(&mut self) -> Result<()> {
-        for (order, (tasks, has_secrets)) in std::mem::take(&mut self.finished) {
+        for (order, (tasks, scrub)) in std::mem::take(&mut self.finished) {
             if self.journal.count_finished(order, tasks)? {
                 self.memory.specs.retain(|spec| spec.row != order);
-                self.decisions.must_scrub |= has_secrets;
+                self.decisions.scrub = self.decisions.scrub.max(scrub);
             }
         }
         for mut row in self.reports.drain(..) {

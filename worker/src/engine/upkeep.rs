@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use hostq_link::BrokerSettings;
 use hostq_shared::wire::milliseconds;
 
-use super::turn::Turn;
+use super::turn::{Scrub, Turn};
 use crate::journal::Result;
 
 const PRUNE_EVERY: Duration = Duration::from_secs(3600);
@@ -27,7 +27,9 @@ impl Turn<'_> {
         if !self.conditions.is_taking_in {
             upkeep.without_parts_since = None;
         } else if now - *upkeep.without_parts_since.get_or_insert(now) > PARTS_TIMEOUT {
-            self.decisions.must_scrub |= journal.remove_all_parts()?;
+            if journal.remove_all_parts()? {
+                self.decisions.scrub = Scrub::Now;
+            }
             upkeep.without_parts_since = None;
         }
         if let Some(after) = upkeep.pruning_from {
