@@ -159,6 +159,15 @@ def test_modules_run_on_their_hosts_with_whole_outputs_and_leave_no_secret_in_th
     assert seen.stdout.count(b"(confidential)") == 4 and b"hunter2" not in seen.stdout
 
 
+def test_a_modules_files_are_compiled_once(tmp_path):
+    (tmp_path / "library").mkdir()
+    (tmp_path / "library" / "spared.py").write_text(
+        "#!/usr/bin/python\nimport zipimport\nfrom ansible.module_utils.basic import AnsibleModule\n"
+        "AnsibleModule({}).exit_json(hits=zipimport._compile_source.cache_info().hits)\n"
+    )
+    play("web1,", [checked({"spared": {}}, "result.hits > 10")])
+
+
 def test_a_host_is_the_worker_of_its_name_or_address_also_when_delegated_to(tmp_path):
     (tmp_path / "hosts").write_text(
         "web1 ansible_host=far\nweb2 ansible_host=nowhere\nalias ansible_host=far\n"

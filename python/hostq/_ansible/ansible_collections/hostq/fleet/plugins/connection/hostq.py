@@ -68,6 +68,13 @@ SMALL_FILE = 1024 * 1024
 STDERR_AFTER_STDOUT = r"""exec 3>&1
 stderr=$( (eval "$1") 2>&1 >&3 3>&-; code=$?; printf .; exit $code); code=$?
 printf '\000%s' "${stderr%.}"; exit $code"""
+# Ansible sends a module as a zip, and Python's zipimport compiles each file of a zip twice (CPython's
+# issue 141276). These lines go before the module's start, and make it remember the first result.
+MODULE_START = b'\nif __name__ == "__main__":\n    _ansiballz_main('
+COMPILE_ONCE = b"""
+import functools as _functools, zipimport as _zipimport
+if hasattr(_zipimport, "_compile_source"):
+    _zipimport._compile_source = _functools.lru_cache(1)(_zipimport._compile_source)"""
 
 
 class Connection(ConnectionBase):  # type: ignore[misc]
@@ -94,9 +101,10 @@ class Connection(ConnectionBase):  # type: ignore[misc]
     ) -> tuple[int, bytes, bytes]:
         super().exec_command(cmd, in_data=in_data, sudoable=sudoable)
         Display().vvv(f"EXEC {cmd}", host=self._play_context.remote_addr)
+        stdin = (in_data or b"").replace(MODULE_START, COMPILE_ONCE + MODULE_START, 1)
         if sudoable and self.become and self.become.success and self.become.success in cmd:
-            return self._run_with_become(cmd, in_data or b"")
-        return self._run_shell(cmd, in_data or b"")
+            return self._run_with_become(cmd, stdin)
+        return self._run_shell(cmd, stdin)
 
     def _run_with_become(self, cmd: str, stdin: bytes) -> tuple[int, bytes, bytes]:
         become, marker = self.become, self.become.success
