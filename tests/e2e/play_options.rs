@@ -185,6 +185,12 @@ fn a_label_that_cannot_be_rendered_draws_one_warning_and_meta_names_what_it_refu
     let ran = play("{debug: , loop: [1, 2], loop_control: {label: '{{ item.name }}'}}").success();
     let warning = "Ansible would fail its item: `item.name` is undefined";
     assert_eq!(format!("{}{}", ran.stdout, ran.stderr).matches(warning).count(), 1, "{ran}");
+    fleet.write("password", "p");
+    let vault = fleet.command("ansible-vault").args(["encrypt_string", "--vault-id", "password"]);
+    fleet.write("vault.yml", vault.args(["hunter2", "--name", "token"]).run().success().stdout);
+    play("{debug: , loop: [1], loop_control: {label: '{{ {}[token] }}'}}").success();
+    let ran = fleet.run(["play", "site.yml", "-e", "@vault.yml", "--vault-id", "password"]);
+    assert!(!ran.success().says("`label`").to_string().contains("hunter2"));
     play("{meta: refresh_inventory}").exits(2).says("`meta` cannot be `refresh_inventory`");
 }
 
@@ -198,4 +204,7 @@ fn clearing_a_fatal_error_also_lets_a_host_outside_the_block_go_on() {
     fleet.write("site.yml", format!("- {{hosts: all, gather_facts: false, tasks: {tasks}}}"));
     fleet.run(["play", "site.yml"]).success();
     assert_eq!(log(&fleet), ["on", "on"]);
+
+    fleet.write("site.yml", fleet.read("site.yml").replace("hosts:", "strategy: free, hosts:"));
+    fleet.run(["play", "site.yml"]).exits(1).says("any_errors_fatal is set");
 }

@@ -23,6 +23,8 @@ pub(super) struct Batch<'a> {
     pub play_hosts: &'a [String],
     pub hosts: &'a [String],
     pub max_fail_percentage: Option<f64>,
+    /// Whether every host takes a step before any takes the next.
+    pub in_step: bool,
     pub vars_files: RefCell<HashMap<String, Arc<Vars>>>,
     /// Hosts that pass over every step until a `rescue` or an `always`.
     pub halted: RefCell<HashSet<String>>,

@@ -128,7 +128,7 @@ impl Run<'_> {
             );
             let label = label.map(|label| {
                 scope.render(label).unwrap_or_else(|unrendered| {
-                    let why = if outcome.secret {
+                    let why = if outcome.secret || scope.origin.has_read_vault() {
                         super::results::HIDDEN.into()
                     } else {
                         unrendered.mistake.brief()

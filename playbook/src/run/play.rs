@@ -7,6 +7,7 @@ use futures_util::future::try_join_all;
 
 use super::Run;
 use super::context::{Batch, StepContext, is_set, rendered};
+use super::results::FATAL_ERROR;
 use crate::action::Shape;
 use crate::load::variables;
 use crate::model::Play;
@@ -120,6 +121,7 @@ impl Run<'_> {
                 play_hosts: &settings.hosts,
                 hosts,
                 max_fail_percentage: settings.max_fail_percentage,
+                in_step: settings.in_step,
                 vars_files: Default::default(),
                 halted: RefCell::new(
                     hosts.iter().filter(|host| self.is_out(host)).cloned().collect(),
@@ -155,7 +157,7 @@ impl Run<'_> {
                 try_join_all(hosts.iter().map(alone)).await?;
             }
             if batch.halted_by_fatal_error.borrow().is_some() {
-                self.stop("a host has failed, and any_errors_fatal is set");
+                self.stop(FATAL_ERROR);
             }
             self.name_unrun_handlers(&ctx);
             if !batch.started.borrow().is_empty() {

@@ -20,6 +20,7 @@ use crate::template::{Scope, finals};
 use crate::{Event, Mistake, Report, Status};
 
 pub(super) const HIDDEN: &str = "(hidden by no_log)";
+pub(super) const FATAL_ERROR: &str = "a host has failed, and any_errors_fatal is set";
 
 impl Run<'_> {
     /// The task's name, with as much of it rendered as can be. It names the task's jobs in the history,
@@ -293,6 +294,9 @@ impl Run<'_> {
             self.stop(format!(
                 "{out} of {all} hosts have failed, and max_fail_percentage is {most}"
             ));
+        } else if is_fatal && !batch.in_step {
+            // The other hosts leave the play at their next step, so nothing could let them go on.
+            self.stop(FATAL_ERROR);
         } else if is_fatal {
             let others = self.active(ctx, batch.hosts);
             batch.halted_by_fatal_error.borrow_mut().get_or_insert_default().extend(others);

@@ -28,17 +28,23 @@ fn no_content_or_digest_is_in_the_history_the_stream_a_log_or_the_journal() {
         let text = String::from_utf8_lossy(bytes);
         hidden.iter().any(|hidden| text.contains(hidden))
     };
-    eventually("the journal has forgotten them", || {
+    let has_forgotten = || {
         let files = fs::read_dir(fleet.state_dir("web1")).unwrap().flatten();
         let mut journal =
             files.filter(|file| file.file_name().to_string_lossy().contains("journal"));
         !journal.any(|file| shows(&fs::read(file.path()).unwrap()))
-    });
+    };
+    eventually("the journal has forgotten them", has_forgotten);
     assert!(names_in(fleet.state_dir("web1").join("output")).is_empty());
     fleet.run(["fetch", "web1", &at(&fleet, "there"), "out"]).success();
     let chunks = chunks();
     assert!(chunks.len() > 1_000_000 && !shows(&chunks));
     assert!(!shows(&history()) && !shows(fleet.worker_log("web1").as_bytes()));
+
+    fleet.write("f", &secret);
+    copy(&fleet, "web1", "f", "there").run().success();
+    fleet.stop_worker("web1");
+    assert!(has_forgotten(), "a worker that stops straight after a copy keeps its content");
 }
 
 #[test]

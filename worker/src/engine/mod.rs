@@ -344,7 +344,8 @@ impl<M: Machine> Engine<M> {
             Scrub::Soon => _ = self.scrub_at.get_or_insert(now + SCRUB_WITHIN),
             Scrub::Now => self.scrub_at = Some(now),
         }
-        if self.scrub_at.take_if(|at| *at <= now).is_some()
+        // A worker that is stopping may have no later turn.
+        if self.scrub_at.take_if(|at| *at <= now || self.stopping.is_some()).is_some()
             && let Err(error) = self.journal.scrub()
         {
             tracing::warn!("cannot clear ended tasks' secrets from the journal's log: {error}");
