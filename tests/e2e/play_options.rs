@@ -176,7 +176,7 @@ fn what_a_vault_holds_reaches_the_host_and_never_the_history() {
 }
 
 #[test]
-fn a_label_that_cannot_be_rendered_draws_one_warning_and_meta_names_what_it_refuses() {
+fn a_label_that_cannot_be_rendered_draws_one_warning_and_a_refusal_names_its_cause() {
     let fleet = Fleet::with_workers(&["web1"]);
     let play = |task: &str| {
         fleet.write("site.yml", format!("- {{hosts: all, gather_facts: false, tasks: [{task}]}}"));
@@ -191,6 +191,7 @@ fn a_label_that_cannot_be_rendered_draws_one_warning_and_meta_names_what_it_refu
     play("{debug: , loop: [1], loop_control: {label: '{{ {}[token] }}'}}").success();
     let ran = fleet.run(["play", "site.yml", "-e", "@vault.yml", "--vault-id", "password"]);
     assert!(!ran.success().says("`label`").to_string().contains("hunter2"));
+    play("{debug: {var: 1 | ansible._protomatter.origin}}").exits(2).says("data tags");
     play("{meta: refresh_inventory}").exits(2).says("`meta` cannot be `refresh_inventory`");
 }
 
@@ -207,4 +208,14 @@ fn clearing_a_fatal_error_also_lets_a_host_outside_the_block_go_on() {
 
     fleet.write("site.yml", fleet.read("site.yml").replace("hosts:", "strategy: free, hosts:"));
     fleet.run(["play", "site.yml"]).exits(1).says("any_errors_fatal is set");
+}
+
+#[test]
+fn a_delegate_that_is_not_in_the_inventory_has_the_variables_of_all() {
+    let fleet = Fleet::with_workers(&["web1", "web1.spare"]);
+    fleet.write("group_vars/all.yml", "ansible_host: '{{ inventory_hostname }}.spare'");
+    let task = "{shell: 'echo $HOSTQ_HOST >>{{ playbook_dir }}/log', delegate_to: other}";
+    fleet.write("site.yml", format!("- {{hosts: all, gather_facts: false, tasks: [{task}]}}"));
+    fleet.run(["play", "site.yml", "-i", "web1,"]).success();
+    assert_eq!(log(&fleet), ["web1.spare"]);
 }

@@ -261,6 +261,12 @@ impl Inventory {
         variables.collect()
     }
 
+    pub fn variables_of_all(&self) -> Vars {
+        let all = self.groups.get("all").into_iter();
+        let layers = all.flat_map(|all| std::iter::once(&all.vars).chain(&all.file_vars));
+        layers.flatten().map(|(key, var)| (key.clone(), var.clone())).collect()
+    }
+
     fn priority(&self, group: &str) -> i64 {
         match self.groups.get(group).and_then(|group| group.vars.get("ansible_group_priority")) {
             Some(Var::Written(node)) => node.name().parse().unwrap_or(1),

@@ -83,6 +83,12 @@ impl Run<'_> {
         let origin = Origin::new(&self.playbook.replay, host, folders);
         let mut scope =
             Scope::new(self.globals.borrow().clone(), owner, written.collect(), passed, origin);
+        if !scope.has("inventory_hostname") {
+            // As in Ansible, a delegate that is not in the inventory has the variables of `all`.
+            let mut vars = self.inventory.borrow().variables_of_all();
+            vars.extend(finals([("inventory_hostname", host.into())]));
+            scope.layers[0] = vars.into();
+        }
         // A task sees these defaults, and `hostvars` does not.
         let connection =
             ctx.all("connection").next_back().and_then(Node::plain_text).unwrap_or("ssh");

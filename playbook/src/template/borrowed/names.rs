@@ -50,6 +50,12 @@ impl Ansible {
 
     fn judge(&self, Mention { kind, name, at }: &Mention, inputs: &Inputs) -> Option<Mistake> {
         let (plugin, short) = (format!("the {} `{name}`", kind.word()), builtin::short_name(name));
+        let private = name.strip_prefix("ansible._protomatter.");
+        if private.is_some_and(|name| name == "origin" || name.starts_with("tag")) {
+            return Some(
+                at.mistake(format!("{plugin} reads Ansible's data tags, which hostq lacks")),
+            );
+        }
         let is_test = *kind == PluginKind::Filter && own_names(PluginKind::Test).contains(&short);
         let as_test = format!("it is a test: write `is {short}`");
         let problem = match self.search(*kind, name) {
