@@ -6,12 +6,10 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use hostq_shared::files::{LARGEST_DIFF, stays_inside};
 use md5::Md5;
 use serde_json::{Map, Value};
 use sha1::{Digest, Sha1};
-
-/// Ansible shows no difference for a larger file.
-const LARGEST_DIFF: usize = 104_448;
 
 #[derive(Clone)]
 pub(crate) struct Sent {
@@ -63,12 +61,12 @@ impl Sent {
         for diff in diffs.filter_map(Value::as_object_mut) {
             // A host names the file, so the name must not lead out of what was sent.
             let name = diff.shift_remove("source").and_then(|name| name.as_str().map(String::from));
-            let name = name.filter(|name| hostq_shared::files::stays_inside(name.as_bytes()));
+            let name = name.filter(|name| stays_inside(name.as_bytes()));
             let Some(content) = name.and_then(|name| self.open(&name)) else { continue };
             let mut new = Vec::new();
-            let _ = content.take(LARGEST_DIFF as u64 + 1).read_to_end(&mut new);
+            let _ = content.take(LARGEST_DIFF + 1).read_to_end(&mut new);
             let dest = diff.shift_remove("dest").unwrap_or_default();
-            diff.extend(match new.len() {
+            diff.extend(match new.len() as u64 {
                 _ if new.contains(&0) => vec![("src_binary".into(), 1.into())],
                 size if size > LARGEST_DIFF => vec![("src_larger".into(), LARGEST_DIFF.into())],
                 _ => vec![

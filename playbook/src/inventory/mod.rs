@@ -19,7 +19,7 @@ use serde::{Deserialize, Serialize};
 use self::range::MOST_HOSTS;
 use crate::Mistake;
 use crate::place::Place;
-use crate::template::{Var, Vars, finals};
+use crate::template::{Var, Vars, finals, merged};
 
 pub(crate) const LOCALHOST: &str = "localhost";
 
@@ -246,8 +246,7 @@ impl Inventory {
             let of_others =
                 (0..2).flat_map(|place| others().map(move |group| &group.file_vars[place]));
             let layers = groups().map(|group| &group.vars).chain(of_all).chain(of_others);
-            let layers = layers.chain([&host.vars]).chain(self.file_vars.get(name));
-            let vars = layers.flatten().map(|(key, var)| (key.clone(), var.clone())).collect();
+            let vars = merged(layers.chain([&host.vars]).chain(self.file_vars.get(name)));
             group_names.retain(|name| *name != "all");
             group_names.sort_unstable();
             let magic = finals([
@@ -263,8 +262,7 @@ impl Inventory {
 
     pub fn variables_of_all(&self) -> Vars {
         let all = self.groups.get("all").into_iter();
-        let layers = all.flat_map(|all| std::iter::once(&all.vars).chain(&all.file_vars));
-        layers.flatten().map(|(key, var)| (key.clone(), var.clone())).collect()
+        merged(all.flat_map(|all| std::iter::once(&all.vars).chain(&all.file_vars)))
     }
 
     fn priority(&self, group: &str) -> i64 {

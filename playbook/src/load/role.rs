@@ -16,7 +16,7 @@ use crate::node::{Kind, Node};
 use crate::payload::Args;
 use crate::place::Place;
 use crate::role::{Exports, Role, role_of};
-use crate::template::{Var, Vars, finals};
+use crate::template::{Var, Vars, finals, merged};
 
 /// A role's files, before it is known which roles lead to it.
 struct Definition {
@@ -50,10 +50,6 @@ impl Definition {
         let with_own = |role| Self::all_dependencies(role).into_iter().chain([role]);
         self.dependencies.iter().flat_map(with_own).collect()
     }
-}
-
-fn merged<'a>(layers: impl IntoIterator<Item = &'a Vars>) -> Vars {
-    layers.into_iter().flatten().map(|(name, var)| (name.clone(), var.clone())).collect()
 }
 
 /// `main`, or the file that an argument such as `tasks_from` names, in one of a role's folders.

@@ -1,6 +1,6 @@
 //! Sends a task to its hosts, as one job for each group of hosts with the same payload.
 
-use std::{collections::HashMap, time::Duration};
+use std::{cell::LazyCell, collections::HashMap, time::Duration};
 
 use futures_util::future::try_join_all;
 use hostq_producer::{JobId, State, TaskStatus};
@@ -131,14 +131,14 @@ impl Run<'_> {
             }
         };
         self.follower.follow(&mut job, request, &mut lost, &on_row).await?;
-        let status = job.rows.values().any(fetches).then(|| job.watch.snapshot());
+        // A snapshot copies every row, so all the hosts share one.
+        let status = LazyCell::new(|| job.watch.snapshot());
         let fetching =
             job.rows.iter_mut().filter(|(worker, row)| fetches(row) && !lost.contains_key(*worker));
-        let fetching = status.iter().flat_map(std::iter::repeat).zip(fetching);
-        let fetch = async |status, (worker, row): (&String, _)| {
-            Ok::<_, Error>(self.fetch_output(status, row).await?.map(|why| (worker.clone(), why)))
+        let fetch = async |(worker, row): (&String, _)| {
+            Ok::<_, Error>(self.fetch_output(&status, row).await?.map(|why| (worker.clone(), why)))
         };
-        let unfetched = try_join_all(fetching.map(|(status, entry)| fetch(status, entry))).await?;
+        let unfetched = try_join_all(fetching.map(fetch)).await?;
         lost.extend(unfetched.into_iter().flatten());
         let mut outcomes = Vec::new();
         for (position, worker) in &group {
@@ -151,13 +151,8 @@ impl Run<'_> {
                     ResultForm::Fetch(wanted)
                         if matches!(row.state, State::Succeeded | State::Failed) =>
                     {
-                        self.download(
-                            format!("{key} {worker} fetched"),
-                            &job.watch.snapshot(),
-                            row.task,
-                            wanted,
-                        )
-                        .await?
+                        let key = format!("{key} {worker} fetched");
+                        self.download(key, &status, row.task, wanted).await?
                     }
                     _ => finished(row, requests[*position]),
                 },

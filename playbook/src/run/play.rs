@@ -148,7 +148,7 @@ impl Run<'_> {
             self.update_host_lists(&batch);
             self.console
                 .show(&Event::Play { name: settings.name.clone(), hosts: entering.clone() });
-            if settings.in_step {
+            if batch.in_step {
                 self.sections(&ctx, &settings, hosts).await?;
             } else {
                 let alone = async |host: &String| {

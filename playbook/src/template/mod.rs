@@ -22,4 +22,4 @@ pub(crate) mod value;
 
 pub(crate) use self::borrowed::Ansible;
 pub(crate) use self::python::regex::compile as compile_regex;
-pub(crate) use self::scope::{Globals, HostVars, Origin, Scope, Var, Vars, finals};
+pub(crate) use self::scope::{Globals, HostVars, Origin, Scope, Var, Vars, finals, merged};

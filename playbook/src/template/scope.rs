@@ -30,6 +30,11 @@ pub(crate) fn finals<'a>(values: impl IntoIterator<Item = (&'a str, Value)>) -> 
     values.into_iter().map(|(name, value)| (name.into(), Var::Final(value))).collect()
 }
 
+/// A later layer's variable replaces an earlier one's.
+pub(crate) fn merged<'a>(layers: impl IntoIterator<Item = &'a Vars>) -> Vars {
+    layers.into_iter().flatten().map(|(name, var)| (name.clone(), var.clone())).collect()
+}
+
 /// One host's own variables, weakest first.
 #[derive(Clone, Default)]
 pub(crate) struct HostVars {

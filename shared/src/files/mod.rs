@@ -15,6 +15,9 @@ pub use contents::{CONTENTS_SECRET, Contents, Data, Item, ItemKind};
 pub use exclude::Excludes;
 pub use packed::{PACKED_VERSION, Packed};
 
+/// The most bytes that either side of a diff may have, as in Ansible.
+pub const LARGEST_DIFF: u64 = 104_448;
+
 /// Makes a file's digest, which is its SHA-256 in hex, a piece at a time.
 #[derive(Default)]
 pub struct Hasher(Sha256);

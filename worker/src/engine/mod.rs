@@ -65,6 +65,7 @@ use crate::{
 const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(30);
 /// While tasks queue for a slot, results wait this long, so that more of them share a message.
 const LINGER: Duration = Duration::from_millis(20);
+/// How long a finished copy's content may stay in the journal's log.
 const SCRUB_WITHIN: Duration = Duration::from_secs(1);
 const BUSY_TICK: Duration = Duration::from_millis(100);
 const SLOW_TICK: Duration = Duration::from_secs(1);

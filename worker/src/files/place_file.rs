@@ -8,7 +8,7 @@ use std::{
     process,
 };
 
-use hostq_shared::files::{Hasher, Item, mode::UMASK};
+use hostq_shared::files::{Hasher, Item, LARGEST_DIFF, mode::UMASK};
 use nix::unistd::{AccessFlags, access};
 use serde_json::{Value, json};
 
@@ -22,8 +22,6 @@ use super::{
 };
 use crate::private_files::private_file;
 
-/// Ansible's limit on a file whose diff it shows.
-const LARGEST_DIFF: u64 = 104_448;
 /// Ansible calls a file binary if it has a NUL byte this early.
 const TEXT_PROBE: usize = 8192;
 
